@@ -1,0 +1,1 @@
+"""Ways into the library. Installed as `rfs_guardrail.adapters`."""

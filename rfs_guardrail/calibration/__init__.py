@@ -1,0 +1,1 @@
+"""From signals to a risk, and from a risk to a verdict."""

@@ -1,0 +1,64 @@
+"""Every error that the library raises on purpose descends from `GuardError`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+    from rfs_guardrail.verdict import Result
+
+Cause = Literal[
+    "truncated", "no_answer", "answer_in_reasoning", "tool_call", "too_long", "out_of_memory", "not_finite", "bad_record"
+]
+
+
+class GuardError(Exception):
+    """The root of the tree."""
+
+
+class InputError(GuardError, ValueError):
+    """An argument, a record or a file is not what was expected."""
+
+
+class ModelLoadError(GuardError):
+    """The model or its tokenizer could not be loaded."""
+
+
+class UnsupportedModelError(GuardError):
+    """The model loads, but its attention cannot be read."""
+
+
+class BlockedError(GuardError):
+    """A policy refused the answer. `result` holds every attempt, and `verdict` that of the best."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result)
+        self.result = result
+        self.verdict = result.verdict
+
+    def __str__(self) -> str:
+        return f"The answer was blocked: {self.verdict.summary}"
+
+
+class UnscorableError(GuardError):
+    """A trace cannot be checked. `Guard` turns this into an `unscored` verdict."""
+
+    def __init__(self, cause: Cause, detail: str) -> None:
+        super().__init__(cause, detail)
+        self.cause = cause
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return f"{self.cause.replace('_', ' ')}: {self.detail}"
+
+
+def explain(error: ValidationError) -> str:
+    """A validation error on one line, without the input, which may be long or private."""
+    problems = []
+    for item in error.errors()[:3]:
+        place = ".".join(str(part) for part in item["loc"])
+        message = item["msg"].removeprefix("Value error, ")
+        problems.append(f"{place}: {message}" if place else message)
+    return "; ".join(problems)

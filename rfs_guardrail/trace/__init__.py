@@ -1,0 +1,1 @@
+"""Text only: prompts, think formats, steps and record files. Nothing here imports torch."""

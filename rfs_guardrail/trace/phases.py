@@ -1,0 +1,116 @@
+"""Tells reasoning from answer in text that arrives in chunks of any size."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from rfs_guardrail.trace.formats import PromptTail, ThinkFormat
+
+Phase = Literal["reasoning", "answer"]
+_QUOTES = "`'\""
+_FENCE = "```"
+
+
+class Piece(NamedTuple):
+    """A run of text with no marker in it. `start` is its offset in the whole response."""
+
+    phase: Phase
+    start: int
+    text: str
+
+
+class PhaseScanner:
+    """Drops markers and labels the rest, holding back only what may be the start of a marker.
+
+    Text that comes with no opening marker is reported as answer. If a closing marker follows, the opening one was in
+    a prompt that we did not see; `reasoning_end` then says that this text was reasoning after all.
+    """
+
+    def __init__(self, markers: ThinkFormat, tail: PromptTail) -> None:
+        self._format = markers
+        self._tail = tail
+        self._markers = {markers.open, markers.close, markers.answer or markers.close, _FENCE, *markers.ignore}
+        self._pattern = re.compile("|".join(map(re.escape, sorted(self._markers, key=len, reverse=True))))
+        self._prefixes = {marker[:size] for marker in self._markers for size in range(1, len(marker))}
+        self._longest = max(map(len, self._markers))
+        self._state: Literal["reasoning", "undecided", "answer"] = "reasoning" if tail == "open" else "undecided"
+        self._buffer = ""
+        self._previous = "\n"
+        self._has_text = False
+        self._in_fence = False
+        self.position = 0
+        """Everything before this offset has been reported."""
+        self.opened = False
+        """Whether the response has an opening marker of its own."""
+        self.reasoning_end: int | None = None
+
+    @property
+    def thinking(self) -> bool:
+        return self._state == "reasoning"
+
+    def feed(self, chunk: str, *, final: bool = False) -> Iterator[Piece]:
+        buffer = self._buffer + chunk
+        done = scanned = 0
+        limit = len(buffer) if final else self._partial_marker(buffer, 0)
+        while (match := self._pattern.search(buffer, scanned)) and match.start() < limit:
+            before = buffer[match.start() - 1] if match.start() else self._previous
+            after = buffer[match.end() : match.end() + 1]
+            if not after and not final and before in _QUOTES + " ":
+                limit = match.start()  # the next character decides whether it is quoted
+                break
+            yield from self._report(buffer[done : match.start()])
+            done, scanned = match.start(), match.end()
+            if self._acts(match[0], before, after):
+                self.position += len(match[0])
+                done = scanned
+            if scanned > limit:
+                limit = self._partial_marker(buffer, scanned)
+        yield from self._report(buffer[done:limit])
+        self._previous = buffer[limit - 1] if limit else self._previous
+        self._buffer = buffer[limit:]
+
+    def _partial_marker(self, buffer: str, start: int) -> int:
+        candidates = range(max(start, len(buffer) - self._longest), len(buffer))
+        return next((index for index in candidates if buffer[index:] in self._prefixes), len(buffer))
+
+    def _report(self, text: str) -> Iterator[Piece]:
+        if not text:
+            return
+        if not self._has_text and not text.isspace():
+            self._has_text = True
+            if self._state == "undecided" and self._tail == "closed":
+                self._state = "answer"
+        piece = Piece("reasoning" if self.thinking else "answer", self.position, text)
+        self.position += len(text)
+        yield piece
+
+    def _acts(self, marker: str, before: str, after: str) -> bool:
+        """Follow a marker, or return False if it is just text here."""
+        if marker == _FENCE:
+            self._in_fence = not self._in_fence
+            return False
+        if before in _QUOTES and after == before:
+            return False
+        if marker == self._format.open:
+            return self._opens(before)
+        if marker not in (self._format.close, self._format.answer):
+            return True
+        if self._state == "answer":
+            return self._format.answer is not None  # formats that mark the answer close it like the reasoning
+        if self._state == "undecided" and (self._in_fence or before == after == " "):
+            return False
+        if self.thinking or marker == self._format.close:
+            self.reasoning_end = self.position
+        self._state = "answer"
+        return True
+
+    def _opens(self, before: str) -> bool:
+        first = not self._has_text and self._state != "answer"
+        if first or (self._state == "undecided" and before == "\n" and not self._in_fence):
+            self._state, self.opened = "reasoning", True
+            return True
+        if self._state == "undecided":
+            self._state = "answer"  # the text talks about the markers, so its closing one is text too
+        return False

@@ -1,0 +1,131 @@
+"""Rendering chat messages, and dividing the prompt into CLAWS sections."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+from jinja2 import TemplateError
+from pydantic import BaseModel, ConfigDict
+
+from rfs_guardrail.errors import InputError
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+Messages = str | Sequence[Mapping[str, Any]]
+Section = tuple[int, str]
+"""An offset in the prompt, and the name of the section that runs from there to the next one."""
+
+_PROBE = "\ue000"
+_USER_TURN = re.compile(
+    r"<\|im_start\|>user(?:\n|<\|im_sep\|>)|<\uff5cUser\uff5c>|\[INST\]|<start_of_turn>user\n|<\|turn>user\n"
+    r"|<\|start\|>user<\|message\|>|<\|user\|>|<\|start_header_id\|>user<\|end_header_id\|>"
+)
+_MARKUP = re.compile(r"<[^<>\s]*>|\[[A-Z_/]+\]|\b(?:system|user)\b", re.IGNORECASE)
+
+
+class Prompt(BaseModel):
+    """The exact text that the model reads before it writes, tiled by sections."""
+
+    model_config = ConfigDict(frozen=True)
+
+    text: str
+    sections: tuple[Section, ...]
+
+    def marked(self, pieces: Mapping[str, str] | None) -> Prompt:
+        """With the caller's own sections. Other text keeps its section, or joins its neighbour if that name is taken."""
+        if not pieces:
+            return self
+        names: list[str | None] = []
+        for (start, name), end in zip(self.sections, [*(s for s, _ in self.sections[1:]), len(self.text)], strict=True):
+            names += [None if name in pieces else name] * (end - start)
+        for name, piece in sorted(pieces.items(), key=lambda item: -len(item[1])):
+            if name == "response":
+                raise InputError("'response' is the completion's own section. Give this piece another name.")
+            if piece := piece.strip():
+                start = self.text.rfind(piece)
+                if start < 0:
+                    raise InputError(f"Section {name!r} is not in the prompt. Give its text exactly as it stands there.")
+                names[start : start + len(piece)] = [name] * len(piece)
+        runs = (next(run) for _, run in groupby(enumerate(names), key=lambda item: item[1]))
+        return Prompt(text=self.text, sections=_tiled([(start, name) for start, name in runs if name]))
+
+
+def as_messages(messages: Messages) -> list[dict[str, Any]]:
+    """Copies of the messages, with their content as plain text."""
+    if isinstance(messages, str):
+        messages = [{"role": "user", "content": messages}]
+    if not isinstance(messages, Sequence) or not all(isinstance(m, Mapping) and "role" in m for m in messages):
+        raise InputError("Give a string, or a list of messages such as {'role': 'user', 'content': '...'}.")
+    copies = [{**message, "content": content_text(message.get("content"))} for message in messages]
+    if not any(message["content"].strip() for message in copies):
+        raise InputError("The question is empty. Give some text to answer.")
+    return copies
+
+
+def content_text(content: object) -> str:
+    if content is None or isinstance(content, str):
+        return content or ""
+    if isinstance(content, list) and all(isinstance(p, Mapping) and isinstance(p.get("text"), str) for p in content):
+        return "".join(part["text"] for part in content)
+    raise InputError("Only text can be checked. Give each message's content as a string or as text parts.")
+
+
+def render(tokenizer: PreTrainedTokenizerBase, messages: Messages, arguments: Mapping[str, Any]) -> Prompt:
+    """System text is the guideline, the last user turn the problem, and other turns are the solutions."""
+    turns = as_messages(messages)
+    text = _apply_template(tokenizer, turns, arguments)
+    last_user = max((index for index, turn in enumerate(turns) if turn["role"] == "user"), default=-1)
+    names = [
+        "guideline" if turn["role"] in ("system", "developer") else "problem" if index == last_user else "solutions"
+        for index, turn in enumerate(turns)
+    ]
+    sections: list[Section] = []
+    for index, name in enumerate(names):
+        if not sections or name != sections[-1][1]:
+            # Templates trim and rewrite content, and add text that may equal it, so a search would mislead.
+            probed = {**turns[index], "content": _PROBE + turns[index]["content"]}
+            other = _apply_template(tokenizer, [*turns[:index], probed, *turns[index + 1 :]], arguments)
+            start = shared_length(text, other)
+            if start < len(text):
+                sections.append((start, name))
+    return _with_preamble(text, sorted(sections))
+
+
+def from_rendered(text: str, question: str | None = None) -> Prompt:
+    """Sections of a prompt that was rendered elsewhere, from its user-turn markers or else from the question."""
+    starts = [match.end() for match in _USER_TURN.finditer(text)]
+    if not starts:
+        starts = [max(text.rfind(question), 0) if question else 0]
+    earlier = [(starts[0], "solutions")] if len(starts) > 1 else []
+    return _with_preamble(text, [*earlier, (starts[-1], "problem")])
+
+
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """The length of the prefix that two sequences share."""
+    differences = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))
+
+
+def _with_preamble(text: str, sections: list[Section]) -> Prompt:
+    """Words before the first turn are a system prompt, which many templates add by themselves."""
+    if sections and _MARKUP.sub("", text[: sections[0][0]]).strip(" \n:"):
+        sections = [(0, "guideline"), *sections]
+    return Prompt(text=text, sections=_tiled(sections))
+
+
+def _tiled(sections: list[Section]) -> tuple[Section, ...]:
+    merged = [next(run) for _, run in groupby(sections, key=lambda section: section[1])] or [(0, "problem")]
+    return ((0, merged[0][1]), *merged[1:])
+
+
+def _apply_template(tokenizer: PreTrainedTokenizerBase, turns: list[dict[str, Any]], arguments: Mapping[str, Any]) -> str:
+    if not tokenizer.chat_template:
+        return str(tokenizer.bos_token or "") + "".join(f"{turn['content']}\n\n" for turn in turns)
+    try:
+        return str(tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True, **arguments))
+    except (TemplateError, TypeError) as error:
+        raise InputError(f"The model's chat template refused these messages: {error}") from error

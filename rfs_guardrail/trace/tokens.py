@@ -1,0 +1,148 @@
+"""Which step and which section each token belongs to."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from rfs_guardrail.errors import InputError
+from rfs_guardrail.trace.prompt import Prompt
+from rfs_guardrail.trace.segmenter import Span
+from rfs_guardrail.trace.stopwords import is_stop_token
+from rfs_guardrail.trace.trace import Trace
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+NO_STEP = -1
+
+
+@dataclass(frozen=True)
+class PromptTokens:
+    ids: list[int]
+    names: tuple[str, ...]
+    """The sections that hold a token, in order of appearance."""
+    sections: list[int]
+    """For each token, an index into `names`."""
+
+
+class TokenLabels:
+    """Assigns response tokens to steps, in order, as soon as later text can no longer change the outcome."""
+
+    def __init__(self, stop_words: frozenset[str] | None) -> None:
+        self.steps: list[int] = []
+        """For each settled token, the step that holds its first non-space character, or NO_STEP."""
+        self.pooled: list[bool] = []
+        """Whether it counts in step-to-step attention."""
+        self._stop_words = stop_words
+        self._waiting: deque[tuple[int | None, bool]] = deque()
+        self._stop_run: list[int] = []  # placed tokens, held while their step has shown only stop tokens
+        self._step_with_content = NO_STEP
+
+    def add(self, start: int, text: str) -> None:
+        visible = text.lstrip()
+        stop = self._stop_words is not None and is_stop_token(text, self._stop_words)
+        self._waiting.append((start + len(text) - len(visible) if visible else None, stop))
+
+    def settle(self, spans: Sequence[Span], upto: int | None = None) -> None:
+        """Label the tokens that start before `upto`; with None, the text is complete."""
+        while self._waiting:
+            first, stop = self._waiting[0]
+            if upto is not None and first is not None and first >= upto:
+                return
+            self._waiting.popleft()
+            self._place(NO_STEP if first is None else _step_at(spans, first), stop)
+        if upto is None:
+            self._release(pooled=True)
+
+    def _place(self, step: int, stop: bool) -> None:
+        if self._stop_run and step not in (NO_STEP, self._stop_run[0]):
+            self._release(pooled=True)  # a step of nothing but stop tokens keeps them all
+        if step != NO_STEP and not stop:
+            self._step_with_content = step
+            self._release(pooled=False)
+        if self._stop_run or step not in (NO_STEP, self._step_with_content):
+            self._stop_run.append(step)
+        else:
+            self.steps.append(step)
+            self.pooled.append(step != NO_STEP and not stop)
+
+    def _release(self, *, pooled: bool) -> None:
+        self.steps += self._stop_run
+        self.pooled += [pooled and step != NO_STEP for step in self._stop_run]
+        self._stop_run = []
+
+
+class Detokenizer:
+    """Turns ids into text one at a time, keeping special tokens: they may be the think markers."""
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, prompt_ids: Sequence[int], labels: TokenLabels) -> None:
+        self._tokenizer = tokenizer
+        self._labels = labels
+        self._context = list(prompt_ids[-4:])  # some decoders drop the space before the first token that they see
+        self._held: list[int] = []
+        self._length = 0
+
+    def push(self, token: int) -> str:
+        """The new text, which is empty while a character is still incomplete."""
+        self._held.append(token)
+        text = self._held_text()
+        return "" if text.endswith("\ufffd") and len(self._held) < 8 else self._release(text)
+
+    def flush(self) -> str:
+        return self._release(self._held_text()) if self._held else ""
+
+    def _held_text(self) -> str:
+        return self._decode(self._context + self._held)[len(self._decode(self._context)) :]
+
+    def _decode(self, ids: list[int]) -> str:
+        return str(self._tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False))
+
+    def _release(self, text: str) -> str:
+        for _ in self._held:
+            self._labels.add(self._length, text)
+        self._length += len(text)
+        self._context, self._held = self._held, []
+        return text
+
+
+def encode_prompt(tokenizer: PreTrainedTokenizerBase, prompt: Prompt) -> PromptTokens:
+    ids, offsets = _encode(tokenizer, prompt.text)
+    if not ids:
+        raise InputError("The prompt is empty. Give a question, messages or a rendered prompt.")
+    starts = [start for start, _ in prompt.sections]
+    # A token's last character decides, since its first may be the space that ends the section before.
+    per_token = [prompt.sections[bisect_right(starts, max(end - 1, 0)) - 1][1] for _, end in offsets]
+    names = tuple(dict.fromkeys(per_token))
+    return PromptTokens(ids, names, [names.index(name) for name in per_token])
+
+
+def encode_response(
+    tokenizer: PreTrainedTokenizerBase, trace: Trace, prompt_ids: list[int], labels: TokenLabels
+) -> list[int]:
+    """The ids of a response of which only the text is known. Fills `labels`."""
+    # Tokenized alone, the response would get a leading space from some tokenizers. Tokenized with the prompt, its
+    # start may merge with the prompt's end, which no model could have generated.
+    ids, offsets = _encode(tokenizer, trace.prompt.text + trace.response)
+    skipped, shift = len(prompt_ids), len(trace.prompt.text)
+    if ids[:skipped] != prompt_ids:
+        (ids, offsets), skipped, shift = _encode(tokenizer, trace.response), 0, 0
+    for start, end in offsets[skipped:]:
+        first = max(start - shift, 0)
+        labels.add(first, trace.response[first : end - shift])
+    labels.settle([(step.start, step.end) for step in trace.steps])
+    return ids[skipped:]
+
+
+def _encode(tokenizer: PreTrainedTokenizerBase, text: str) -> tuple[list[int], list[Span]]:
+    # A rendered prompt has its BOS already.
+    encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+    return encoded["input_ids"], encoded["offset_mapping"]
+
+
+def _step_at(spans: Sequence[Span], offset: int) -> int:
+    index = bisect_right(spans, offset, key=lambda span: span[0]) - 1
+    return index if index >= 0 and offset < spans[index][1] else NO_STEP

@@ -1,0 +1,108 @@
+"""A Trace: the exact prompt, the raw completion and its steps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pydantic import BaseModel, ConfigDict
+
+from rfs_guardrail.errors import Cause, UnscorableError
+from rfs_guardrail.trace.formats import ThinkFormat
+from rfs_guardrail.trace.phases import Phase
+from rfs_guardrail.trace.prompt import Prompt
+from rfs_guardrail.trace.segmenter import Span, StepMode, segment
+from rfs_guardrail.trace.splitter import Step, StepSplitter
+
+_FLAWS: dict[Cause, str] = {
+    "truncated": "the output was cut off before its answer was complete. Raise max_new_tokens, or set a thinking budget.",
+    "no_answer": "the output has no answer text to check.",
+    "answer_in_reasoning": "the model stopped normally, but all its text is filed as reasoning. "
+    "Check that the server's reasoning parser matches the model.",
+    "tool_call": "this turn calls a tool. It passes unchanged, and unchecked.",
+}
+
+
+class Trace(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+    prompt: Prompt
+    response: str
+    steps: tuple[Step, ...]
+    """Reasoning steps, then answer steps."""
+    flaw: Cause | None = None
+    """Why this is not a whole answer, if it is not."""
+
+    @property
+    def reasoning_steps(self) -> int:
+        return sum(step.phase == "reasoning" for step in self.steps)
+
+    @property
+    def scorable(self) -> bool:
+        """An answer that was cut off is scored as far as it goes, though it cannot pass."""
+        return self.reasoning_steps < len(self.steps) and self.flaw != "tool_call"
+
+    def text(self, phase: Phase) -> str:
+        steps = [step for step in self.steps if step.phase == phase]
+        return self.response[steps[0].start : steps[-1].end] if steps else ""
+
+    def error(self) -> UnscorableError:
+        cause = self.flaw or "no_answer"
+        return UnscorableError(cause, _FLAWS[cause])
+
+
+def finished(prompt: Prompt, splitter: StepSplitter, markers: ThinkFormat, *, cut_off: bool) -> Trace:
+    """The trace of a splitter that has had its last chunk."""
+    steps = splitter.steps()
+    lines = [line.lstrip() for step in steps if step.phase == "answer" for line in step.text.splitlines()]
+    flaw: Cause | None = None
+    if cut_off or splitter.scanner.thinking:
+        flaw = "truncated"
+    elif any(line.startswith(markers.tool_calls) for line in lines):
+        flaw = "tool_call"
+    elif not lines:
+        flaw = "no_answer"
+    return Trace(prompt=prompt, response=splitter.text, steps=steps, flaw=flaw)
+
+
+def from_response(prompt: Prompt, response: str, markers: ThinkFormat, mode: StepMode, *, cut_off: bool = False) -> Trace:
+    """Split a raw completion. What is scored gets exactly one opening marker, whichever side had it."""
+    tail = markers.tail_of(prompt.text)
+    splitter = StepSplitter(markers, tail, mode)
+    splitter.feed(response, final=True)
+    if splitter.scanner.opened:
+        prompt = _unopened(prompt, markers)
+    elif splitter.scanner.reasoning_end is not None and tail == "neither":
+        prompt = prompt.model_copy(update={"text": prompt.text + markers.opening})
+    return finished(prompt, splitter, markers, cut_off=cut_off)
+
+
+def from_parts(prompt: Prompt, reasoning: str, answer: str, markers: ThinkFormat, mode: StepMode) -> Trace:
+    """Put a completion that a server took apart together again. Markers inside either part stay text."""
+    thought = markers.opening + reasoning.strip()
+    head = thought + markers.closing
+    response = head + answer
+    steps = _steps(response, "reasoning", segment(reasoning.strip(), mode, len(markers.opening)))
+    steps += _steps(response, "answer", segment(answer, mode, len(head)))
+    flaw: Cause | None = None if answer.strip() else "no_answer"
+    return Trace(prompt=_unopened(prompt, markers), response=response, steps=steps, flaw=flaw)
+
+
+def from_steps(prompt: Prompt, texts: Sequence[str], markers: ThinkFormat) -> Trace:
+    """Answer steps that are already split, kept as given."""
+    spans, start = [], 0
+    for text in texts:
+        spans.append((start, start + len(text)))
+        start += len(text) + 2
+    response = "\n\n".join(texts)
+    flaw: Cause | None = None if response.strip() else "no_answer"
+    return Trace(prompt=_unopened(prompt, markers), response=response, steps=_steps(response, "answer", spans), flaw=flaw)
+
+
+def _steps(response: str, phase: Phase, spans: Sequence[Span]) -> tuple[Step, ...]:
+    return tuple(Step(phase=phase, text=response[start:end], start=start, end=end) for start, end in spans)
+
+
+def _unopened(prompt: Prompt, markers: ThinkFormat) -> Prompt:
+    if markers.tail_of(prompt.text) != "open":
+        return prompt
+    return prompt.model_copy(update={"text": prompt.text.rstrip().removesuffix(markers.open)})
