@@ -11,6 +11,7 @@ from rfs_guardrail.trace.segmenter import StepMode
 from rfs_guardrail.trace.stopwords import STOP_WORDS
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
+INSTRUCTION = "Explain briefly, then end with a line 'Answer: ...'."
 DType = Literal["auto", "float32", "bfloat16", "float16", "int8"]
 EmbeddingPool = Literal["mean", "last", "max"]
 

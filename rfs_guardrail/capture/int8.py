@@ -11,53 +11,75 @@ import math
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 _WIDEST_BLOCK = 64
-_FALLBACK_ROWS = 2_048
+_PLAIN_ROWS = 2_048
+Kernel = Literal["onednn", "fbgemm", "plain"]
 
 
-def has_fast_kernel() -> bool:
-    """Whether torch has FBGEMM's integer product. It belongs to an API that torch is retiring."""
-    return (
+def best_kernel() -> Kernel:
+    """oneDNN is the fastest with VNNI, and slow without. FBGEMM's product is in an API that torch is retiring."""
+    units = torch.cpu.get_capabilities()
+    if (units.get("avx512_vnni") or units.get("avx_vnni")) and hasattr(torch.ops.onednn, "qlinear_pointwise"):
+        return "onednn"
+    has_fbgemm = (
         hasattr(torch, "_make_per_channel_quantized_tensor")
         and hasattr(torch.ops.quantized, "linear_with_input_q_dq_qweight_dq_output_fp32")
         and torch.backends.quantized.engine in ("x86", "fbgemm")
-        and torch.backends.cpu.get_cpu_capability().startswith("AVX")
     )
+    return "fbgemm" if has_fbgemm and units.get("avx2") else "plain"
 
 
 class Int8Linear(nn.Module):
-    """Without the fast kernel it still saves the memory: weights are widened a slice at a time."""
+    """The plain kernel is slow but still saves the memory: weights are widened a slice at a time."""
 
-    def __init__(self, linear: nn.Linear, *, fast: bool) -> None:
+    def __init__(self, linear: nn.Linear, kernel: Kernel) -> None:
         super().__init__()
         self.in_features, self.out_features = linear.in_features, linear.out_features
+        self._kernel = kernel
         self._rotation = _hadamard(math.gcd(self.in_features, _WIDEST_BLOCK))
         self._bias = None if linear.bias is None else linear.bias.detach().float()
         weight = torch.empty(linear.weight.shape, dtype=torch.int8)
         self._scales = torch.empty(self.out_features)
+        self._zero_points = torch.zeros(self.out_features, dtype=torch.long)
         for start in range(0, self.out_features, 256):  # slices that stay in the processor's cache
             rows = self._rotate(linear.weight.detach()[start : start + 256].float())
             scales = rows.abs().amax(1).clamp_min(1e-12) / 127
             weight[start : start + 256] = rows.div_(scales[:, None]).round_()
             self._scales[start : start + 256] = scales
-        self._packed = _pack(weight, self._scales) if fast else None
-        self._weight = None if fast else weight
+        self._weight = self._pack(weight)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        rotated = self._rotate(inputs.float())
-        if self._weight is None:
-            peak = rotated.abs().amax(-1, keepdim=True).clamp_min_(1e-12)
-            # Inputs get 7 bits: without VNNI, sums of two 8-bit products overflow the processor's 16-bit lanes.
-            product = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
-            outputs: Tensor = product(rotated.div_(peak), 1 / 63, 64, self._packed).mul_(peak)
-        else:
-            slices = [rotated @ rows.float().T for rows in self._weight.split(_FALLBACK_ROWS)]
-            outputs = torch.cat(slices, -1).mul_(self._scales)
+        rows = self._rotate(inputs.float()).view(-1, self.in_features)
+        peak = rows.abs().amax(-1, keepdim=True).clamp_min_(1e-12)
+        outputs = self._product(rows.div_(peak)).mul_(peak).view(*inputs.shape[:-1], -1)
         return (outputs if self._bias is None else outputs.add_(self._bias)).to(inputs.dtype)
+
+    def _product(self, rows: Tensor) -> Tensor:
+        """For inputs from -1 to 1."""
+        outputs: Tensor
+        if self._kernel == "onednn":
+            narrow, weight = rows.mul_(127).add_(128.5).to(torch.uint8), (self._weight, self._scales, self._zero_points)
+            outputs = torch.ops.onednn.qlinear_pointwise(
+                narrow, 1 / 127, 128, *weight, None, 1.0, 0, torch.float32, "none", [], ""
+            )
+        elif self._kernel == "fbgemm":  # 7 bits: without VNNI, sums of two 8-bit products overflow 16-bit lanes
+            outputs = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32(rows, 1 / 63, 64, self._weight)
+        else:
+            outputs = torch.cat([rows @ part.float().T for part in self._weight.split(_PLAIN_ROWS)], -1) * self._scales
+        return outputs
+
+    def _pack(self, weight: Tensor) -> Any:
+        if self._kernel == "onednn":
+            return torch.ops.onednn.qlinear_prepack(weight, None)
+        if self._kernel == "fbgemm":
+            quantized = torch._make_per_channel_quantized_tensor(weight, self._scales.double(), self._zero_points, 0)
+            return torch.ops.quantized.linear_prepack(quantized, None)
+        return weight
 
     def _rotate(self, rows: Tensor) -> Tensor:
         return (rows.reshape(-1, len(self._rotation)) @ self._rotation).view(rows.shape)
@@ -65,13 +87,13 @@ class Int8Linear(nn.Module):
 
 def quantize(model: nn.Module) -> None:
     """Convert a model that we loaded ourselves, in place. What is not a linear layer becomes float32."""
-    fast = has_fast_kernel()
+    kernel = best_kernel()
     names = [name for name, module in model.named_modules() if type(module) is nn.Linear]
 
     def convert(name: str) -> None:
         linear = model.get_submodule(name)
         assert isinstance(linear, nn.Linear)
-        model.set_submodule(name, Int8Linear(linear, fast=fast))
+        model.set_submodule(name, Int8Linear(linear, kernel))
 
     with warnings.catch_warnings(), ThreadPoolExecutor(min(torch.get_num_threads(), 4)) as pool:  # packing uses one core
         warnings.filterwarnings("ignore", message=".*quantized tensor creation functions")
@@ -79,10 +101,12 @@ def quantize(model: nn.Module) -> None:
     model.float()
 
 
-def _pack(weight: Tensor, scales: Tensor) -> object:
-    zero_points = torch.zeros(len(scales), dtype=torch.long)
-    quantized = torch._make_per_channel_quantized_tensor(weight, scales.double(), zero_points, 0)
-    return torch.ops.quantized.linear_prepack(quantized, None)
+def count_parameters(model: nn.Module) -> int:
+    """As before quantization, whether ours or that of bitsandbytes."""
+    counted: Any = model
+    packed = [module for module in model.modules() if isinstance(module, Int8Linear)]
+    tied = counted.get_output_embeddings() if getattr(counted.config, "tie_word_embeddings", False) else None
+    return int(counted.num_parameters()) + sum(m.in_features * m.out_features for m in packed if m is not tied)
 
 
 @cache

@@ -50,6 +50,11 @@ class PhaseScanner:
     def thinking(self) -> bool:
         return self._state == "reasoning"
 
+    @property
+    def holding(self) -> bool:
+        """Whether the text ends in what may be the start of a marker."""
+        return bool(self._buffer.strip("`"))
+
     def feed(self, chunk: str, *, final: bool = False) -> Iterator[Piece]:
         buffer = self._buffer + chunk
         done = scanned = 0

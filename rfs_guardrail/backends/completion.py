@@ -1,0 +1,113 @@
+"""One completion while it is written: its tokens, its text, its steps and its evidence."""
+
+from __future__ import annotations
+
+from collections import deque
+
+from torch import Tensor
+
+from rfs_guardrail.backends.picker import Picker
+from rfs_guardrail.capture.reader import Reader
+from rfs_guardrail.capture.reading import LiveReading
+from rfs_guardrail.capture.rescoring import Outcome
+from rfs_guardrail.errors import UnscorableError
+from rfs_guardrail.settings import Sampling
+from rfs_guardrail.trace.phases import Piece
+from rfs_guardrail.trace.prompt import Prompt
+from rfs_guardrail.trace.splitter import StepSplitter
+from rfs_guardrail.trace.tokens import Detokenizer, encode_prompt
+from rfs_guardrail.trace.trace import Trace, finished
+
+_BUDGET_GRACE = 48  # tokens that the model gets to finish its sentence
+
+
+class Completion:
+    def __init__(self, reader: Reader, prompt: Prompt, sampling: Sampling, *, fresh: bool = False) -> None:
+        """`fresh` samples even if the settings ask for greedy decoding."""
+        self._reader = reader
+        self._prompt = prompt
+        self._prompt_tokens = encode_prompt(reader.tokenizer, prompt)
+        self._markers = reader.dialect.markers(prompt)
+        self._splitter = StepSplitter(self._markers, self._markers.tail_of(prompt.text), reader.settings.steps)
+        self._labels = reader.labels()
+        self._detokenizer = Detokenizer(reader.tokenizer, self._prompt_tokens.ids, self._labels)
+        self._picker = Picker(sampling, reader.model.generation_config, fresh=fresh)
+        self._budget = sampling.thinking_budget
+        self._forced: deque[int] = deque()
+        self._last_text = ""
+        self._pieces: list[Piece] = []
+        self._measures: list[Tensor] = []
+        self.prompt_size = len(self._prompt_tokens.ids)
+        self.ids = list(self._prompt_tokens.ids)
+        """The prompt's, then those written."""
+        self._limit = min(self.prompt_size + sampling.max_new_tokens, reader.context)
+        self.reading = self._new_reading()
+        self.result: tuple[Trace, Outcome] | None = None
+        if self.prompt_size >= reader.context:
+            self.finish(cut_off=True, error=reader.excess(self.prompt_size + 1, 0))
+
+    @property
+    def written(self) -> int:
+        return len(self.ids) - self.prompt_size
+
+    def unread(self) -> list[int]:
+        if self.reading.position == self._reader.rope_switch:  # as `generate` does, read everything anew
+            self.reading = self._new_reading()
+        return self.ids[self.reading.position :]
+
+    def take_pieces(self) -> list[Piece]:
+        """The text that has become certain since the last call."""
+        pieces, self._pieces = self._pieces, []
+        return pieces
+
+    def choose(self, logits: Tensor) -> int:
+        if self._over_budget():
+            self._budget = None
+            closing = self._markers.closing
+            closing = closing.removeprefix("\n") if self._last_text.endswith("\n") else closing
+            self._forced += self._reader.tokenizer.encode(closing, add_special_tokens=False)
+        return self._forced.popleft() if self._forced else self._picker.pick(logits, self.ids)
+
+    def accept(self, token: int, measures: Tensor) -> None:
+        """Called after each forward pass, so the last token has been read by the time the completion ends."""
+        ended = token in self._reader.end_ids
+        if ended or len(self.ids) >= self._limit:
+            self.finish(cut_off=not ended)
+            return
+        self.ids.append(token)
+        self._measures.append(measures)
+        self._last_text = self._detokenizer.push(token)
+        self._pieces += self._splitter.feed(self._last_text)
+        self._labels.settle(self._splitter.spans, self._splitter.settled)
+        if self.reading.tally and self._excess():
+            self.reading.tally = None
+        self.reading.pool()
+
+    def finish(self, *, cut_off: bool, error: UnscorableError | None = None) -> None:
+        self._pieces += self._splitter.feed(self._detokenizer.flush(), final=True)
+        self._labels.settle(self._splitter.spans)
+        trace = finished(self._prompt, self._splitter, self._markers, cut_off=cut_off)
+        error = error or self._excess()
+        if error or not trace.scorable or self.reading.tally is None:
+            self.result = trace, error or trace.error()
+        else:
+            self.reading.pool(final=True)
+            self.reading.tally.measures = self._measures
+            self.result = trace, self.reading.tally.evidence(trace, self.ids[self.prompt_size :])
+        self.reading = self._new_reading()  # frees the keys and values
+
+    def _new_reading(self) -> LiveReading:
+        return LiveReading(self._reader.tally(self._prompt_tokens, self._labels))
+
+    def _excess(self) -> UnscorableError | None:
+        return self._reader.excess(len(self.ids), len(self._splitter.spans))
+
+    def _over_budget(self) -> bool:
+        if self._budget is None or self.written < self._budget or not self._splitter.scanner.thinking:
+            return False
+        text = self._last_text
+        if self._splitter.scanner.holding:  # it may be closing the reasoning by itself
+            return False
+        in_number = text.endswith(".") and self._splitter.text[-2:-1].isdigit()
+        at_end = text.endswith(("\n", ".", "?", "!")) and not in_number
+        return at_end or self.written >= self._budget + _BUDGET_GRACE

@@ -1,0 +1,116 @@
+"""Attention for one sequence and one layer, a few queries at a time.
+
+Queries are `[heads, n, width]`; keys and values are `[key heads, m, width]`. Keys start at position 0, and the queries
+are the last `n` of those `m` positions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad, scaled_dot_product_attention
+
+_CPU_SLAB = 2**21  # weights held at once; these stay in the processor's cache
+_DEVICE_SLAB = 2**26
+_MASK_ROWS = 512
+
+
+@dataclass(frozen=True)
+class Mask:
+    """Stands in for the model's mask, which would be a token-by-token matrix."""
+
+    function: Callable[..., Tensor] | None = None
+    """Of batch, head, query position and key position. None is plain causal attention."""
+    reach: int | None = None
+    """No query sees more than this many keys."""
+
+    def first_key(self, position: int) -> int:
+        return max(position + 1 - self.reach, 0) if self.reach else 0
+
+    def visible(self, start: int, first: int, end: int, device: torch.device) -> Tensor:
+        """Which of the keys `first:end` each of the queries `start:end` sees."""
+        queries, keys = torch.arange(start, end, device=device)[:, None], torch.arange(first, end, device=device)[None]
+        if self.function is None:
+            return keys <= queries
+        zero = queries.new_zeros(1, 1)
+        return self.function(zero, zero, queries, keys)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How one layer turns queries and keys into weights."""
+
+    mask: Mask
+    scale: float
+    softcap: float | None = None
+    sinks: Tensor | None = None
+
+    @property
+    def fusable(self) -> bool:
+        """Whether torch's fused kernels compute these weights."""
+        return self.softcap is None and self.sinks is None
+
+
+def attend(rule: Rule, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """The layer's output, `[heads, n, value width]`."""
+    if not rule.fusable:
+        parts = [weigh(weights, values[:, seen]) for _, seen, weights in slabs(rule, queries, keys)]
+        return torch.cat(parts, 1).to(queries.dtype)
+    (heads, count, width), total = queries.shape, keys.shape[1]
+    past, plain = total - count, rule.mask.function is None
+    if count == 1:  # the heads that share a key head become its rows, so that its keys are read once
+        first = rule.mask.first_key(past)
+        mask = None if plain else rule.mask.visible(past, first, total, keys.device)
+        grouped = queries.reshape(len(keys), -1, width)
+        return _fused(rule, grouped, keys[:, first:], values[:, first:], mask).reshape(heads, 1, -1)
+    keys, values = (part.repeat_interleave(heads // len(part), 0) for part in (keys, values))
+    if plain and past <= count:  # blank queries cost less than a mask, which rules out the fastest kernel
+        return _fused(rule, pad(queries, (0, 0, past, 0)), keys, values, causal=True)[:, past:]
+    parts = []
+    for rows, seen in _blocks(rule, count, total, _MASK_ROWS):
+        mask = rule.mask.visible(past + rows.start, seen.start, seen.stop, keys.device)
+        parts.append(_fused(rule, queries[:, rows], keys[:, seen], values[:, seen], mask))
+    return torch.cat(parts, 1)
+
+
+def slabs(rule: Rule, queries: Tensor, keys: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
+    """Some queries, the keys that they can see, and their weights `[heads, queries, keys]` in float32."""
+    (heads, count, width), total = queries.shape, keys.shape[1]
+    budget, most = (_CPU_SLAB, 128) if keys.device.type == "cpu" else (_DEVICE_SLAB, 1024)
+    size = min(max(budget // (heads * min(total, rule.mask.reach or total)) // 16 * 16, 32), most)
+    keys = keys.float()  # products overflow float16
+    for rows, seen in _blocks(rule, count, total, size):
+        start = total - count + rows.start
+        grouped = (queries[:, rows].float() * rule.scale).reshape(len(keys), -1, width)
+        scores = (grouped @ keys[:, seen].mT).view(heads, rows.stop - rows.start, -1)
+        if rule.softcap:
+            scores.div_(rule.softcap).tanh_().mul_(rule.softcap)
+        first = start if rule.mask.function is None else seen.start
+        hidden = ~rule.mask.visible(start, first, seen.stop, keys.device)
+        scores[..., first - seen.start :].masked_fill_(hidden, -torch.inf)
+        weights = scores.softmax(-1)
+        if rule.sinks is not None:  # one more logit in the softmax, whose weight goes nowhere
+            weights *= (scores.logsumexp(-1, keepdim=True) - rule.sinks.float().view(-1, 1, 1)).sigmoid()
+        yield rows, seen, weights
+
+
+def weigh(weights: Tensor, values: Tensor) -> Tensor:
+    heads, count, total = weights.shape
+    return (weights.view(len(values), -1, total) @ values.float()).view(heads, count, -1)
+
+
+def _blocks(rule: Rule, count: int, total: int, size: int) -> Iterator[tuple[slice, slice]]:
+    past = total - count
+    for start in range(0, count, size):
+        end = min(start + size, count)
+        yield slice(start, end), slice(rule.mask.first_key(past + start), past + end)
+
+
+def _fused(
+    rule: Rule, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None, *, causal: bool = False
+) -> Tensor:
+    batch = (queries[None], keys[None], values[None])
+    return scaled_dot_product_attention(*batch, attn_mask=mask, is_causal=causal, scale=rule.scale)[0]

@@ -1,0 +1,121 @@
+"""Evidence: all that is kept of the model's insides for one trace."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from pydantic import BaseModel, ConfigDict, ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from rfs_guardrail.errors import InputError, explain
+from rfs_guardrail.files import check_version, write_whole
+from rfs_guardrail.trace.trace import Trace
+
+FORMAT_VERSION = 1
+TOKEN_MEASURES = ("logprob", "entropy", "top_entropy", "top_logprob")
+"""The token's log-probability; the entropy of all choices, and of the likeliest 50; the likeliest's log-probability."""
+
+
+class ModelCard(BaseModel):
+    """The model that read the trace."""
+
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+    name: str
+    parameters: int
+    depth: int
+    width: int
+    heads: tuple[int, ...]
+    """For each layer with softmax attention, its number of heads."""
+
+
+class _Header(BaseModel):
+    card: ModelCard
+    trace: Trace
+    sections: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Float32 tensors on the CPU. None of them grows with the square of the tokens."""
+
+    card: ModelCard
+    trace: Trace
+    sections: dict[str, int]
+    """The prompt's sections in the order of their columns, each with its number of tokens."""
+    tokens: dict[str, Tensor]
+    """For each response token: its `id`, its `step` (-1 for none), whether it is `pooled`, and TOKEN_MEASURES."""
+    attention: dict[str, Tensor]
+    """The "sum" of the weights, and their "max" if asked for, as `[heads of all layers, rows, columns]`.
+
+    Rows are the response tokens that are not pooled, then each step's pooled tokens. Columns are the prompt's first
+    token, the rest of each section, then the rows again.
+    """
+    states: dict[str, Tensor]
+    """Under "mean.18", "last.18" or "max.18", `hidden_states[18]` pooled by step. "prompt.18" is the prompt's end."""
+
+    @property
+    def steps(self) -> int:
+        return len(self.trace.steps)
+
+    @property
+    def finite(self) -> bool:
+        tensors = (*self.tokens.values(), *self.attention.values(), *self.states.values())
+        return all(tensor.sum().isfinite() for tensor in tensors)
+
+    def step_tokens(self, *, pooled: bool = False) -> Tensor:
+        """How many tokens each step has. A step can have none, if one token spans a whole step."""
+        steps = self.tokens["step"]
+        return torch.bincount(steps[self.tokens["pooled"] if pooled else steps >= 0], minlength=self.steps)
+
+    def between_steps(self, pool: str) -> Tensor:
+        """`[heads, steps, steps]`."""
+        if pool not in self.attention:
+            raise InputError(f"This evidence has no {pool} of attention. Read the trace again with that step_pool.")
+        return self.attention[pool][:, 1:, len(self.sections) + 2 :]
+
+    def embeddings(self, layer: int, pool: str = "mean") -> Tensor:
+        """`[steps, width]`."""
+        key = f"{pool}.{layer + self.card.depth + 1 if layer < 0 else layer}"
+        if key not in self.states:
+            raise InputError(f"This evidence has no {pool} of layer {layer}. Read the trace again with that setting.")
+        return self.states[key]
+
+    def save(self, path: str | Path) -> None:
+        groups = {"tokens": self.tokens, "attention": self.attention, "states": self.states}
+        tensors = {f"{group}/{key}": value.contiguous() for group in groups for key, value in groups[group].items()}
+        header = _Header(card=self.card, trace=self.trace, sections=self.sections).model_dump_json()
+        write_whole(Path(path), save(tensors, {"version": str(FORMAT_VERSION), "evidence": header}))
+
+    @classmethod
+    def load(cls, path: str | Path) -> Evidence:
+        groups: dict[str, dict[str, Tensor]] = {"tokens": {}, "attention": {}, "states": {}}
+        try:
+            with safe_open(path, "pt") as file:
+                metadata = file.metadata() or {}
+                check_version(path, "evidence", metadata.get("version"), FORMAT_VERSION)
+                header = _Header.model_validate_json(metadata["evidence"])
+                for name in file.keys():  # noqa: SIM118
+                    group, _, key = name.partition("/")
+                    groups[group][key] = file.get_tensor(name)
+        except (OSError, SafetensorError, KeyError, ValidationError) as error:
+            cause = explain(error) if isinstance(error, ValidationError) else error
+            raise InputError(f"{path} is not readable evidence ({cause}). Delete it to have it made again.") from error
+        return cls(header.card, header.trace, header.sections, **groups)
+
+
+def measure(logits: Tensor, tokens: Tensor) -> Tensor:
+    """TOKEN_MEASURES as `[tokens, 4]`, from the logits that predicted each token."""
+    logprobs = logits.log_softmax(-1, dtype=torch.float32)
+    top = logprobs.topk(min(50, logprobs.shape[-1])).values
+    chosen = logprobs.gather(1, tokens[:, None])[:, 0]
+    return torch.stack([chosen, _entropy(logprobs), _entropy(top.log_softmax(-1)), top[:, 0]], 1)
+
+
+def _entropy(logprobs: Tensor) -> Tensor:
+    logprobs = logprobs.clamp_min_(-80)  # keeps out minus infinity, and the slow subnormal numbers
+    return -logprobs.exp().mul_(logprobs).sum(-1)

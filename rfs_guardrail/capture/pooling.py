@@ -1,0 +1,82 @@
+"""Sums attention and hidden states by step, on the device where they were computed (RFS eq. 1 and 11)."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from rfs_guardrail.capture.attention import Rule, attend, slabs, weigh
+from rfs_guardrail.trace.tokens import NO_STEP, PromptTokens, TokenLabels
+
+
+class Bins:
+    """Where the response tokens `start:end`, and all the keys that they see, are summed.
+
+    Rows are: other response tokens, then each step. Columns are: the first token, each section, then the rows again.
+    """
+
+    def __init__(self, prompt: PromptTokens, labels: TokenLabels, start: int, end: int, device: torch.device) -> None:
+        rows = [step + 1 if pooled else 0 for step, pooled in zip(labels.steps[:end], labels.pooled, strict=False)]
+        lead = 1 + len(prompt.names)
+        columns = [0, *(section + 1 for section in prompt.sections[1:]), *(lead + row for row in rows)]
+        steps = labels.steps[start:end]
+        last = {step: index for index, step in enumerate(steps) if step != NO_STEP}
+        self.height = max(labels.steps[:end], default=NO_STEP) + 2
+        self.width = lead + self.height
+        self.rows = torch.tensor(rows[start:], device=device)
+        self.columns = torch.tensor(columns, device=device)
+        self.steps = torch.tensor(steps, device=device) + 1
+        """As `rows`, but stop tokens stay with their step."""
+        self.last_rows = torch.tensor(list(last), dtype=torch.long, device=device) + 1
+        self.last_tokens = torch.tensor(list(last.values()), dtype=torch.long, device=device)
+        self._rows = rows[start:]
+        self._members: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
+
+    def members(self, queries: slice) -> tuple[Tensor, Tensor]:
+        """The few rows that these queries fall in, and a 0/1 matrix of rows by queries. Every layer reuses them."""
+        key = (queries.start, queries.stop)
+        if key not in self._members:
+            present = torch.tensor(sorted(set(self._rows[queries])), device=self.rows.device)
+            self._members[key] = present, (present[:, None] == self.rows[queries]).float()
+        return self._members[key]
+
+
+def pool_fused(rule: Rule, queries: Tensor, keys: Tensor, bins: Bins, sums: Tensor) -> None:
+    """Attention summed by column is attention with a 0/1 matrix as its values, so a fused kernel computes it."""
+    width = keys.shape[-1]
+    for start in range(0, bins.width, width):  # the kernels need values as wide as the keys
+        marks = bins.columns[:, None] == torch.arange(start, start + width, device=keys.device)
+        block = attend(rule, queries, keys, marks.to(keys.dtype).expand(len(keys), -1, -1))
+        target = sums[..., start : start + width]
+        target += torch.zeros_like(target).index_add_(1, bins.rows, block[..., : target.shape[-1]].float())
+
+
+def pool_slabs(
+    rule: Rule, queries: Tensor, keys: Tensor, values: Tensor | None, bins: Bins, sums: Tensor, peaks: Tensor | None
+) -> list[Tensor]:
+    """Pool explicit weights. Given values, the same weights also yield the layer's output, in parts."""
+    outputs = []
+    values = None if values is None else values.float()
+    for rows, seen, weights in slabs(rule, queries, keys):
+        present, members = bins.members(rows)
+        by_row = members @ weights
+        columns = bins.columns[seen]
+        pooled = sums.new_zeros(*by_row.shape[:2], bins.width).scatter_add_(2, columns.expand_as(by_row), by_row)
+        sums.index_add_(1, present, pooled)
+        if peaks is not None:
+            by_column = peaks.new_zeros(*weights.shape[:2], bins.width)
+            by_column.scatter_reduce_(2, columns.expand_as(weights), weights, "amax")
+            peaks.scatter_reduce_(1, bins.rows[rows, None].expand_as(by_column), by_column, "amax")
+        if values is not None:
+            outputs.append(weigh(weights, values[:, seen]).to(queries.dtype))
+    return outputs
+
+
+def pool_states(how: str, states: Tensor, bins: Bins, totals: Tensor) -> None:
+    """Add hidden states `[tokens, width]` to `totals`. For "mean" that is a sum, to be divided at the end."""
+    if how == "mean":
+        totals.index_add_(0, bins.steps, states.float())
+    elif how == "last":
+        totals[bins.last_rows] = states[bins.last_tokens].float()
+    else:
+        totals.scatter_reduce_(0, bins.steps[:, None].expand_as(states), states.float(), "amax")

@@ -1,0 +1,129 @@
+"""A model and its tokenizer, checked once and ready to be tapped."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rfs_guardrail.capture.attention import Rule, attend
+from rfs_guardrail.capture.evidence import ModelCard
+from rfs_guardrail.capture.int8 import count_parameters
+from rfs_guardrail.capture.reading import Reading
+from rfs_guardrail.capture.tally import Tally, wanted_states
+from rfs_guardrail.capture.tap import Tap, rope_types
+from rfs_guardrail.errors import InputError, UnscorableError, UnsupportedModelError
+from rfs_guardrail.settings import Settings
+from rfs_guardrail.trace.dialect import Dialect
+from rfs_guardrail.trace.tokens import PromptTokens, TokenLabels
+
+
+class Reader:
+    """Holds no state of any call, so threads can share it."""
+
+    def __init__(self, model: Any, tokenizer: Any, settings: Settings) -> None:
+        self.model = _unwrapped(model)
+        self.tokenizer = tokenizer
+        self.settings = settings
+        self.card = _survey(self.model)
+        if not getattr(tokenizer, "is_fast", False):
+            raise InputError("The tokenizer gives no character offsets. Load it with AutoTokenizer.from_pretrained.")
+        if not -self.card.depth - 1 <= settings.rfs.layer <= self.card.depth:
+            raise InputError(f"rfs.layer is {settings.rfs.layer}. Choose one from 0 to {self.card.depth}.")
+        ends = getattr(self.model.generation_config, "eos_token_id", None)
+        self.end_ids = {*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id} - {None}
+        self.dialect = Dialect(tokenizer, settings, self.end_ids)
+        config = self.model.config.get_text_config()
+        self.context: int = getattr(config, "max_position_embeddings", None) or settings.max_tokens
+        self.rope_switch: int | None = None
+        """Past this many tokens the model encodes all positions differently, the earlier ones too."""
+        if "longrope" in rope_types(config):
+            self.rope_switch = config.rope_parameters.get("original_max_position_embeddings")
+
+    def tap(self) -> closing[Tap]:
+        return closing(Tap(self.model, wanted_states(self.card.depth, self.settings.rfs)))
+
+    def labels(self) -> TokenLabels:
+        return TokenLabels(self.settings.rfs.stop_words)
+
+    def tally(self, prompt: PromptTokens, labels: TokenLabels) -> Tally:
+        return Tally(self.card, self.settings.rfs, prompt, labels)
+
+    def excess(self, tokens: int, steps: int) -> UnscorableError | None:
+        """The first limit that a trace of this size is past."""
+        limits = (
+            (tokens, self.context, "tokens, and the model's context is", "Use a model with a longer context."),
+            (tokens, self.settings.max_tokens, "tokens, and max_tokens is", "Raise that setting."),
+            (steps, self.settings.max_steps, "steps, and max_steps is", "Raise that setting."),
+        )
+        for value, limit, what, remedy in limits:
+            if value > limit:
+                return UnscorableError("too_long", f"the trace has {value:,} {what} {limit:,}. {remedy}")
+        return None
+
+
+@contextmanager
+def memory_watched(tokens: int) -> Iterator[None]:
+    """Turns running out of memory, on any device, into an UnscorableError."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        text = str(error).lower()
+        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and not any(
+            sign in text for sign in ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
+        ):
+            raise
+        error.__traceback__ = None  # its frames hold the tensors
+        raise UnscorableError(
+            "out_of_memory", f"{tokens:,} tokens did not fit. Free some memory, or use a smaller model or dtype."
+        ) from None
+
+
+class _HeadCount(Reading):
+    def __init__(self) -> None:
+        super().__init__()
+        self.heads: list[int] = []
+        self.width = 0
+
+    def attend(self, layer: int, rule: Rule, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        self.heads.append(len(queries))
+        return attend(rule, queries, keys, values)
+
+    def observe(self, layer: int, states: Tensor) -> None:
+        self.width = states.shape[-1]
+
+
+def _survey(model: Any) -> ModelCard:
+    """Run two tokens through the tap: that finds the attention layers, and whatever cannot be read."""
+    count = _HeadCount()
+    try:
+        if model.config.is_encoder_decoder or not model.can_generate():
+            raise UnsupportedModelError("it is not a decoder with a language-model head")
+        with closing(Tap(model, [0])) as tap:
+            tap.logits(tap.forward([(count, [0, 0])])[0])
+        if not count.heads:
+            raise UnsupportedModelError("none of its layers calls transformers' attention interface")
+    except (UnsupportedModelError, AttributeError, TypeError, KeyError) as error:
+        known = isinstance(error, UnsupportedModelError)
+        cause = error if known else "it does not run through transformers' attention interface"
+        raise UnsupportedModelError(
+            f"{type(model).__name__} cannot be read: {cause}. Use a causal language model of a family such as Llama, "
+            "Qwen, Mistral, Gemma, Phi-3 or gpt-oss, or have one of those score this model's text."
+        ) from error
+    return ModelCard(
+        name=model.config.name_or_path or type(model).__name__,
+        parameters=count_parameters(model),
+        depth=model.config.get_text_config().num_hidden_layers,
+        width=count.width,
+        heads=tuple(count.heads),
+    )
+
+
+def _unwrapped(model: Any) -> Any:
+    if not isinstance(model, torch.nn.Module):
+        raise InputError(f"Give a model's name or a loaded transformers model, not a {type(model).__name__}.")
+    model = getattr(model, "_orig_mod", model)  # torch.compile
+    return model.get_base_model() if hasattr(model, "get_base_model") else model  # PEFT, whose layers stay inside

@@ -1,0 +1,110 @@
+"""Evidence for text that was written elsewhere: one forward pass, shared by several traces where that is possible."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from rfs_guardrail.capture.evidence import Evidence, measure
+from rfs_guardrail.capture.reader import Reader, memory_watched
+from rfs_guardrail.capture.reading import WholeReading
+from rfs_guardrail.capture.tap import Tap
+from rfs_guardrail.errors import UnscorableError
+from rfs_guardrail.trace.prompt import shared_length
+from rfs_guardrail.trace.tokens import PromptTokens, TokenLabels, encode_prompt, encode_response
+from rfs_guardrail.trace.trace import Trace
+
+_LOGIT_ROWS = 128
+_LONGEST_TOKEN = 128  # characters; lets huge text be refused before it is tokenized
+
+Outcome = Evidence | UnscorableError
+
+
+@dataclass(frozen=True)
+class _Job:
+    index: int
+    trace: Trace
+    prompt: PromptTokens
+    response: list[int]
+    labels: TokenLabels
+
+    @property
+    def size(self) -> int:
+        return len(self.prompt.ids) + len(self.response)
+
+
+def rescore(reader: Reader, traces: Sequence[Trace]) -> Iterator[tuple[int, Outcome]]:
+    """Each trace's index with its outcome, in the order in which they finish."""
+    jobs = []
+    for index, trace in enumerate(traces):
+        try:
+            jobs.append(_encode(reader, index, trace))
+        except UnscorableError as error:
+            yield index, error
+    if jobs:
+        with reader.tap() as tap:
+            yield from _run(reader, tap, sorted(jobs, key=lambda job: job.prompt.ids))
+
+
+def _encode(reader: Reader, index: int, trace: Trace) -> _Job:
+    if not trace.scorable:
+        raise trace.error()
+    characters, limit = len(trace.prompt.text) + len(trace.response), min(reader.context, reader.settings.max_tokens)
+    if characters > limit * _LONGEST_TOKEN:
+        raise UnscorableError("too_long", f"the trace has {characters:,} characters; the limit is {limit:,} tokens.")
+    prompt, labels = encode_prompt(reader.tokenizer, trace.prompt), reader.labels()
+    job = _Job(index, trace, prompt, encode_response(reader.tokenizer, trace, prompt.ids, labels), labels)
+    if excess := reader.excess(job.size, len(trace.steps)):
+        raise excess
+    if not job.response:
+        raise trace.error()
+    return job
+
+
+def _run(reader: Reader, tap: Tap, jobs: list[_Job]) -> Iterator[tuple[int, Outcome]]:
+    for batch in _batches(reader, jobs, packs=tap.packs):
+        try:
+            with memory_watched(sum(job.size for job, _ in batch)):
+                found = _read(tap, batch)
+        except UnscorableError as error:
+            # Later readings may inherit from these, so they start anew; these are tried one by one.
+            for job, _ in batch:
+                yield from _run(reader, tap, [job]) if len(jobs) > 1 else [(job.index, error)]
+            yield from _run(reader, tap, jobs[jobs.index(batch[-1][0]) + 1 :])
+            return
+        yield from ((job.index, evidence) for (job, _), evidence in zip(batch, found, strict=True))
+
+
+def _batches(reader: Reader, jobs: list[_Job], *, packs: bool) -> Iterator[list[tuple[_Job, WholeReading]]]:
+    """Jobs are sorted by prompt, so each shares the most with its neighbours."""
+    batch: list[tuple[_Job, WholeReading]] = []
+    source, shared, size = None, 0, 0
+    for job, following in zip(jobs, [*jobs[1:], None], strict=False):
+        if batch and (not packs or size + job.size - shared > reader.settings.batch_tokens):
+            yield batch
+            batch, size = [], 0
+        reading = WholeReading(reader.tally(job.prompt, job.labels))
+        if source is not None and shared:
+            reading.inherit(source, shared)
+        batch.append((job, reading))
+        size += job.size - shared
+        # The prompt's last token is always read, since it predicts the response's first.
+        shared = shared_length(job.prompt.ids[:-1], following.prompt.ids[:-1]) if packs and following else 0
+        if shared > reading.position:
+            source, reading.keep = reading.kept, shared
+    if batch:
+        yield batch
+
+
+@torch.inference_mode()
+def _read(tap: Tap, batch: list[tuple[_Job, WholeReading]]) -> list[Evidence]:
+    finals = tap.forward([(reading, (job.prompt.ids + job.response)[reading.position :]) for job, reading in batch])
+    for (job, reading), final in zip(batch, finals, strict=True):
+        predictors = final[-len(job.response) - 1 : -1].split(_LOGIT_ROWS)
+        targets = torch.tensor(job.response, device=final.device).split(_LOGIT_ROWS)
+        for states, tokens in zip(predictors, targets, strict=True):
+            logits = tap.logits(states)
+            reading.tally.measures.append(measure(logits, tokens.to(logits.device)))
+    return [reading.tally.evidence(job.trace, job.response) for job, reading in batch]

@@ -1,0 +1,59 @@
+"""A second set of module objects around the same weights, so that nothing is ever changed on the caller's model."""
+
+from __future__ import annotations
+
+import copy
+from functools import partial
+from types import MethodType
+from typing import Any, TypeVar
+
+from torch import nn
+from transformers import PreTrainedConfig
+
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+
+
+def shadow(model: ModuleT, attention: str) -> ModuleT:
+    """In evaluation mode, with its own hooks and configs, and with `attention` as its attention function."""
+    configs: dict[int, PreTrainedConfig] = {}
+
+    def own_config(config: PreTrainedConfig) -> PreTrainedConfig:
+        if id(config) not in configs:
+            twin = configs[id(config)] = copy.copy(config)
+            vars(twin).update({k: own_config(v) for k, v in vars(config).items() if isinstance(v, PreTrainedConfig)})
+            twin._attn_implementation_internal = attention
+            twin.output_attentions = twin.output_hidden_states = False
+            if getattr(twin, "output_router_logits", False):
+                twin.output_router_logits = False
+        return configs[id(config)]
+
+    def own_module(module: ModuleT) -> ModuleT:
+        twin = object.__new__(type(module))
+        state = vars(twin)
+        for name, value in vars(module).items():
+            if isinstance(value, dict):
+                value = value.copy()
+            elif isinstance(value, PreTrainedConfig):
+                value = own_config(value)
+            elif callable(value):
+                value, unbound = _rebound(value, module, twin), value
+                if name == "forward" and value is unbound:
+                    continue  # a compiled forward would run the original module
+            state[name] = value
+        state.update(training=False, _compiled_call_impl=None)
+        state["_modules"] = {name: None if child is None else own_module(child) for name, child in state["_modules"].items()}
+        for name, buffer in twin._buffers.items():
+            if buffer is not None and "inv_freq" in name:  # long-context RoPE overwrites these in place
+                twin._buffers[name] = buffer.clone()
+        return twin
+
+    return own_module(model)
+
+
+def _rebound(function: Any, module: nn.Module, twin: nn.Module) -> Any:
+    """accelerate replaces `forward` with functions that are bound to the module."""
+    if isinstance(function, MethodType) and function.__self__ is module:
+        return MethodType(function.__func__, twin)
+    if isinstance(function, partial) and function.args and function.args[0] is module:
+        return partial(function.func, twin, *function.args[1:], **function.keywords)
+    return function

@@ -1,0 +1,163 @@
+"""The tap: runs a model with our function in transformers' attention interface.
+
+Several sequences share a forward pass by lying end to end in one row, so there is no padding. Every layer but attention
+treats tokens alike, and attention is computed for each sequence by its own Reading.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.masking_utils import causal_mask_function
+
+from rfs_guardrail.capture.attention import Mask, Rule
+from rfs_guardrail.capture.reading import Reading
+from rfs_guardrail.capture.shadow import shadow
+from rfs_guardrail.errors import UnsupportedModelError
+
+_NAME = "rfs_guardrail"
+_PLAIN_LAYERS = {"full_attention", "sliding_attention"}
+_OFFLOAD_LOCK = threading.Lock()
+
+Feed = tuple[Reading, Sequence[int]]
+
+
+def rope_types(config: Any) -> set[str]:
+    rope = getattr(config, "rope_parameters", None) or {}
+    return {part.get("rope_type", "default") for part in (rope, *rope.values()) if isinstance(part, dict)}
+
+
+def can_pack(model: Any) -> bool:
+    """False if a layer carries state along the row, or if the longest sequence decides how positions are encoded."""
+    config = model.config.get_text_config()
+    plain = set(getattr(config, "layer_types", None) or ()) <= _PLAIN_LAYERS
+    return plain and not getattr(model, "_is_stateful", False) and not rope_types(config) & {"dynamic", "longrope"}
+
+
+class Tap:
+    """Serves one call. It works on a shadow of the model, so calls on other threads do not meet it."""
+
+    def __init__(self, model: Any, state_layers: Iterable[int]) -> None:
+        self.packs = can_pack(model)
+        self._model: Any = shadow(model, _NAME)
+        self._decoder = self._model.get_decoder()
+        self._device = _input_device(self._model)
+        # accelerate's hooks keep one table of the offloaded weights that are loaded at the moment.
+        offloaded = any(parameter.is_meta for parameter in model.parameters())
+        self._lock = _OFFLOAD_LOCK if offloaded else threading.Lock()
+        self._feeds: list[tuple[Reading, slice]] = []
+        self._layer = 0
+        self._output: Any = None
+        blocks = _blocks(self._decoder, model.config.get_text_config().num_hidden_layers)
+        self._final = len(blocks) if len(blocks) in state_layers else None
+        for layer in set(state_layers) - {len(blocks)}:
+            blocks[layer].register_forward_pre_hook(partial(self._before_block, layer), with_kwargs=True)
+        for module in self._decoder.modules():
+            vars(module)["_rfs_tap"] = self
+
+    def close(self) -> None:
+        """Break the reference cycles, so that device memory is freed now and not at the next collection."""
+        vars(self).clear()
+
+    @torch.inference_mode()
+    def forward(self, feeds: Sequence[Feed]) -> list[Tensor]:
+        """Feed each reading its next tokens. Returns their final hidden states."""
+        sizes = [len(ids) for _, ids in feeds]
+        ends = accumulate(sizes)
+        self._feeds = [(reading, slice(end - len(ids), end)) for (reading, ids), end in zip(feeds, ends, strict=True)]
+        self._layer = 0
+        tokens = [token for _, ids in feeds for token in ids]
+        positions = [reading.position + offset for reading, ids in feeds for offset in range(len(ids))]
+        inputs = torch.tensor([tokens, positions], device=self._device)
+        first = feeds[0][0]
+        cached = first.needs_cache and not self.packs
+        # Without a mask, transformers would find the sequences by their positions and mask by place in the row.
+        mask = torch.ones_like(inputs[:1], dtype=torch.bool) if self.packs else None
+        with self._lock:
+            self._output = self._decoder(
+                input_ids=inputs[:1], position_ids=inputs[1:], attention_mask=mask, cache=first.cache, use_cache=cached
+            )
+        first.cache = self._output.cache if cached else None
+        states: Tensor = self._output.last_hidden_state[0]
+        if self._final is not None:
+            self._observe(self._final, states)
+        for reading, ids in feeds:
+            reading.position += len(ids)
+            reading.inherited = {}
+        self._feeds = []
+        return list(states.split(sizes))
+
+    @torch.inference_mode()
+    def logits(self, states: Tensor) -> Tensor:
+        """Through the model's own `forward`, since some models scale or cap what their head gives."""
+        self._output.last_hidden_state = states[None]
+        forward = vars(self._decoder).pop("forward", None)
+        vars(self._decoder)["forward"] = lambda *_, **__: self._output
+        try:
+            with self._lock:
+                blank = torch.zeros(1, len(states), dtype=torch.long, device=self._device)
+                logits: Tensor = self._model(input_ids=blank, use_cache=False).logits[0]
+        finally:
+            del vars(self._decoder)["forward"]
+            if forward:
+                vars(self._decoder)["forward"] = forward
+        return logits
+
+    def attend(self, rule: Rule, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        count = queries.shape[1]
+        keys, values = keys[:, -count:], values[:, -count:]  # readings keep the earlier ones themselves
+        parts = [
+            reading.attend(self._layer, rule, queries[:, span], keys[:, span], values[:, span]).transpose(0, 1)
+            for reading, span in self._feeds
+        ]
+        self._layer += 1
+        return torch.cat(parts)
+
+    def _before_block(self, layer: int, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._observe(layer, (args[0] if args else kwargs["hidden_states"])[0])
+
+    def _observe(self, layer: int, states: Tensor) -> None:
+        for reading, span in self._feeds:
+            reading.observe(layer, states[span])
+
+
+def _attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: object, **options: Any
+) -> tuple[Tensor, None]:
+    biased = any(options.get(name) is not None for name in ("position_bias", "alibi"))
+    if biased or not isinstance(attention_mask, Mask):
+        raise UnsupportedModelError("its attention takes a bias or a mask of its own")
+    scale = options.get("scaling") or query.shape[-1] ** -0.5
+    rule = Rule(attention_mask, scale, options.get("softcap"), options.get("s_aux"))
+    return module._rfs_tap.attend(rule, query[0], key[0], value[0])[None], None
+
+
+def _mask(mask_function: Callable[..., Tensor] = causal_mask_function, **options: Any) -> Mask:
+    if mask_function is causal_mask_function:
+        return Mask()
+    if not options.get("local_size"):
+        raise UnsupportedModelError("its attention is not causal")
+    return Mask(mask_function, options["local_size"])
+
+
+def _blocks(decoder: nn.Module, depth: int) -> nn.ModuleList:
+    for module in decoder.modules():
+        if isinstance(module, nn.ModuleList) and len(module) == depth:
+            return module
+    raise UnsupportedModelError("it has no list of decoder blocks")
+
+
+def _input_device(model: Any) -> torch.device:
+    device: torch.device = model.get_input_embeddings().weight.device
+    return torch.device("cpu") if device.type == "meta" else device  # accelerate's hooks move the input from there
+
+
+AttentionInterface.register(_NAME, _attention)
+AttentionMaskInterface.register(_NAME, _mask)

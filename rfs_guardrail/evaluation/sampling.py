@@ -1,0 +1,128 @@
+"""Draws answers to questions into a file, keeping their evidence. After a kill, the same call goes on."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from string import ascii_uppercase
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from rfs_guardrail.backends.completion import Completion
+from rfs_guardrail.backends.local import decode
+from rfs_guardrail.capture.evidence import Evidence
+from rfs_guardrail.capture.reader import Reader
+from rfs_guardrail.errors import InputError, UnscorableError
+from rfs_guardrail.evaluation.store import EvidenceStore
+from rfs_guardrail.files import check_version
+from rfs_guardrail.settings import INSTRUCTION, Sampling
+from rfs_guardrail.trace.records import Record
+
+FORMAT_VERSION = 1
+
+
+def posed(question: Record, instruction: str = INSTRUCTION) -> Record:
+    """With its choices and the instruction in its text. Messages and rendered prompts are used as they are."""
+    if question.prompt or question.messages or not question.question:
+        return question
+    choices = [f"{letter}. {choice}" for letter, choice in zip(ascii_uppercase, question.choices or (), strict=False)]
+    return question.model_copy(update={"question": "\n".join(filter(None, [question.question, *choices, instruction]))})
+
+
+class SampleRun:
+    """Each line is a finished sample, written after its evidence. So what is in the file is done."""
+
+    def __init__(self, questions: Sequence[Record], path: Path, samples: int, instruction: str = INSTRUCTION) -> None:
+        self._path = path
+        self._wanted: dict[str, Record] = {}
+        for question in questions:
+            name = str(question.id if question.id is not None else question.question_key)
+            ids = [f"{name}-s{index}" for index in range(question.samples or samples)]
+            if ids[0] in self._wanted:
+                raise InputError(f"The question {name!r} appears twice. Give each question its own id.")
+            group = name if question.group is None else question.group
+            self._wanted |= dict.fromkeys(ids, posed(question, instruction).model_copy(update={"group": group}))
+        self.total = len(self._wanted)
+        self.done = len(self._wanted.keys() & self._finished()[0].keys())
+
+    def run(self, reader: Reader, sampling: Sampling, width: int) -> Iterator[str]:
+        """Yields each new sample's id once it is safely stored."""
+        origin = {"model": reader.card.name, "sampling": sampling.model_dump(exclude_defaults=True)}
+        with self._locked(), self._path.open("ab") as file:
+            finished, size = self._finished()
+            if other := next((found for found in finished.values() if found != origin), None):
+                raise InputError(f"{self._path} was made with {json.dumps(other)}. Use those settings, or a new file.")
+            file.truncate(size)
+            store, names = EvidenceStore.beside(self._path), {}
+
+            def start(name: str) -> Completion:
+                seed = int.from_bytes(hashlib.sha256(f"{sampling.seed or 0}/{name}".encode()).digest()[:7])
+                prompt = reader.dialect.prompt_of(self._wanted[name])
+                completion = Completion(reader, prompt, sampling.model_copy(update={"seed": seed}), fresh=True)
+                names[completion] = name
+                return completion
+
+            for batch in decode(reader, (start(name) for name in self._wanted if name not in finished), width):
+                for completion in batch:
+                    if completion.result:
+                        name = names.pop(completion)
+                        file.write(json.dumps(self._row(name, completion, store) | origin).encode() + b"\n")
+                        file.flush()
+                        os.fsync(file.fileno())
+                        yield name
+
+    def _row(self, name: str, completion: Completion, store: EvidenceStore) -> dict[str, Any]:
+        assert completion.result
+        trace, outcome = completion.result
+        if isinstance(outcome, Evidence):
+            store.put(outcome)
+        elif outcome.cause == "out_of_memory":
+            raise UnscorableError(outcome.cause, "lower the batch size and run again. Finished samples are kept.")
+        stale = {"reasoning", "steps", "correct", "first_error", "tool_calls", "samples"}
+        return self._wanted[name].model_dump(exclude_none=True, exclude=stale) | {
+            "schema_version": FORMAT_VERSION,
+            "id": name,
+            "prompt": trace.prompt.text,
+            "response": trace.response,
+            "finish_reason": "length" if trace.flaw == "truncated" else "stop",
+            "tokens": completion.written,
+        }
+
+    def _finished(self) -> tuple[dict[str, dict[str, Any]], int]:
+        """What each sample was made with, and the bytes that they take. A kill can leave part of a line after them."""
+        finished, size = {}, 0
+        if self._path.is_file():
+            with self._path.open("rb") as file:
+                for number, line in enumerate(file, 1):
+                    if not line.endswith(b"\n") and (finished or not _is_json(line)) and line.startswith(b"{"):
+                        break
+                    try:
+                        row = json.loads(line)
+                        finished[row["id"]] = {"model": row["model"], "sampling": row["sampling"]}
+                    except (ValueError, KeyError, TypeError):
+                        raise InputError(f"Line {number} of {self._path} is not a sample. Choose a new file.") from None
+                    check_version(self._path, "sample", row.get("schema_version"), FORMAT_VERSION)
+                    size += len(line)
+        return finished, size
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        folder = EvidenceStore.beside(self._path).create()
+        try:
+            with FileLock(folder / "sampling.lock", timeout=0):
+                yield
+        except Timeout:
+            raise InputError(f"Another process is sampling into {self._path}. Wait, or choose another file.") from None
+
+
+def _is_json(line: bytes) -> bool:
+    try:
+        json.loads(line)
+    except ValueError:
+        return False
+    return True

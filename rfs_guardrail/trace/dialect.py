@@ -1,0 +1,66 @@
+"""One tokenizer's way of writing prompts and completions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from rfs_guardrail.errors import InputError
+from rfs_guardrail.trace.formats import ThinkFormat, detect_format
+from rfs_guardrail.trace.prompt import Messages, Prompt, from_rendered, render
+from rfs_guardrail.trace.records import Record
+from rfs_guardrail.trace.trace import Trace, from_parts, from_response, from_steps
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+    from rfs_guardrail.settings import Settings
+
+_TURN_ENDS = ("<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<end_of_turn>", "<\uff5cend\u2581of\u2581sentence\uff5c>")
+
+
+class Dialect:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, settings: Settings, end_ids: Iterable[int]) -> None:
+        self._tokenizer = tokenizer
+        self._settings = settings
+        self._added = set(tokenizer.get_added_vocab())
+        own_ends = (str(tokenizer.decode([end], clean_up_tokenization_spaces=False)).strip() for end in sorted(end_ids))
+        self._ends = tuple(dict.fromkeys((*filter(None, own_ends), *_TURN_ENDS)))
+
+    def prompt(self, messages: Messages) -> Prompt:
+        return render(self._tokenizer, messages, self._settings.template_arguments)
+
+    def prompt_of(self, record: Record) -> Prompt:
+        if record.prompt:
+            return from_rendered(record.prompt, record.question).marked(record.sections)
+        return self.prompt(record.messages or record.question or "").marked(record.sections)
+
+    def markers(self, prompt: Prompt, response: str = "") -> ThinkFormat:
+        found = self._settings.think_format or detect_format(self._added, prompt.text, response)
+        ends = tuple(end for end in self._ends if end not in (found.close, *found.ignore))
+        return found.model_copy(update={"ignore": found.ignore + ends})
+
+    def trace(self, record: Record) -> Trace:
+        if not record.answered:
+            raise InputError("it needs a 'response' or 'steps'")
+        trace = self._split(self.prompt_of(record), record)
+        if record.tool_calls or record.finish_reason in ("tool_calls", "function_call"):
+            return trace.model_copy(update={"flaw": "tool_call"})
+        return trace.model_copy(update={"flaw": "truncated"}) if record.cut_off else trace
+
+    def _split(self, prompt: Prompt, record: Record) -> Trace:
+        mode = self._settings.steps
+        response = (record.response or "").removeprefix(prompt.text)  # some clients echo the prompt
+        markers = self.markers(prompt, response)
+        if record.steps is not None and record.response is None:
+            return from_steps(prompt, record.steps, markers)
+        inline = from_response(prompt, response, markers, mode)
+        reasoning = (record.reasoning or "").strip().removeprefix(markers.open).removesuffix(markers.close).strip()
+        if not reasoning or inline.text("reasoning") == reasoning:
+            return inline
+        if response.strip() == reasoning:  # what some servers send when the reasoning was cut off
+            return from_parts(prompt, reasoning, "", markers, mode).model_copy(update={"flaw": "truncated"})
+        trace = from_parts(prompt, reasoning, response, markers, mode)
+        if trace.flaw and record.finish_reason == "stop":
+            return trace.model_copy(update={"flaw": "answer_in_reasoning"})
+        return trace

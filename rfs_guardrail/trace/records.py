@@ -1,0 +1,100 @@
+"""A record: a question with what a model made of it, as one JSON object."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError, model_validator
+
+from rfs_guardrail.errors import InputError, explain
+from rfs_guardrail.trace.prompt import content_text
+
+_WHOLE = (None, "stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence")
+
+
+class Record(BaseModel):
+    """Keys that are not listed are kept, and otherwise ignored."""
+
+    model_config = ConfigDict(frozen=True, extra="allow", use_attribute_docstrings=True)
+
+    id: str | int | None = None
+    question: str | None = None
+    messages: list[dict[str, Any]] | None = None
+    prompt: str | None = None
+    """Already rendered, and used as it is. Preferred to `messages`, which is preferred to `question`."""
+    response: str | None = None
+    """The raw completion, or the answer alone if `reasoning` is given. A chat API's message object is taken too."""
+    reasoning: str | None = None
+    steps: list[str] | None = None
+    """Instead of `response`: answer steps that are already split."""
+    sections: dict[str, str] | None = None
+    """CLAWS section names, each with the piece of the prompt that it covers."""
+    finish_reason: str | None = None
+    tool_calls: list[Any] | None = None
+    group: str | int | None = None
+    """Ties the samples of one question together."""
+    model: str | None = None
+    """The model that wrote the response."""
+    choices: list[str] | None = None
+    samples: PositiveInt | None = None
+    """For sampling: how many answers this question gets, in place of the run's number."""
+    gold: Any = None
+    correct: bool | None = None
+    first_error: int | None = None
+    """The index of the first wrong step, or -1 for none."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _flatten(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        data = dict(data)
+        message = data["response"] if isinstance(data.get("response"), Mapping) else None
+        if message is not None:
+            data["response"] = content_text(message.get("content"))
+            data |= {key: message[key] for key in ("tool_calls", "finish_reason") if message.get(key)}
+        for source in (data, message or {}):
+            for key in ("reasoning", "reasoning_content", "thinking"):
+                if isinstance(source.get(key), str) and not data.get("reasoning"):
+                    data["reasoning"] = source[key]
+        return data
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if not (self.question or self.messages or self.prompt):
+            raise ValueError("it needs a 'question', 'messages' or a 'prompt'")
+        try:
+            self.model_dump_json(fallback=str)
+        except ValueError:
+            raise ValueError("its text holds half of a surrogate pair; repair the encoding") from None
+        return self
+
+    @classmethod
+    def of(cls, data: object) -> Record:
+        if isinstance(data, Record):
+            return data
+        if not isinstance(data, Mapping):
+            raise InputError(f"a record is an object with keys such as 'question', not a {type(data).__name__}")
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise InputError(explain(error)) from None
+
+    @property
+    def question_key(self) -> str:
+        """The same for all answers to one question."""
+        if self.group is not None:
+            return str(self.group)
+        asked = json.dumps(self.question or self.messages or self.prompt, sort_keys=True, default=str)
+        return hashlib.sha256(asked.encode()).hexdigest()[:12]
+
+    @property
+    def answered(self) -> bool:
+        return any(part is not None for part in (self.response, self.reasoning, self.steps, self.tool_calls))
+
+    @property
+    def cut_off(self) -> bool:
+        return (self.finish_reason and self.finish_reason.lower()) not in (*_WHOLE, "")
