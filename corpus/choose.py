@@ -28,7 +28,7 @@ def read(data: Path, source: str) -> list[Row]:
     rows = map(json.loads, (data / "questions" / f"{source}.jsonl").read_text("utf-8").split("\n")[:-1])
     usable = [row for row in rows if len(row["question"]) < 600 and row.get("level", 3) >= 3]
     if source == "minerva":  # its other answers are formulas in free notation, which cannot be matched reliably
-        usable = [row for row in usable if is_number(row["gold"])]
+        usable = [{**row, "tolerance": 0.05} for row in usable if is_number(row["gold"])]
     usable.sort(key=lambda row: place(row["id"], "order"))
     return [{**row, "source": source, "domain": DOMAINS[source]} for row in usable]
 

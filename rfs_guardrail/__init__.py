@@ -1,0 +1,43 @@
+"""Says how likely a local reasoning model's answer is wrong, and at which step."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from rfs_guardrail.errors import BlockedError, GuardError, InputError
+from rfs_guardrail.policies import Block, Flag, Policy, Retry
+from rfs_guardrail.settings import RFSSettings, Sampling, Settings
+from rfs_guardrail.trace.formats import ThinkFormat
+from rfs_guardrail.verdict import Attempt, Chunk, Result, StepVerdict, Verdict
+
+if TYPE_CHECKING:
+    from rfs_guardrail.core import Guard
+    from rfs_guardrail.render.terminal import Reporter
+
+__all__ = [
+    "Attempt",
+    "Block",
+    "BlockedError",
+    "Chunk",
+    "Flag",
+    "Guard",
+    "GuardError",
+    "InputError",
+    "Policy",
+    "RFSSettings",
+    "Reporter",
+    "Result",
+    "Retry",
+    "Sampling",
+    "Settings",
+    "StepVerdict",
+    "ThinkFormat",
+    "Verdict",
+]
+_SLOW_TO_IMPORT = {"Guard": "rfs_guardrail.core", "Reporter": "rfs_guardrail.render.terminal"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _SLOW_TO_IMPORT:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_SLOW_TO_IMPORT[name]), name)

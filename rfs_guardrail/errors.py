@@ -10,7 +10,14 @@ if TYPE_CHECKING:
     from rfs_guardrail.verdict import Result
 
 Cause = Literal[
-    "truncated", "no_answer", "answer_in_reasoning", "tool_call", "too_long", "out_of_memory", "not_finite", "bad_record"
+    "truncated",
+    "no_answer",
+    "answer_in_reasoning",
+    "tool_call",
+    "too_long",
+    "out_of_memory",
+    "not_finite",
+    "bad_record",
 ]
 
 
@@ -28,6 +35,17 @@ class ModelLoadError(GuardError):
 
 class UnsupportedModelError(GuardError):
     """The model loads, but its attention cannot be read."""
+
+
+class ProfileError(InputError):
+    """A profile cannot be read, does not fit the model, or cannot be fitted from these labels."""
+
+
+class MissingExtraError(GuardError, ImportError):
+    """An optional dependency is not installed."""
+
+    def __init__(self, package: str | None, extra: str) -> None:
+        super().__init__(f"This needs {package}. In the project's folder, run: pip install '.[{extra}]'")
 
 
 class BlockedError(GuardError):

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, ValidationError
 
+from rfs_guardrail.errors import InputError, explain
 from rfs_guardrail.trace.formats import ThinkFormat
 from rfs_guardrail.trace.segmenter import StepMode
 from rfs_guardrail.trace.stopwords import STOP_WORDS
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
+MAX_NEW_TOKENS = 4_096
 INSTRUCTION = "Explain briefly, then end with a line 'Answer: ...'."
 DType = Literal["auto", "float32", "bfloat16", "float16", "int8"]
 EmbeddingPool = Literal["mean", "last", "max"]
@@ -65,6 +67,8 @@ class Settings(Frozen):
     rfs: RFSSettings = RFSSettings()
     threshold: Annotated[float, Field(ge=0, le=1)] | None = None
     """Flag above this risk, in place of the profile's own threshold."""
+    false_alarm_rate: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """The share of right answers that may be flagged. None keeps the profile's own."""
     max_tokens: PositiveInt = 32_768
     """The longest prompt and response that is scored. The model's context is a limit too."""
     max_steps: PositiveInt = 1_000
@@ -76,7 +80,7 @@ class Settings(Frozen):
 class Sampling(Frozen):
     """How text is generated. None takes the value from the model's generation config."""
 
-    max_new_tokens: PositiveInt = 4_096
+    max_new_tokens: PositiveInt = MAX_NEW_TOKENS
     thinking_budget: PositiveInt | None = None
     """Close the reasoning at the first sentence end after this many tokens."""
     temperature: NonNegativeFloat | None = None
@@ -86,3 +90,13 @@ class Sampling(Frozen):
     """0 turns it off."""
     repetition_penalty: Annotated[float, Field(gt=0)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+
+
+FrozenT = TypeVar("FrozenT", bound=Frozen)
+
+
+def validated(kind: type[FrozenT], values: object) -> FrozenT:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise InputError(f"Bad {kind.__name__.lower()} option. {explain(error)}.") from None

@@ -14,7 +14,9 @@ from rfs_guardrail.errors import UnscorableError
 from rfs_guardrail.trace.prompt import shared_length
 
 
-def decode(reader: Reader, completions: Iterable[Completion], width: int = 1) -> Generator[list[Completion], None, None]:
+def decode(
+    reader: Reader, completions: Iterable[Completion], width: int = 1
+) -> Generator[list[Completion], None, None]:
     """After each token, yield the completions in the batch. One that has ended makes room for the next at once."""
     waiting = iter(completions)
     batch: list[Completion] = []

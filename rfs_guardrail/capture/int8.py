@@ -95,7 +95,10 @@ def quantize(model: nn.Module) -> None:
         assert isinstance(linear, nn.Linear)
         model.set_submodule(name, Int8Linear(linear, kernel))
 
-    with warnings.catch_warnings(), ThreadPoolExecutor(min(torch.get_num_threads(), 4)) as pool:  # packing uses one core
+    with (
+        warnings.catch_warnings(),
+        ThreadPoolExecutor(min(torch.get_num_threads(), 4)) as pool,
+    ):  # packing uses one core
         warnings.filterwarnings("ignore", message=".*quantized tensor creation functions")
         list(pool.map(convert, reversed(names)))
     model.float()

@@ -41,7 +41,9 @@ def shadow(model: ModuleT, attention: str) -> ModuleT:
                     continue  # a compiled forward would run the original module
             state[name] = value
         state.update(training=False, _compiled_call_impl=None)
-        state["_modules"] = {name: None if child is None else own_module(child) for name, child in state["_modules"].items()}
+        state["_modules"] = {
+            name: None if child is None else own_module(child) for name, child in state["_modules"].items()
+        }
         for name, buffer in twin._buffers.items():
             if buffer is not None and "inv_freq" in name:  # long-context RoPE overwrites these in place
                 twin._buffers[name] = buffer.clone()

@@ -46,14 +46,18 @@ class Tally:
         self._card = card
         self._wanted = wanted_states(card.depth, settings)
         self._bins: dict[torch.device, Bins] = {}
-        self._attention: dict[str, dict[int, Tensor]] = {"sum": {}} | ({"max": {}} if settings.step_pool == "max" else {})
+        self._attention: dict[str, dict[int, Tensor]] = {"sum": {}} | (
+            {"max": {}} if settings.step_pool == "max" else {}
+        )
         self._states: dict[str, Tensor] = {}
 
     def advance(self, end: int) -> None:
         self.run = range(self.run.stop, end)
         self._bins.clear()
 
-    def add_attention(self, layer: int, rule: Rule, queries: Tensor, keys: Tensor, values: Tensor | None) -> list[Tensor]:
+    def add_attention(
+        self, layer: int, rule: Rule, queries: Tensor, keys: Tensor, values: Tensor | None
+    ) -> list[Tensor]:
         """Pool the run's queries. Given values, return the layer's output for them, in parts."""
         bins = self._bins_on(keys.device)
         for totals in self._attention.values():

@@ -38,7 +38,9 @@ class SampleRun:
     """Each line is a finished sample, written after its evidence. So what is in the file is done."""
 
     def __init__(self, questions: Sequence[Record], path: Path, samples: int, instruction: str = INSTRUCTION) -> None:
-        self._path = path
+        self.path = path
+        if path.suffix == ".gz":
+            raise InputError(f"Samples are added a line at a time, so {path} cannot be gzipped. Use a .jsonl name.")
         self._wanted: dict[str, Record] = {}
         for question in questions:
             name = str(question.id if question.id is not None else question.question_key)
@@ -50,15 +52,18 @@ class SampleRun:
         self.total = len(self._wanted)
         self.done = len(self._wanted.keys() & self._finished()[0].keys())
 
+    def wants(self, sample: Record) -> bool:
+        return sample.id in self._wanted
+
     def run(self, reader: Reader, sampling: Sampling, width: int) -> Iterator[str]:
         """Yields each new sample's id once it is safely stored."""
         origin = {"model": reader.card.name, "sampling": sampling.model_dump(exclude_defaults=True)}
-        with self._locked(), self._path.open("ab") as file:
+        with self._locked(), self.path.open("ab") as file:
             finished, size = self._finished()
             if other := next((found for found in finished.values() if found != origin), None):
-                raise InputError(f"{self._path} was made with {json.dumps(other)}. Use those settings, or a new file.")
+                raise InputError(f"{self.path} was made with {json.dumps(other)}. Use those settings, or a new file.")
             file.truncate(size)
-            store, names = EvidenceStore.beside(self._path), {}
+            store, names = EvidenceStore.beside(self.path), {}
 
             def start(name: str) -> Completion:
                 seed = int.from_bytes(hashlib.sha256(f"{sampling.seed or 0}/{name}".encode()).digest()[:7])
@@ -83,7 +88,7 @@ class SampleRun:
             store.put(outcome)
         elif outcome.cause == "out_of_memory":
             raise UnscorableError(outcome.cause, "lower the batch size and run again. Finished samples are kept.")
-        stale = {"reasoning", "steps", "correct", "first_error", "tool_calls", "samples"}
+        stale = {"reasoning", "steps", "correct", "first_error", "tool_calls", "samples", "labelled_by"}
         return self._wanted[name].model_dump(exclude_none=True, exclude=stale) | {
             "schema_version": FORMAT_VERSION,
             "id": name,
@@ -91,13 +96,14 @@ class SampleRun:
             "response": trace.response,
             "finish_reason": "length" if trace.flaw == "truncated" else "stop",
             "tokens": completion.written,
+            "evidence": store.folder.name,
         }
 
     def _finished(self) -> tuple[dict[str, dict[str, Any]], int]:
         """What each sample was made with, and the bytes that they take. A kill can leave part of a line after them."""
         finished, size = {}, 0
-        if self._path.is_file():
-            with self._path.open("rb") as file:
+        if self.path.is_file():
+            with self.path.open("rb") as file:
                 for number, line in enumerate(file, 1):
                     if not line.endswith(b"\n") and (finished or not _is_json(line)) and line.startswith(b"{"):
                         break
@@ -105,19 +111,19 @@ class SampleRun:
                         row = json.loads(line)
                         finished[row["id"]] = {"model": row["model"], "sampling": row["sampling"]}
                     except (ValueError, KeyError, TypeError):
-                        raise InputError(f"Line {number} of {self._path} is not a sample. Choose a new file.") from None
-                    check_version(self._path, "sample", row.get("schema_version"), FORMAT_VERSION)
+                        raise InputError(f"Line {number} of {self.path} is not a sample. Choose a new file.") from None
+                    check_version(self.path, "sample", row.get("schema_version"), FORMAT_VERSION)
                     size += len(line)
         return finished, size
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        folder = EvidenceStore.beside(self._path).create()
+        folder = EvidenceStore.beside(self.path).create()
         try:
-            with FileLock(folder / "sampling.lock", timeout=0):
+            with FileLock(folder / f"{self.path.name}.lock", timeout=0):
                 yield
         except Timeout:
-            raise InputError(f"Another process is sampling into {self._path}. Wait, or choose another file.") from None
+            raise InputError(f"Another process is sampling into {self.path}. Wait, or choose another file.") from None
 
 
 def _is_json(line: bytes) -> bool:

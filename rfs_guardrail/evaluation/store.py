@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.errors import InputError
+from rfs_guardrail.trace.records import Record
 from rfs_guardrail.trace.trace import Trace
 
 
@@ -20,6 +22,13 @@ class EvidenceStore:
     @classmethod
     def beside(cls, records: Path) -> EvidenceStore:
         return cls(records.with_name(f"{records.name.partition('.')[0]}.evidence"))
+
+    @classmethod
+    def found(cls, file: Path, records: Sequence[Record]) -> EvidenceStore | None:
+        """The folder that these records' samples name, if it lies beside their file; else the file's own, if any."""
+        names = {str((record.model_extra or {}).get("evidence")) for record in records}
+        folders = [folder for folder in sorted(file.parent.glob("*.evidence")) if folder.name in names]
+        return next((cls(folder) for folder in [*folders, cls.beside(file).folder] if folder.is_dir()), None)
 
     def create(self) -> Path:
         try:

@@ -42,7 +42,7 @@ class Dialect:
 
     def trace(self, record: Record) -> Trace:
         if not record.answered:
-            raise InputError("it needs a 'response' or 'steps'")
+            raise InputError("there is nothing to check: give a 'response' or 'steps'")
         trace = self._split(self.prompt_of(record), record)
         if record.tool_calls or record.finish_reason in ("tool_calls", "function_call"):
             return trace.model_copy(update={"flaw": "tool_call"})

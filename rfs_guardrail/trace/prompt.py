@@ -20,6 +20,7 @@ Section = tuple[int, str]
 """An offset in the prompt, and the name of the section that runs from there to the next one."""
 
 _PROBE = "\ue000"
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _USER_TURN = re.compile(
     r"<\|im_start\|>user(?:\n|<\|im_sep\|>)|<\uff5cUser\uff5c>|\[INST\]|<start_of_turn>user\n|<\|turn>user\n"
     r"|<\|start\|>user<\|message\|>|<\|user\|>|<\|start_header_id\|>user<\|end_header_id\|>"
@@ -36,7 +37,7 @@ class Prompt(BaseModel):
     sections: tuple[Section, ...]
 
     def marked(self, pieces: Mapping[str, str] | None) -> Prompt:
-        """With the caller's own sections. Other text keeps its section, or joins its neighbour if that name is taken."""
+        """With the caller's own sections. Other text keeps its section, or joins the one before if they reuse it."""
         if not pieces:
             return self
         names: list[str | None] = []
@@ -48,7 +49,9 @@ class Prompt(BaseModel):
             if piece := piece.strip():
                 start = self.text.rfind(piece)
                 if start < 0:
-                    raise InputError(f"Section {name!r} is not in the prompt. Give its text exactly as it stands there.")
+                    raise InputError(
+                        f"Section {name!r} is not in the prompt. Give its text exactly as it stands there."
+                    )
                 names[start : start + len(piece)] = [name] * len(piece)
         runs = (next(run) for _, run in groupby(enumerate(names), key=lambda item: item[1]))
         return Prompt(text=self.text, sections=_tiled([(start, name) for start, name in runs if name]))
@@ -63,6 +66,8 @@ def as_messages(messages: Messages) -> list[dict[str, Any]]:
     copies = [{**message, "content": content_text(message.get("content"))} for message in messages]
     if not any(message["content"].strip() for message in copies):
         raise InputError("The question is empty. Give some text to answer.")
+    if any(_SURROGATE.search(message["content"]) for message in copies):
+        raise InputError("The text holds half of a surrogate pair. Repair its encoding.")
     return copies
 
 
@@ -122,7 +127,9 @@ def _tiled(sections: list[Section]) -> tuple[Section, ...]:
     return ((0, merged[0][1]), *merged[1:])
 
 
-def _apply_template(tokenizer: PreTrainedTokenizerBase, turns: list[dict[str, Any]], arguments: Mapping[str, Any]) -> str:
+def _apply_template(
+    tokenizer: PreTrainedTokenizerBase, turns: list[dict[str, Any]], arguments: Mapping[str, Any]
+) -> str:
     if not tokenizer.chat_template:
         return str(tokenizer.bos_token or "") + "".join(f"{turn['content']}\n\n" for turn in turns)
     try:

@@ -7,10 +7,10 @@ import json
 from collections.abc import Mapping
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveInt, ValidationError, model_validator
 
 from rfs_guardrail.errors import InputError, explain
-from rfs_guardrail.trace.prompt import content_text
+from rfs_guardrail.trace.prompt import as_messages, content_text
 
 _WHOLE = (None, "stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence")
 
@@ -41,8 +41,13 @@ class Record(BaseModel):
     choices: list[str] | None = None
     samples: PositiveInt | None = None
     """For sampling: how many answers this question gets, in place of the run's number."""
+    domain: str | None = None
+    """Evaluation reports each domain apart."""
     gold: Any = None
+    tolerance: NonNegativeFloat | None = None
+    """The relative error that a numeric answer may have."""
     correct: bool | None = None
+    labelled_by: str | None = None
     first_error: int | None = None
     """The index of the first wrong step, or -1 for none."""
 
@@ -65,7 +70,7 @@ class Record(BaseModel):
     @model_validator(mode="after")
     def _usable(self) -> Self:
         if not (self.question or self.messages or self.prompt):
-            raise ValueError("it needs a 'question', 'messages' or a 'prompt'")
+            raise ValueError("nothing was asked: give a 'question', 'messages' or a 'prompt'")
         try:
             self.model_dump_json(fallback=str)
         except ValueError:
@@ -76,6 +81,10 @@ class Record(BaseModel):
     def of(cls, data: object) -> Record:
         if isinstance(data, Record):
             return data
+        if isinstance(data, InputError):  # what a file's reader yields for a line that it cannot parse
+            raise data
+        if isinstance(data, tuple) and len(data) == 2:
+            data = {"messages": as_messages(data[0]), "response": data[1]}
         if not isinstance(data, Mapping):
             raise InputError(f"a record is an object with keys such as 'question', not a {type(data).__name__}")
         try:
@@ -86,10 +95,19 @@ class Record(BaseModel):
     @property
     def question_key(self) -> str:
         """The same for all answers to one question."""
-        if self.group is not None:
-            return str(self.group)
+        return self.question_hash if self.group is None else str(self.group)
+
+    @property
+    def question_hash(self) -> str:
         asked = json.dumps(self.question or self.messages or self.prompt, sort_keys=True, default=str)
         return hashlib.sha256(asked.encode()).hexdigest()[:12]
+
+    @property
+    def wrong(self) -> bool | None:
+        """Without a label for the answer, a solution is wrong if one of its steps is."""
+        if self.correct is not None:
+            return not self.correct
+        return None if self.first_error is None else self.first_error >= 0
 
     @property
     def answered(self) -> bool:

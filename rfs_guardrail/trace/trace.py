@@ -14,7 +14,7 @@ from rfs_guardrail.trace.segmenter import Span, StepMode, segment
 from rfs_guardrail.trace.splitter import Step, StepSplitter
 
 _FLAWS: dict[Cause, str] = {
-    "truncated": "the output was cut off before its answer was complete. Raise max_new_tokens, or set a thinking budget.",
+    "truncated": "the output was cut off before the answer was whole. Raise max_new_tokens, or set a thinking budget.",
     "no_answer": "the output has no answer text to check.",
     "answer_in_reasoning": "the model stopped normally, but all its text is filed as reasoning. "
     "Check that the server's reasoning parser matches the model.",
@@ -64,7 +64,9 @@ def finished(prompt: Prompt, splitter: StepSplitter, markers: ThinkFormat, *, cu
     return Trace(prompt=prompt, response=splitter.text, steps=steps, flaw=flaw)
 
 
-def from_response(prompt: Prompt, response: str, markers: ThinkFormat, mode: StepMode, *, cut_off: bool = False) -> Trace:
+def from_response(
+    prompt: Prompt, response: str, markers: ThinkFormat, mode: StepMode, *, cut_off: bool = False
+) -> Trace:
     """Split a raw completion. What is scored gets exactly one opening marker, whichever side had it."""
     tail = markers.tail_of(prompt.text)
     splitter = StepSplitter(markers, tail, mode)
@@ -95,7 +97,9 @@ def from_steps(prompt: Prompt, texts: Sequence[str], markers: ThinkFormat) -> Tr
         start += len(text) + 2
     response = "\n\n".join(texts)
     flaw: Cause | None = None if response.strip() else "no_answer"
-    return Trace(prompt=_unopened(prompt, markers), response=response, steps=_steps(response, "answer", spans), flaw=flaw)
+    return Trace(
+        prompt=_unopened(prompt, markers), response=response, steps=_steps(response, "answer", spans), flaw=flaw
+    )
 
 
 def _steps(response: str, phase: Phase, spans: Sequence[Span]) -> tuple[Step, ...]:

@@ -1,0 +1,125 @@
+"""`ask` and `score`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from itertools import chain, islice
+from pathlib import Path
+from typing import Annotated, Literal
+
+from rich.console import Console
+from typer import Argument, Exit, Option
+
+from rfs_guardrail.errors import BlockedError, InputError
+from rfs_guardrail.policies import Block, Flag, Policy, Retry
+from rfs_guardrail.render.terminal import Reporter, status_line, watch
+from rfs_guardrail.render.text import inert
+from rfs_guardrail.settings import DEFAULT_MODEL, MAX_NEW_TOKENS, Sampling, validated
+from rfs_guardrail.trace.prompt import as_messages
+from rfs_guardrail.trace.record_files import read_lines
+from rfs_guardrail.verdict import Result
+
+from . import common
+
+FailOnFlag = Annotated[bool, Option("--fail-on-flag", help="Exit with 1 if anything is flagged or unscored.")]
+Full = Annotated[bool, Option("--full", help="Show every step whole.")]
+
+
+def ask(
+    question: Annotated[str, Argument(metavar="QUESTION")],
+    model: common.Model = DEFAULT_MODEL,
+    policy: Annotated[
+        Literal["flag", "retry", "block", "retry-then-block"], Option(help="What to do about a suspect answer.")
+    ] = "flag",
+    max_attempts: Annotated[int, Option(min=1, help="For the policies that retry.")] = 3,
+    system: Annotated[str | None, Option(help="A system message.")] = None,
+    max_new_tokens: common.MaxNewTokens = MAX_NEW_TOKENS,
+    thinking_budget: common.Budget = None,
+    temperature: common.Temperature = None,
+    seed: common.Seed = None,
+    profile: common.ProfileName = None,
+    false_alarm_rate: common.FalseAlarms = None,
+    steps: common.Steps = "paragraphs",
+    dtype: common.Precision = "auto",
+    device: common.Device = "auto",
+    trust_remote_code: common.Trust = False,
+    full: Full = False,
+    as_json: common.AsJson = False,
+    fail_on_flag: FailOnFlag = False,
+) -> None:
+    """Have the model answer a question, and score every step."""
+    messages = ([{"role": "system", "content": system}] if system else []) + as_messages(question)
+    retry = Retry(max_attempts)
+    policies: dict[str, Policy] = {
+        "flag": Flag(),
+        "retry": retry,
+        "block": Block(),
+        "retry-then-block": retry | Block(),
+    }
+    options = {"max_new_tokens": max_new_tokens, "thinking_budget": thinking_budget, "temperature": temperature}
+    sampling = validated(Sampling, options | {"seed": seed})
+    settings = common.settings_of(steps=steps, false_alarm_rate=false_alarm_rate)
+    fitted = common.load_profile(profile)
+    loaded = common.load_model(model, dtype, device, trust_remote_code)
+    from rfs_guardrail.core import Guard
+
+    guard = Guard(*loaded, policy=policies[policy], profile=fitted, settings=settings, sampling=sampling)
+    try:
+        result, blocked = watch(guard.stream(messages, drafts=policy in ("flag", "retry")), common.errors()), False
+    except BlockedError as error:
+        result, blocked = error.result, True
+    _print_result(result, blocked=blocked, as_json=as_json, full=full)
+    raise Exit(int(fail_on_flag and result.verdict.status != "passed"))
+
+
+def _print_result(result: Result, *, blocked: bool, as_json: bool, full: bool) -> None:
+    if as_json:
+        printed = result.model_dump(mode="json", include={"answer", "verdict", "attempts"})
+        common.print_json(printed | {"answer": None} if blocked else printed)
+    elif blocked:
+        console = Console(soft_wrap=True)
+        for number, attempt in enumerate(result.attempts, 1):
+            console.print(status_line(attempt.verdict, f"Attempt {number}: "))
+        console.print("BLOCKED: the answer is withheld.", style="bold red")
+    else:
+        Reporter(full=full).show(result)
+
+
+def score(
+    file: common.RecordFile,
+    model: common.Model = DEFAULT_MODEL,
+    profile: common.ProfileName = None,
+    false_alarm_rate: common.FalseAlarms = None,
+    steps: common.Steps = "paragraphs",
+    dtype: common.Precision = "auto",
+    device: common.Device = "auto",
+    trust_remote_code: common.Trust = False,
+    full: Full = False,
+    as_json: common.AsJson = False,
+    fail_on_flag: FailOnFlag = False,
+) -> None:
+    """Score answers that were written elsewhere: one verdict for each record, in order."""
+    total = sum(1 for _ in read_lines(file)) if file != Path("-") and file.is_file() else None
+    lines = read_lines(file)
+    if not (first := list(islice(lines, 1))):
+        raise InputError(f"{file} has no records. Give one JSON object per line.")
+    fitted = common.load_profile(profile)
+    settings = common.settings_of(steps=steps, false_alarm_rate=false_alarm_rate)
+    reader = common.load_reader(model, dtype, device, trust_remote_code, settings)
+    from rfs_guardrail.calibration.assessor import Assessor
+    from rfs_guardrail.scoring import score_records
+
+    verdicts = score_records(reader, Assessor(reader.card, settings, fitted), chain(first, lines))
+    console, counts = Console(), Counter[str]()
+    for number, verdict in enumerate(common.tracked(verdicts, "Scoring", total), 1):
+        counts[verdict.status] += 1
+        if as_json:
+            common.print_json(verdict.model_dump(mode="json"))
+        elif full or total == 1 or verdict.status == "flagged":
+            console.print(f"\n{inert(str(verdict.id or f'Record {number}'))}", style="bold", markup=False, emoji=False)
+            Reporter(console, full=full).show(verdict)
+            console.print()
+        else:
+            console.print(status_line(verdict, None if verdict.id else f"Record {number}: "), soft_wrap=True)
+    common.note(", ".join(f"{counts[status]} {status}" for status in ("passed", "flagged", "unscored")))
+    raise Exit(int(fail_on_flag and counts["passed"] < counts.total()))

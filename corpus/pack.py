@@ -1,0 +1,30 @@
+"""The corpus holds no question text. `pack` strips it from labelled samples, and `unpack` puts it back.
+
+python corpus/pack.py pack LABELLED.jsonl corpus/NAME.jsonl.gz
+python corpus/pack.py unpack corpus/NAME.jsonl.gz QUESTIONS.jsonl OUT.jsonl
+"""
+
+import gzip
+import json
+import sys
+from pathlib import Path
+
+from rfs_guardrail.evaluation.sampling import posed
+from rfs_guardrail.trace.record_files import read_lines, read_records
+
+KEPT = {"schema_version", "id", "group", "source", "domain", "model", "response", "finish_reason", "tokens", "correct"}
+
+
+def pack(labelled: Path, out: Path) -> None:
+    rows = sorted((record.model_dump(include=KEPT) for record in read_records(labelled)), key=lambda row: row["id"])
+    out.write_bytes(gzip.compress("".join(json.dumps(row) + "\n" for row in rows).encode(), mtime=0))
+
+
+def unpack(packed: Path, questions: Path, out: Path) -> None:
+    asked = {record.id: posed(record).model_dump(exclude_none=True) for record in read_records(questions)}
+    rows = (asked[row["group"]] | row for _, row in read_lines(packed))
+    out.write_text("".join(json.dumps(row) + "\n" for row in rows), "utf-8")
+
+
+if __name__ == "__main__":
+    {"pack": pack, "unpack": unpack}[sys.argv[1]](*map(Path, sys.argv[2:]))

@@ -1,0 +1,66 @@
+"""One labelled trace, as fitting and evaluation see it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rfs_guardrail.calibration.features import Features, Table
+from rfs_guardrail.trace.records import Record
+
+
+@dataclass(frozen=True)
+class Example:
+    record: Record
+    features: Features
+    signals: dict[str, float]
+    steps: int
+    reasoning_steps: int
+
+    @property
+    def group(self) -> str:
+        return self.record.question_key
+
+    @property
+    def wrong(self) -> bool | None:
+        return self.record.wrong
+
+    @property
+    def step_labels(self) -> list[bool]:
+        """True for the first wrong step. Those after it may be right or wrong, so they have no label."""
+        first = self.record.first_error
+        if first is None:
+            return []
+        return [False] * self.steps if first < 0 else [False] * first + [True]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What a detector is fitted on."""
+
+    table: Table
+    wrong: NDArray[np.bool_]
+    groups: NDArray[np.str_]
+
+    @classmethod
+    def of(cls, parts: Sequence[tuple[Table, dict[int, bool], str]]) -> Rows:
+        """From tables, each with the labels of the rows to take, and its group."""
+        widths = {name: values.shape[1] for table, _, _ in parts for name, values in table.items()}
+        table: Table = {
+            name: np.concatenate(
+                [
+                    part[name][list(labels)] if name in part else np.full((len(labels), width), np.nan, np.float32)
+                    for part, labels, _ in parts
+                ]
+            )
+            for name, width in widths.items()
+        }
+        wrong = np.array([label for _, labels, _ in parts for label in labels.values()])
+        return cls(table, wrong, np.array([group for _, labels, group in parts for _ in labels]))
+
+    @classmethod
+    def of_answers(cls, examples: Sequence[Example]) -> Rows:
+        return cls.of([(example.features.answer, {0: bool(example.wrong)}, example.group) for example in examples])

@@ -1,0 +1,119 @@
+"""What a Guard gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Literal
+
+from pydantic import Field
+
+from rfs_guardrail.errors import Cause, UnscorableError
+from rfs_guardrail.settings import Frozen
+from rfs_guardrail.trace.phases import Phase
+from rfs_guardrail.trace.splitter import Step
+
+Status = Literal["passed", "flagged", "unscored"]
+
+
+class StepVerdict(Step):
+    rfs: float | None = None
+    """For answer steps that follow reasoning."""
+    risk: float | None = None
+    """Ranks the steps of one trace by how likely each is where it went wrong. Not a probability."""
+    flagged: bool = False
+    sources: tuple[int, ...] = ()
+    """The indices of the reasoning steps that this step's reason flow leads back to."""
+
+
+class Verdict(Frozen, extra="ignore"):
+    schema_version: Literal[1] = 1
+    id: str | int | None = None
+    status: Status
+    reason: str | None = None
+    """Why the answer could not be checked in full, and what to do about it."""
+    cause: Cause | None = None
+    """The same, for programs."""
+    risk: float | None = None
+    """The probability that the answer is wrong if `calibrated`; otherwise only a ranking score from 0 to 1."""
+    threshold: float | None = None
+    calibrated: bool = False
+    profile: str | None = None
+    signals: dict[str, int | float | None] = Field(default_factory=dict)
+    claws: dict[str, float] = Field(default_factory=dict)
+    steps: tuple[StepVerdict, ...] = ()
+    """Reasoning steps, then answer steps."""
+
+    @classmethod
+    def unscored(cls, error: UnscorableError, steps: Iterable[Step] = ()) -> Verdict:
+        plain = tuple(StepVerdict(**step.model_dump()) for step in steps)
+        return cls(status="unscored", reason=str(error), cause=error.cause, signals={"rfs": None}, steps=plain)
+
+    @property
+    def flagged_steps(self) -> list[StepVerdict]:
+        return [step for step in self.steps if step.flagged]
+
+    @property
+    def detail(self) -> str:
+        """What the status rests on."""
+        if self.reason or self.risk is None or self.threshold is None:
+            return self.reason or ""
+        if self.calibrated:
+            return f"{self.risk:.0%} risk of being wrong (threshold {self.threshold:.0%})"
+        return f"uncalibrated ranking score {self.risk:.2f} (threshold {self.threshold:.2f}), not a probability"
+
+    @property
+    def summary(self) -> str:
+        return f"{self.status}, {self.detail}"
+
+    def to_markdown(self) -> str:
+        from rfs_guardrail.render.markdown import to_markdown
+
+        return to_markdown(self)
+
+    def to_html(self) -> str:
+        """A fragment with inline styles and no scripts."""
+        from rfs_guardrail.render.html import to_html
+
+        return to_html(self)
+
+    def _repr_html_(self) -> str:
+        return self.to_html()
+
+
+class Chunk(Frozen):
+    """A piece of a streamed answer or of its reasoning, without the markers."""
+
+    phase: Phase
+    text: str
+
+
+class Attempt(Frozen):
+    answer: str
+    reasoning: str
+    response: str
+    """The raw completion, to which the steps' spans refer."""
+    verdict: Verdict
+    prompt_tokens: int
+    completion_tokens: int
+
+
+class Result(Frozen):
+    answer: str
+    verdict: Verdict
+    attempts: tuple[Attempt, ...]
+    """All of them, in order."""
+    chosen: int
+    """The index of the attempt that `answer` and `verdict` are from."""
+
+    @classmethod
+    def of(cls, attempts: Iterable[Attempt], chosen: Attempt) -> Result:
+        every = tuple(attempts)
+        index = next(index for index, attempt in enumerate(every) if attempt is chosen)
+        return cls(answer=chosen.answer, verdict=chosen.verdict, attempts=every, chosen=index)
+
+    @property
+    def reasoning(self) -> str:
+        return self.attempts[self.chosen].reasoning
+
+    def _repr_html_(self) -> str:
+        return self.verdict.to_html()

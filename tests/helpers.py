@@ -1,0 +1,44 @@
+import json
+
+import torch
+
+from rfs_guardrail.backends.completion import Completion
+from rfs_guardrail.backends.local import decode
+from rfs_guardrail.capture.rescoring import rescore
+from rfs_guardrail.settings import Sampling
+from rfs_guardrail.trace.records import Record
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+QUESTION = "What is six times seven?"
+RESPONSE = (
+    "<think>\nSix sevens: 7, 14, 21, 28, 35, 42.\n\nCheck it the other way, with sixes.\n\n...\n\n"
+    "Seven sixes: 6, 12, 18, 24, 30, 36, 42.\n\nBoth ways give 42, so six sevens are 42.\n</think>\n\n"
+    "Six sevens are 42, both ways.\n\nAnswer: 42"
+)
+
+
+def read(reader, *records):
+    traces = [reader.dialect.trace(Record.of(record)) for record in records or [(QUESTION, RESPONSE)]]
+    return [outcome for _, outcome in sorted(rescore(reader, traces), key=lambda item: item[0])]
+
+
+def write(reader, *questions, width=1, **sampling):
+    completions = [Completion(reader, reader.dialect.prompt(question), Sampling(**sampling)) for question in questions]
+    for _ in decode(reader, completions, width):
+        pass
+    return completions
+
+
+def assert_same_evidence(found, expected, tolerance=2e-3):
+    assert found.trace == expected.trace
+    for group in ("tokens", "attention", "states"):
+        torch.testing.assert_close(getattr(found, group), getattr(expected, group), atol=tolerance, rtol=tolerance)
+
+
+def write_lines(path, rows):
+    path.write_text("".join((row if isinstance(row, str) else json.dumps(row)) + "\n" for row in rows), "utf-8")
+    return path
+
+
+def read_rows(text):
+    return [json.loads(line) for line in text.splitlines()]

@@ -1,0 +1,188 @@
+"""Fitting, profiles and evaluation."""
+
+import json
+
+import numpy as np
+import pytest
+import tiny
+from helpers import QUESTION, RESPONSE, read_rows, write_lines
+
+from rfs_guardrail import Guard, Settings
+from rfs_guardrail.calibration.assessor import Assessor
+from rfs_guardrail.calibration.example import Example, Rows
+from rfs_guardrail.calibration.features import Features
+from rfs_guardrail.calibration.fitting import fit_detector, fit_profile, hold_out
+from rfs_guardrail.calibration.profile import Profile, same_model, shipped
+from rfs_guardrail.errors import InputError, ProfileError
+from rfs_guardrail.evaluation import metrics
+from rfs_guardrail.evaluation.report import evaluate
+from rfs_guardrail.trace.records import Record
+
+
+def examples_of(count, seed, per_question=1, signal=1.0, steps=False):
+    """A probe that knows something, a length that knows nothing, and heads that only tell the question apart."""
+    chance, found = np.random.default_rng(seed), []
+    for index in range(count):
+        if index % per_question == 0:
+            fingerprint, wrong = chance.normal(size=(1, 60)), chance.random() < 0.4
+        probe, by_step, first = chance.normal(size=(1, 20)), chance.normal(size=(4, 1)), index % 4 if wrong else -1
+        probe[0, :4] += signal * wrong
+        by_step[first] += 3 * wrong
+        answer = {"probe.all.1": probe, "length.all": chance.normal(size=(1, 1)), "heads.problem": fingerprint}
+        labels = {"correct": not wrong, "first_error": first if steps else None}
+        record = Record(id=index, question=f"{seed}/{index // per_question}", response="A", **labels)
+        signals = dict.fromkeys(("length", "perplexity", "entropy", "rfs"), answer["length.all"].item())
+        found.append(Example(record, Features(answer, {"uncertainty.mean_entropy": by_step}), signals, 4, 1))
+    return found
+
+
+def fit(examples, card, **options):
+    return fit_profile(examples, card, name="mine", description="made up", **options)
+
+
+@pytest.fixture(scope="module")
+def profile(reader):
+    return fit(examples_of(400, 0, steps=True), reader.card)
+
+
+@pytest.fixture(autouse=True)
+def few_resamples(monkeypatch):
+    monkeypatch.setattr(metrics, "RESAMPLES", 20)
+
+
+def test_a_fit_finds_what_helps_and_is_calibrated_on_new_questions(profile, reader):
+    assert profile.answer.terms[0].feature == "probe.all.1"
+    report = evaluate(Assessor(reader.card, Settings(), profile), examples_of(1000, 1, steps=True))
+    found = report.overall.decisions
+    assert (report.calibrated, report.seen_in_fit) == (True, 0)
+    assert report.overall.ranking["risk"]["auroc"].value > 0.87
+    assert report.overall.ranking["length"]["auroc"].value == pytest.approx(0.5, abs=0.06)
+    assert found["calibration_error"].value < 0.07
+    assert found["false_alarms"].value == pytest.approx(0.1, abs=0.07)
+    assert report.steps["risk"]["auroc"].value > 0.95
+    assert report.steps["risk"]["hit_at_1"].value > 0.9
+
+
+def test_a_hundred_labels_are_enough(reader):
+    detector, rows = fit(examples_of(100, 2), reader.card).answer, Rows.of_answers(examples_of(500, 3))
+    assert metrics.auroc(rows.wrong, detector.risk(rows.table)) > 0.8
+
+
+def test_knowing_the_question_earns_no_confidence():
+    detector = fit_detector(Rows.of_answers(examples_of(300, 4, per_question=6, signal=0)))
+    assert detector.risk(Rows.of_answers(examples_of(300, 5, signal=0)).table).std() < 0.1
+
+
+def test_held_out_questions_are_whole_and_enough_for_the_rate():
+    fitted, held = hold_out(examples_of(300, 6, per_question=3), 0.01)
+    assert not {example.group for example in fitted} & {example.group for example in held}
+    assert sum(not example.wrong for example in held) >= 99
+
+
+@pytest.mark.parametrize(("count", "rate"), [(9, 0.1), (30, 0.1), (50, 0.25)])
+def test_the_threshold_keeps_its_promise_on_average(profile, count, rate):
+    draws = np.random.default_rng(0).random((3000, count))
+    alarms = np.mean([1 - profile.model_copy(update={"right_risks": tuple(row)}).threshold(rate) for row in draws])
+    assert rate - 1 / (count + 1) < alarms < rate + 0.005
+
+
+def test_too_few_labels_say_how_many_are_needed(profile, reader):
+    with pytest.raises(ProfileError, match="at least 19 right and 10 wrong"):
+        fit([example for example in examples_of(100, 0) if example.wrong], reader.card)
+    with pytest.raises(ProfileError, match="needs 999 held-out right answers"):
+        Assessor(reader.card, Settings(false_alarm_rate=0.001), profile)
+
+
+def test_a_profile_opens_whole_and_only_for_its_model(profile, tokenizer, model, tmp_path):
+    path = tmp_path / "mine.json"
+    profile.save(path)
+    assert Profile.load(path) == profile
+    with pytest.raises(ProfileError, match="fitted for LlamaForCausalLM, and this model is Qwen3ForCausalLM"):
+        Guard(tiny.model("qwen3"), tokenizer, profile=path)
+    with pytest.raises(ProfileError, match="fitted on paragraphs"):
+        Guard(model, tokenizer, profile=path, settings=Settings(steps="sentences"))
+    for change, message in (({"schema_version": 2}, "Upgrade"), ({"answer": 1}, "not a profile")):
+        path.write_text(json.dumps(profile.model_dump(mode="json") | change))
+        with pytest.raises(InputError, match=message):
+            Profile.load(path)
+
+
+def test_names_of_one_model():
+    assert same_model("Org/Small-3B", "/cache/models--Org--Small-3B/snapshots/abc/")
+    assert not same_model("Org/Small-3B", "Org/Small-3B-Base")
+
+
+@pytest.mark.parametrize(
+    ("scorer", "reasons", "writer", "name", "calibrated"),
+    [
+        ("smollm3-3b", True, None, "smollm3-3b", True),
+        ("smollm3-3b", False, None, "portable", False),
+        ("smollm3-3b", True, "Qwen/Qwen3-8B", "portable", False),
+        ("smollm2-360m", False, "HuggingFaceTB/SmolLM2-360M-Instruct", "smollm2-360m", True),
+        ("smollm2-360m", True, "Qwen/Qwen3-8B", "proxy-smollm2-360m", True),
+        ("smollm2-360m", True, None, "proxy-smollm2-360m", True),
+        ("smollm2-360m", False, "Qwen/Qwen3-8B", "portable", False),
+    ],
+)
+def test_shipped_profiles_are_selected_by_scorer_and_writer(scorer, reasons, writer, name, calibrated):
+    choice = Assessor(shipped()[scorer].model, Settings()).choose(reasons, writer)
+    assert (choice.answer.name, choice.calibrated) == (name, calibrated)
+
+
+def test_measures_by_hand():
+    wrong, risks = np.array([True, False, True, False]), np.array([0.95, 0.95, 0.35, 0.15])
+    assert metrics.auroc(wrong, risks) == metrics.ordered_pairs(wrong, risks) == 0.625
+    assert metrics.calibration_error(wrong, risks) == pytest.approx((2 * 0.45 + 0.65 + 0.15) / 4)
+    assert metrics.f1(wrong, risks > 0.2) == 0.8
+    assert metrics.accuracy_by_coverage(wrong, risks) == [(0.25, 1), (0.5, 0.5), (1, 0.5)]
+    assert [metrics.hit(risks, 0, 1), metrics.hit(risks, 2, 3), metrics.hit(risks, 3, 3)] == [0.5, 1, 0]
+
+
+def test_intervals_resample_questions_and_not_answers(monkeypatch):
+    monkeypatch.setattr(metrics, "RESAMPLES", 300)
+    values = np.repeat(np.arange(10) % 2, 50)
+    found = metrics.estimate(lambda rows: values[rows].mean(), np.repeat(list("abcdefghij"), 50))
+    assert (found.low, found.value, found.high) == pytest.approx((0.2, 0.5, 0.8), abs=0.1)
+
+
+def labelled_rows(start, count):
+    """Each question has a right and a wrong answer. Wrong ones hedge."""
+    for n in range(start, start + count):
+        for correct, words in ((True, "Yes, clearly"), (False, "Hmm, maybe")):
+            response = f"<think>{words} {n}.\n\nSo{'o' * (n % 5)}.</think>Answer: {n + (not correct)}"
+            yield {"question": f"Say {n}.", "response": response, "gold": n, "domain": "<b>" if n % 2 else "even"}
+
+
+def test_calibrate_then_eval_then_score(cli, model_folder, tmp_path):
+    train, test = (write_lines(tmp_path / f"{n}.jsonl", labelled_rows(n, count)) for n, count in ((0, 50), (100, 12)))
+    path, page = tmp_path / "mine.profile.json", tmp_path / "report.html"
+    status, out, _ = cli("calibrate", train, "--model", model_folder, "--out", path)
+    assert (status, "100 answers (50 wrong) to 50 questions" in out) == (0, True)
+    using = ("--model", model_folder, "--profile", path)
+    report = json.loads(cli("eval", test, *using, "--json", "--html", page)[1])
+    ranking = report["overall"]["ranking"]
+    assert min(ranking["risk"][key]["value"] for key in ("auroc", "paired_auroc", "within_question_auroc")) > 0.9
+    assert ranking["length"]["within_question_auroc"]["value"] == 0
+    assert ("image/png" in page.read_text(), "<b>" in page.read_text()) == (True, False)
+    assert "figures are too good" in " ".join(cli("eval", train, *using, "--split", "test")[1].split())
+    verdicts = read_rows(cli("score", test, *using, "--json")[1])
+    assert all(verdict["calibrated"] for verdict in verdicts)
+    assert {verdict["status"] for verdict in verdicts[1::2]} == {"flagged"}
+    guard = Guard(model_folder, profile=path)
+    assert not guard.score(QUESTION, RESPONSE, model="another").calibrated
+    assert not guard.score(QUESTION, "No reasoning.").calibrated
+
+
+def test_calibrate_with_only_a_model_samples_labels_and_fits(cli, model_folder, tokenizer, tmp_path, monkeypatch):
+    from rfs_guardrail.evaluation.questions import made_up
+
+    monkeypatch.chdir(tmp_path)
+    tiny.script(monkeypatch, tokenizer, *(text for q in made_up(30) for text in (q.gold, f"Maybe -1{q.gold}")))
+    assert cli("calibrate", "--model", model_folder, "--questions", 30, "--samples", 2)[0] == 0
+    fitted = Profile.load(tmp_path / "tiny-llama.profile.json")
+    assert (fitted.data.answers, fitted.data.wrong, fitted.proxy) == (60, 30, False)
+
+
+def test_too_few_labels_are_refused_before_a_model_is_loaded(cli, tmp_path):
+    status, _, err = cli("calibrate", write_lines(tmp_path / "few.jsonl", labelled_rows(0, 3)), "--model", tmp_path)
+    assert (status, "3 right and 3 wrong" in err, "Loading" in err) == (2, True, False)

@@ -1,0 +1,59 @@
+import pytest
+import torch
+from helpers import SMALL_MODEL, read
+
+from rfs_guardrail import Sampling, Settings
+from rfs_guardrail.backends.picker import Picker
+from rfs_guardrail.capture.int8 import Int8Linear, best_kernel
+from rfs_guardrail.capture.loading import cpu_dtype, load
+from rfs_guardrail.capture.reader import Reader
+from rfs_guardrail.errors import ModelLoadError
+
+
+@pytest.mark.filterwarnings("ignore:.*quantized tensor creation")
+@pytest.mark.parametrize("kernel", ["onednn", "fbgemm", "plain"])
+def test_int8_products_survive_an_outlier_and_ignore_the_batch(kernel):
+    if ["plain", "fbgemm", "onednn"].index(kernel) > ["plain", "fbgemm", "onednn"].index(best_kernel()):
+        pytest.skip("this processor lacks the kernel")
+    torch.manual_seed(0)
+    linear, inputs = torch.nn.Linear(192, 300), torch.randn(2, 5, 192)
+    inputs[0, 0, 7] = 1000
+    narrow = Int8Linear(linear, kernel)
+    errors = (narrow(inputs) - linear(inputs)).norm(dim=-1) / linear(inputs).norm(dim=-1)
+    assert errors.max() < 0.03
+    torch.testing.assert_close(narrow(inputs[1:, :1]), narrow(inputs)[1:, :1], atol=5e-3, rtol=0)
+
+
+def test_int8_keeps_a_real_models_log_probabilities(small):
+    exact, narrow = Reader(*small, Settings()), Reader(*load(SMALL_MODEL, "int8"), Settings())
+    logprobs = torch.stack([read(reader)[0].tokens["logprob"] for reader in (exact, narrow)])
+    assert 0.98 < logprobs.corrcoef()[0, 1] < 1
+    assert narrow.card == exact.card
+
+
+@pytest.mark.parametrize(
+    ("billions", "free_gb", "fast_int8", "fast_bfloat16", "expected"),
+    [
+        (0.4, 16, True, True, "float32"),
+        (3, 32, True, True, "int8"),
+        (3, 32, False, True, "bfloat16"),
+        (3, 32, False, False, "float32"),
+        (3, 10, False, False, "bfloat16"),
+        (3, 5, False, True, "int8"),
+    ],
+)
+def test_the_cpu_dtype_follows_speed_and_memory(billions, free_gb, fast_int8, fast_bfloat16, expected):
+    assert cpu_dtype(billions * 1e9, free_gb * 1e9, fast_int8=fast_int8, fast_bfloat16=fast_bfloat16) == expected
+
+
+def test_a_folder_without_a_model_gets_one_line(tmp_path):
+    with pytest.raises(ModelLoadError, match=r"^Cannot load [^\n]*a folder with a model\.$"):
+        load(str(tmp_path))
+
+
+def test_sampling_follows_temperature_and_top_p():
+    picker = Picker(Sampling(temperature=0.5, top_p=0.9, seed=0), None, fresh=False)
+    logits = torch.tensor([0.05, 0.3, 0.6, 0.05]).log() / 2
+    picks = torch.tensor([picker.pick(logits + torch.tensor([0, 0, 0.01, 0]), []) for _ in range(2000)])
+    assert set(picks.tolist()) == {1, 2}
+    assert (picks == 2).float().mean() == pytest.approx(2 / 3, abs=0.03)
