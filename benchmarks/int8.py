@@ -28,9 +28,7 @@ def main() -> None:
     for name in ("risk", "rfs", "perplexity", "entropy"):
         exact, narrow = np.array([[(v.signals | {"risk": v.risk})[name] for v in pair] for pair in pairs], float).T
         moved = np.abs(narrow - exact)
-        print(
-            f"{name}: moved by {moved.mean():.3f} on average, {moved.max():.3f} at most; records differ by {exact.std():.3f}"
-        )
+        print(f"{name}: moved {moved.mean():.3f} (at most {moved.max():.3f}); deviation of records {exact.std():.3f}")
 
 
 if __name__ == "__main__":

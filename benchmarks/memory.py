@@ -36,9 +36,7 @@ def main() -> None:
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         plain, guarded = pool.map(peak, [options] * 2, [False, True])
     size = f"{options.tokens} tokens in {options.steps} steps"
-    print(
-        f"{size}: plain {plain:.2f} GB, with a verdict {guarded:.2f} GB, {guarded - plain:+.2f} GB, ratio {guarded / plain:.2f}"
-    )
+    print(f"{size}: plain {plain:.2f} GB, with a verdict {guarded - plain:+.2f} GB, ratio {guarded / plain:.2f}")
 
 
 if __name__ == "__main__":

@@ -98,14 +98,14 @@ class Assessor:
         flaw = trace.error() if trace.flaw else None  # a cut-off answer may be flagged, but never passes
         return Verdict(
             status="flagged" if risk > threshold else "unscored" if flaw else "passed",
-            reason=flaw and str(flaw),
+            reason=str(flaw) if flaw else None,
             cause=trace.flaw,
             risk=risk,
             threshold=threshold,
             calibrated=calibrated and not flaw,
             profile=profile.name,
             signals={
-                "rfs": routing and routing.score,
+                "rfs": routing.score if routing else None,
                 "perplexity": uncertainty.perplexity(evidence),
                 "entropy": uncertainty.entropy(evidence),
                 "length": uncertainty.length(evidence),

@@ -28,7 +28,8 @@ class Term(Frozen):
             return np.zeros(len(next(iter(table.values()))))
         if values.shape[1] != len(self.direction):
             raise InputError(f"The profile's {self.feature} does not fit this model. Run `rfs-guard calibrate` again.")
-        return np.nan_to_num(values @ np.array(self.direction) - self.offset).clip(-LIMIT, LIMIT)
+        scores: Array = values @ np.array(self.direction) - self.offset
+        return np.nan_to_num(scores).clip(-LIMIT, LIMIT)
 
 
 class Detector(Frozen):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rfs_guardrail.calibration.features import Features, Table
+from rfs_guardrail.calibration.features import Features, Table, family
 from rfs_guardrail.trace.records import Record
 
 
@@ -46,9 +46,10 @@ class Rows:
     groups: NDArray[np.str_]
 
     @classmethod
-    def of(cls, parts: Sequence[tuple[Table, dict[int, bool], str]]) -> Rows:
+    def of(cls, parts: Sequence[tuple[Table, dict[int, bool], str]], families: Collection[str] | None = None) -> Rows:
         """From tables, each with the labels of the rows to take, and its group."""
         widths = {name: values.shape[1] for table, _, _ in parts for name, values in table.items()}
+        widths = {name: width for name, width in widths.items() if families is None or family(name) in families}
         table: Table = {
             name: np.concatenate(
                 [
@@ -62,5 +63,6 @@ class Rows:
         return cls(table, wrong, np.array([group for _, labels, group in parts for _ in labels]))
 
     @classmethod
-    def of_answers(cls, examples: Sequence[Example]) -> Rows:
-        return cls.of([(example.features.answer, {0: bool(example.wrong)}, example.group) for example in examples])
+    def of_answers(cls, examples: Sequence[Example], families: Collection[str] | None = None) -> Rows:
+        parts = [(example.features.answer, {0: bool(example.wrong)}, example.group) for example in examples]
+        return cls.of(parts, families)

@@ -40,7 +40,7 @@ def fit_profile(
     check_labels([bool(example.wrong) for example in examples], false_alarm_rate)
     fit, held = hold_out(examples, false_alarm_rate)
     families = None if card else PORTABLE_FAMILIES
-    answer = fit_detector(Rows.of_answers(fit), families)
+    answer = fit_detector(Rows.of_answers(fit, families))
     risks = np.array([answer.risk(example.features.answer)[0] for example in held])
     wrong = np.array([example.wrong for example in held])
     stepwise = [*sorted(step_examples, key=_order), *examples]
@@ -74,8 +74,8 @@ def fit_profile(
     )
 
 
-def fit_detector(rows: Rows, families: Sequence[str] | None = None) -> Detector:
-    fusion = Fusion(rows, families)
+def fit_detector(rows: Rows) -> Detector:
+    fusion = Fusion(rows)
     if not fusion.families:
         raise ProfileError("No feature varies among these answers. Give answers that differ.")
     return fusion.detector(fusion.select())
@@ -112,15 +112,15 @@ def _fit_steps(
     if len({example.group for example in known if any(example.step_labels)}) < _FEWEST_WRONG_STEPS:
         return None, None
     parts = [(example.features.steps, dict(enumerate(example.step_labels)), example.group) for example in known]
-    rows = Rows.of(parts)
+    rows = Rows.of(parts, families)
     if len(set(rows.groups[~rows.wrong])) < _FEWEST_WRONG_STEPS:
         return None, None
-    detector = fit_detector(rows, families)
+    detector = fit_detector(rows)
     if rest := [example for example in examples if not example.step_labels]:
         rows = Rows.of(
-            parts + [(example.features.steps, _guessed(example, detector), example.group) for example in rest]
+            parts + [(example.features.steps, _guessed(example, detector), example.group) for example in rest], families
         )
-        detector = fit_detector(rows, families)
+        detector = fit_detector(rows)
     return detector, round(float(np.quantile(detector.risk(rows.table)[~rows.wrong], 1 - false_alarm_rate)), 4)
 
 

@@ -33,15 +33,14 @@ class _Score:
 class Fusion:
     """Scores every feature once, so that detectors for several sets of families come cheaply."""
 
-    def __init__(self, rows: Rows, families: Collection[str] | None = None) -> None:
+    def __init__(self, rows: Rows) -> None:
         self._wrong = rows.wrong
         splitter = StratifiedGroupKFold(FOLDS, shuffle=True, random_state=0)
         folds = splitter.split(rows.wrong, rows.wrong, rows.groups)
         self._folds = [(fit, held) for fit, held in folds if len(held) and 0 < rows.wrong[fit].mean() < 1]
         self._scores: dict[str, list[_Score]] = {}
         for name, values in rows.table.items():
-            wanted = families is None or family(name) in families
-            if wanted and (score := _score(name, values, rows.wrong, self._folds)):
+            if score := _score(name, values, rows.wrong, self._folds):
                 self._scores.setdefault(family(name), []).append(score)
 
     @property
@@ -86,7 +85,7 @@ class Fusion:
 
 
 def _score(name: str, values: Array, wrong: NDArray[np.bool_], folds: Folds) -> _Score | None:
-    known = np.isfinite(values).all(1)
+    known = np.isfinite(values.sum(1))
     if known.sum() < _FEWEST_VALUES:
         return None
     mean, spread = values[known].mean(0, dtype=np.float64), values[known].std(0, dtype=np.float64)

@@ -137,6 +137,5 @@ class LiveReading(Reading):
 
 def _take(waiting: list[Tensor], count: int, dim: int) -> Tensor:
     joined = torch.cat(waiting, dim)
-    taken, rest = joined.split([count, joined.shape[dim] - count], dim)
-    waiting[:] = [rest.clone()]
-    return taken
+    waiting[:] = [joined.narrow(dim, count, joined.shape[dim] - count).clone()]
+    return joined.narrow(dim, 0, count)

@@ -139,7 +139,7 @@ def _attention(
     return module._rfs_tap.attend(rule, query[0], key[0], value[0])[None], None
 
 
-def _mask(mask_function: Callable[..., Tensor] = causal_mask_function, **options: Any) -> Mask:
+def _mask(mask_function: Callable[..., Any] = causal_mask_function, **options: Any) -> Mask:
     if mask_function is causal_mask_function:
         return Mask()
     if not options.get("local_size"):

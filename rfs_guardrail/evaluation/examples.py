@@ -27,7 +27,7 @@ def gather(reader: Reader, records: Sequence[Record], store: EvidenceStore | Non
             trace = _trace(reader, record)
             saved = store.get(reader.card.name, trace) if store and not trace.flaw else None
             if saved or trace.flaw:
-                yield saved and example_of(record, saved)
+                yield example_of(record, saved) if saved else None
             else:
                 unread.append((record, trace))
         for index, outcome in rescore(reader, [trace for _, trace in unread]):

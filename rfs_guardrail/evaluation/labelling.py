@@ -64,7 +64,7 @@ def agreeing(texts: Sequence[str], choices: Sequence[str] | None = None) -> list
     for text in texts:
         answer, marked = final_answer(text)
         number = None if marked or choices else number_in(answer, marked=False)
-        letter = choices and chosen_letter(answer, choices)
+        letter = chosen_letter(answer, choices) if choices else None
         finals.append(letter or (answer.rstrip(".") if number is None else f"{number:.15g}"))
     camps: list[list[int]] = []
     for index, final in enumerate(finals):

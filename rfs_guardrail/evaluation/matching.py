@@ -21,7 +21,7 @@ _SMALL_NUMBERS = (  # noqa: SIM905
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _SPELLED = {word: str(value) for value, word in enumerate(_SMALL_NUMBERS)} | {month[:3]: month for month in _MONTHS}
 _FILLERS = frozenset({"a", "an", "the", "of", "and", "in", "s", "sir", "dr", "mr", "inc"})
-_NUMBER = re.compile(r"(?:(?<![\w)])-)?(?<![\d.^])(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d{1,3})?(?:/[1-9]\d*(?![.\d]))?")
+_NUMBER = re.compile(r"(?:(?<![\w)])-)?(?<![\d.^])(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d{1,3})?(?:/[1-9]\d*(?!\.?\d))?")
 _PLAIN_NUMBER = re.compile(r"-?(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d{1,3})?")
 _FORMULA = re.compile(r"\\[a-z]|[\^=]|^[-\d\s.,()\[\]+*/a-z]*\d[-\d\s.,()\[\]+*/a-z]*$")
 _POWER_OF_TEN = re.compile(r"\s*(?:\\times|\\cdot|[x*\u00d7])\s*10\s*\^?\s*[{(]?\s*([-+]?\d{1,3})[})]?")

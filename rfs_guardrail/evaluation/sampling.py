@@ -101,7 +101,8 @@ class SampleRun:
 
     def _finished(self) -> tuple[dict[str, dict[str, Any]], int]:
         """What each sample was made with, and the bytes that they take. A kill can leave part of a line after them."""
-        finished, size = {}, 0
+        finished: dict[str, dict[str, Any]] = {}
+        size = 0
         if self.path.is_file():
             with self.path.open("rb") as file:
                 for number, line in enumerate(file, 1):

@@ -89,7 +89,7 @@ class Reporter:
         text = step.text
         if not self._full and step.phase == "reasoning" and not step.flagged and len(text) > _FOLDED_LENGTH:
             text = f"{text[: _FOLDED_LENGTH // 2]} [...] {text[-_FOLDED_LENGTH // 3 :]}"
-        note = [(f" {step_note(step)} ", "bold white on red"), "\n"] if step.flagged else []
+        note = [(f" {step_note(step)} ", "bold white on red"), ("\n", "")] if step.flagged else []
         return Text.assemble(*note, (inert(text), "red" if step.flagged else shade))
 
 

@@ -59,11 +59,10 @@ class Prompt(BaseModel):
 
 def as_messages(messages: Messages) -> list[dict[str, Any]]:
     """Copies of the messages, with their content as plain text."""
-    if isinstance(messages, str):
-        messages = [{"role": "user", "content": messages}]
-    if not isinstance(messages, Sequence) or not all(isinstance(m, Mapping) and "role" in m for m in messages):
+    turns = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+    if not isinstance(turns, Sequence) or not all(isinstance(m, Mapping) and "role" in m for m in turns):
         raise InputError("Give a string, or a list of messages such as {'role': 'user', 'content': '...'}.")
-    copies = [{**message, "content": content_text(message.get("content"))} for message in messages]
+    copies = [{**message, "content": content_text(message.get("content"))} for message in turns]
     if not any(message["content"].strip() for message in copies):
         raise InputError("The question is empty. Give some text to answer.")
     if any(_SURROGATE.search(message["content"]) for message in copies):
