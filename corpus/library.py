@@ -50,10 +50,13 @@ class Library:
             self._readers[stem] = Reader(*load(MODELS[stem]), Settings())
         return self._readers[stem]
 
+    def corpus(self, name: str) -> list[Record]:
+        return read_records(self.work / f"{_stem(name)}.jsonl")
+
     def answers(self, name: str, *, test: bool) -> list[Example]:
         if name.startswith("proxy"):
             return self.read(name, side(self.data, "frames_qwen3-8b", test=True) if test else train(self.data, TRACES))
-        records = read_records(self.work / f"{_stem(name)}.jsonl")
+        records = self.corpus(name)
         return self.read(name, [r for r in records if is_test(r.question_key) == test and r.correct is not None])
 
     def steps(self, name: str) -> list[Example]:

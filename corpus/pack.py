@@ -12,7 +12,19 @@ from pathlib import Path
 from rfs_guardrail.evaluation.sampling import posed
 from rfs_guardrail.trace.record_files import read_lines, read_records
 
-KEPT = {"schema_version", "id", "group", "source", "domain", "model", "response", "finish_reason", "tokens", "correct"}
+KEPT = {
+    "schema_version",
+    "id",
+    "group",
+    "source",
+    "domain",
+    "model",
+    "response",
+    "finish_reason",
+    "tokens",
+    "correct",
+    "sampling",
+}
 
 
 def pack(labelled: Path, out: Path) -> None:

@@ -10,6 +10,7 @@ from rfs_guardrail.trace.formats import ThinkFormat
 from rfs_guardrail.verdict import Attempt, Chunk, Result, StepVerdict, Verdict
 
 if TYPE_CHECKING:
+    from rfs_guardrail.adapters.langchain import guard, last_result
     from rfs_guardrail.core import Guard
     from rfs_guardrail.render.terminal import Reporter
 
@@ -32,8 +33,15 @@ __all__ = [
     "StepVerdict",
     "ThinkFormat",
     "Verdict",
+    "guard",
+    "last_result",
 ]
-_SLOW_TO_IMPORT = {"Guard": "rfs_guardrail.core", "Reporter": "rfs_guardrail.render.terminal"}
+_SLOW_TO_IMPORT = {
+    "Guard": "rfs_guardrail.core",
+    "Reporter": "rfs_guardrail.render.terminal",
+    "guard": "rfs_guardrail.adapters.langchain",
+    "last_result": "rfs_guardrail.adapters.langchain",
+}
 
 if not TYPE_CHECKING:
 

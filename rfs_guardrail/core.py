@@ -14,11 +14,12 @@ from rfs_guardrail.calibration.profile import Profile
 from rfs_guardrail.capture.loading import load
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.policies import Flag, Policy, as_policy, conclude
+from rfs_guardrail.policies import Flag, Policy, as_policy
+from rfs_guardrail.rounds import Rounds
 from rfs_guardrail.scoring import score_records
 from rfs_guardrail.settings import DEFAULT_MODEL, DType, Sampling, Settings, validated
 from rfs_guardrail.threads import in_thread
-from rfs_guardrail.trace.prompt import Messages, Prompt, as_messages
+from rfs_guardrail.trace.prompt import Messages, Prompt, as_messages, with_hint
 from rfs_guardrail.trace.records import Record
 from rfs_guardrail.verdict import Attempt, Chunk, Result, Verdict
 
@@ -27,10 +28,11 @@ Response = str | Mapping[str, Any]
 
 
 class CallOptions(TypedDict, total=False):
-    """A policy for this call alone, CLAWS sections, and the fields of `Sampling`."""
+    """A policy for this call alone, CLAWS sections, tools for the chat template, and the fields of `Sampling`."""
 
     policy: Policy | Sequence[Policy] | None
     sections: Mapping[str, str] | None
+    tools: Sequence[Mapping[str, Any]] | None
     max_new_tokens: int
     thinking_budget: int | None
     temperature: float | None
@@ -38,10 +40,11 @@ class CallOptions(TypedDict, total=False):
     top_k: int | None
     repetition_penalty: float | None
     seed: int | None
+    stop: Sequence[str]
 
 
 class Guard:
-    """Give a model's name, or a loaded model and its tokenizer. Threads can share one Guard."""
+    """Give a model's name; a loaded model and its tokenizer; or a pipeline or ChatHuggingFace, to share its weights."""
 
     def __init__(
         self,
@@ -59,6 +62,8 @@ class Guard:
         self.policy = as_policy(Flag() if policy is None else policy)
         self.sampling = validated(Sampling, sampling or {})
         settings, fitted = validated(Settings, settings or {}), find_profile(profile)
+        if (pipeline := _pipeline_in(model)) is not None:
+            model, tokenizer = pipeline.model, pipeline.tokenizer if tokenizer is None else tokenizer
         if isinstance(model, str | Path):
             model, own_tokenizer = load(str(model), dtype, device, trust_remote_code=trust_remote_code)
             tokenizer = own_tokenizer if tokenizer is None else tokenizer
@@ -127,15 +132,16 @@ class Guard:
         """Yields at least None after each token, so that an async caller can cancel while text is held back."""
         changes: dict[str, Any] = dict(options)
         policy = as_policy(changes.pop("policy", None) or self.policy)
-        prompt = self._reader.dialect.prompt(messages).marked(changes.pop("sections", None))
+        sections, tools = changes.pop("sections", None), changes.pop("tools", None)
         sampling = validated(Sampling, self.sampling.model_dump() | changes)
         live = drafts or not policy.may_reject
-        attempts: list[Attempt] = []
-        result = None
-        while result is None:
-            attempts.append((yield from self._attempt(prompt, sampling, len(attempts), live=live)))
-            yield attempts[-1] if drafts else None
-            result = conclude(policy, attempts)
+        rounds = Rounds[None](policy)
+        while not rounds.over:
+            prompt = self._reader.dialect.prompt(with_hint(messages, rounds.hint), tools).marked(sections)
+            rounds.add((yield from self._attempt(prompt, sampling, len(rounds.attempts), live=live)), None)
+            yield rounds.attempts[-1] if drafts else None
+        rounds.deliver()
+        result = rounds.result
         if not live:
             chunks = (Chunk(phase="reasoning", text=result.reasoning), Chunk(phase="answer", text=result.answer))
             yield from (chunk for chunk in chunks if chunk.text)
@@ -149,16 +155,21 @@ class Guard:
         completion = Completion(self._reader, prompt, sampling, fresh=number > 0)
         with closing(decode(self._reader, [completion])) as tokens:
             for _ in tokens:
-                pieces = completion.take_pieces()
-                yield from (Chunk(phase=piece.phase, text=piece.text) for piece in pieces if live)
+                yield from (chunk for chunk in completion.take_chunks() if live)
                 yield None
         assert completion.result
         trace, outcome = completion.result
         return Attempt(
-            answer=trace.text("answer"),
+            answer=completion.before_stop(trace.text("answer")),
             reasoning=trace.text("reasoning"),
             response=trace.response,
             verdict=self._assessor.verdict(trace, outcome),
             prompt_tokens=completion.prompt_size,
             completion_tokens=completion.written,
         )
+
+
+def _pipeline_in(model: Any) -> Any:
+    holder = getattr(model, "llm", model)
+    pipeline = getattr(holder, "pipeline", holder)
+    return pipeline if all(hasattr(pipeline, name) for name in ("task", "model", "tokenizer")) else None

@@ -18,6 +18,7 @@ Cause = Literal[
     "out_of_memory",
     "not_finite",
     "bad_record",
+    "no_model_call",
 ]
 
 

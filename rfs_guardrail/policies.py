@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import reduce
-from typing import Literal, get_args
+from typing import Literal
 
-from rfs_guardrail.errors import BlockedError, InputError
-from rfs_guardrail.verdict import Attempt, Result
+from rfs_guardrail.errors import InputError
+from rfs_guardrail.evaluation.matching import agreeing
+from rfs_guardrail.verdict import Attempt
 
 Action = Literal["accept", "flag", "retry", "block"]
 MOST_ATTEMPTS = 100
-_SAME_AGAIN = ("tool_call", "too_long", "answer_in_reasoning", "bad_record")  # another sample would not help
+_LONGEST_QUOTE = 600
+# Causes for which another sample would not help.
+_SAME_AGAIN = ("tool_call", "too_long", "answer_in_reasoning", "bad_record", "no_model_call")
 
 
 class Policy:
-    """Subclass it and override `decide`, `choose` or both. `first | second` asks `second` when `first` says "flag"."""
+    """Subclasses override `decide`, `choose` or `hint`. `first | second` asks `second` when `first` says "flag"."""
 
     may_reject = True
     """Whether streams must hold text back until it has been judged."""
+
+    may_retry = False
 
     def choose(self, attempts: Sequence[Attempt]) -> Attempt:
         """The best so far: a tool call, else passed before flagged before unscored, then by risk."""
@@ -34,6 +40,10 @@ class Policy:
     def decide(self, best: Attempt, attempts: Sequence[Attempt]) -> Action:
         """Both "accept" and "flag" deliver `best`, and neither changes its verdict."""
         return "accept" if best.verdict.status == "passed" else "flag"
+
+    def hint(self, attempts: Sequence[Attempt]) -> str | None:
+        """Text to add to the question for the next attempt."""
+        return None
 
     def __or__(self, other: Policy) -> Policy:
         return _Chain(self, other) if isinstance(other, Policy) else NotImplemented
@@ -53,18 +63,51 @@ class Retry(Policy):
     max_attempts: int = 3
     _: KW_ONLY
     on_unscored: Literal["retry", "flag"] = "retry"
+    choice: Literal["vote", "lowest_risk"] = "vote"
+    """With "vote", attempts that give the same answer add up their chances of being right."""
+    feedback: bool = False
+    """Quote the flagged step to the model. Otherwise each attempt is independent."""
+    max_tokens: int | None = None
+    """Start no attempt once the earlier ones have written this many tokens."""
+    max_seconds: float | None = None
+    """Start no attempt once the earlier ones have taken this long."""
+
+    may_retry = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.max_attempts, int) or not 1 <= self.max_attempts <= MOST_ATTEMPTS:
             raise InputError(f"max_attempts is {self.max_attempts!r}. Give a whole number from 1 to {MOST_ATTEMPTS}.")
-        _check_choice(self.on_unscored, "retry")
+        _check_choice("on_unscored", self.on_unscored, "retry", "flag")
+        _check_choice("choice", self.choice, "vote", "lowest_risk")
+        if any(limit is not None and not limit > 0 for limit in (self.max_tokens, self.max_seconds)):
+            raise InputError("max_tokens and max_seconds must be above 0. Leave one out to set no limit.")
+
+    def choose(self, attempts: Sequence[Attempt]) -> Attempt:
+        best = super().choose(attempts)
+        whole = [attempt for attempt in attempts if attempt.verdict.cause is None]
+        if self.choice == "lowest_risk" or len(whole) < 3 or best.verdict.cause == "tool_call":
+            return best
+        camps = [[whole[index] for index in camp] for camp in agreeing([one.answer for one in whole], algebra=False)]
+        return super().choose(max(camps, key=lambda camp: sum(1 - (one.verdict.risk or 0) for one in camp)))
+
+    def hint(self, attempts: Sequence[Attempt]) -> str | None:
+        flagged = attempts[-1].verdict.flagged_steps
+        if not self.feedback or not flagged:
+            return None
+        quote = max(flagged, key=lambda step: step.risk or 0).text[:_LONGEST_QUOTE]
+        return f'An earlier attempt may have gone wrong at this step:\n"{quote}"\nWork it out again from the start.'
 
     def decide(self, best: Attempt, attempts: Sequence[Attempt]) -> Action:
         if best.verdict.status == "passed":
             return "accept"
         last = attempts[-1].verdict
         leave = last.status == "unscored" and (self.on_unscored == "flag" or last.cause in _SAME_AGAIN)
-        return "flag" if leave or len(attempts) >= self.max_attempts else "retry"
+        spent = (
+            len(attempts) >= self.max_attempts
+            or sum(attempt.completion_tokens for attempt in attempts) >= (self.max_tokens or math.inf)
+            or sum(attempt.seconds for attempt in attempts) >= (self.max_seconds or math.inf)
+        )
+        return "flag" if leave or spent else "retry"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +117,7 @@ class Block(Policy):
     on_unscored: Literal["block", "flag"] = "block"
 
     def __post_init__(self) -> None:
-        _check_choice(self.on_unscored, "block")
+        _check_choice("on_unscored", self.on_unscored, "block", "flag")
 
     def decide(self, best: Attempt, attempts: Sequence[Attempt]) -> Action:
         verdict = best.verdict
@@ -88,6 +131,7 @@ class _Chain(Policy):
     def __init__(self, first: Policy, second: Policy) -> None:
         self._parts = first, second
         self.may_reject = first.may_reject or second.may_reject
+        self.may_retry = first.may_retry or second.may_retry
 
     def choose(self, attempts: Sequence[Attempt]) -> Attempt:
         return self._parts[0].choose(attempts)
@@ -95,6 +139,9 @@ class _Chain(Policy):
     def decide(self, best: Attempt, attempts: Sequence[Attempt]) -> Action:
         action = self._parts[0].decide(best, attempts)
         return self._parts[1].decide(best, attempts) if action == "flag" else action
+
+    def hint(self, attempts: Sequence[Attempt]) -> str | None:
+        return self._parts[0].hint(attempts) or self._parts[1].hint(attempts)
 
     def __repr__(self) -> str:
         return " | ".join(map(repr, self._parts))
@@ -108,19 +155,6 @@ def as_policy(policy: Policy | Sequence[Policy]) -> Policy:
     return reduce(Policy.__or__, policies)
 
 
-def conclude(policy: Policy, attempts: Sequence[Attempt]) -> Result | None:
-    """The result, or None if the policy wants another attempt. Raises BlockedError."""
-    best = policy.choose(attempts)
-    if not any(best is attempt for attempt in attempts):
-        raise InputError(f"{policy!r} did not choose one of the attempts. Return one of them as it is.")
-    action = policy.decide(best, attempts)
-    if action not in get_args(Action):
-        raise InputError(f"{policy!r} decided {action!r}. Return one of {', '.join(get_args(Action))}.")
-    if action == "block":
-        raise BlockedError(Result.of(attempts, best))
-    return None if action == "retry" and len(attempts) < MOST_ATTEMPTS else Result.of(attempts, best)
-
-
-def _check_choice(on_unscored: str, own: str) -> None:
-    if on_unscored not in (own, "flag"):
-        raise InputError(f"on_unscored is {on_unscored!r}. Give {own!r} or 'flag'.")
+def _check_choice(name: str, value: str, *choices: str) -> None:
+    if value not in choices:
+        raise InputError(f"{name} is {value!r}. Give {' or '.join(map(repr, choices))}.")

@@ -13,6 +13,7 @@ from rfs_guardrail.trace.stopwords import STOP_WORDS
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
 MAX_NEW_TOKENS = 4_096
+RETRY_TEMPERATURE = 0.7
 INSTRUCTION = "Explain briefly, then end with a line 'Answer: ...'."
 DType = Literal["auto", "float32", "bfloat16", "float16", "int8"]
 EmbeddingPool = Literal["mean", "last", "max"]
@@ -90,6 +91,8 @@ class Sampling(Frozen):
     """0 turns it off."""
     repetition_penalty: Annotated[float, Field(gt=0)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    stop: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+    """End the answer before any of these."""
 
 
 FrozenT = TypeVar("FrozenT", bound=Frozen)

@@ -95,6 +95,7 @@ class Attempt(Frozen):
     verdict: Verdict
     prompt_tokens: int
     completion_tokens: int
+    seconds: float = 0
 
 
 class Result(Frozen):
@@ -104,12 +105,6 @@ class Result(Frozen):
     """All of them, in order."""
     chosen: int
     """The index of the attempt that `answer` and `verdict` are from."""
-
-    @classmethod
-    def of(cls, attempts: Iterable[Attempt], chosen: Attempt) -> Result:
-        every = tuple(attempts)
-        index = next(index for index, attempt in enumerate(every) if attempt is chosen)
-        return cls(answer=chosen.answer, verdict=chosen.verdict, attempts=every, chosen=index)
 
     @property
     def reasoning(self) -> str:

@@ -5,6 +5,7 @@ import tiny
 from helpers import SMALL_MODEL
 from hypothesis import settings
 from rfs_guardrail.adapters.cli import main
+from servers import ChatServer
 
 from rfs_guardrail import Guard, Settings
 from rfs_guardrail.capture.loading import load
@@ -60,3 +61,22 @@ def cli(monkeypatch, capsys):
         return ended.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def lenient(model, tokenizer):
+    """Passes whatever it can check."""
+    return Guard(model, tokenizer, settings=Settings(threshold=1))
+
+
+@pytest.fixture(scope="session")
+def strict(model, tokenizer):
+    """Flags whatever it can check."""
+    return Guard(model, tokenizer, settings=Settings(threshold=0))
+
+
+@pytest.fixture
+def server():
+    with ChatServer() as running:
+        yield running
+        running.shutdown()

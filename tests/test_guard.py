@@ -142,7 +142,7 @@ def test_a_retry_samples_even_when_greedy_was_asked_for(model, tokenizer):
     guard = Guard(model, tokenizer, policy=Retry(3), settings=Settings(threshold=0))
     first, second = (guard.generate(QUESTION, temperature=0, max_new_tokens=12, seed=5) for _ in range(2))
     assert len({attempt.response for attempt in first.attempts}) == 3
-    assert first == second
+    assert [attempt.verdict for attempt in first.attempts] == [attempt.verdict for attempt in second.attempts]
     assert first.verdict.status == "flagged"
     assert first.verdict.risk == min(attempt.verdict.risk for attempt in first.attempts)
 
@@ -156,6 +156,8 @@ def test_a_retry_samples_even_when_greedy_was_asked_for(model, tokenizer):
         (Retry(3), 1, [CUT_OFF], 3, "unscored"),
         (Retry(2), 0, ["A", CUT_OFF], 2, "flagged"),
         (Retry(3, on_unscored="flag"), 1, [CUT_OFF], 1, "unscored"),
+        (Retry(5, max_tokens=3), 0, ["AB"], 2, "flagged"),
+        (Retry(5, max_seconds=1e-9), 0, ["A"], 1, "flagged"),
         (Block(), 0, ["A"], 1, "blocked"),
         (Block(), 1, [CUT_OFF], 1, "blocked"),
         (Block(on_unscored="flag"), 1, [CUT_OFF], 1, "unscored"),
@@ -185,6 +187,24 @@ def test_a_policy_of_the_users_own(scripted):
     assert (result.answer, result.chosen) == ("42", 2)
 
 
+def test_a_vote_adds_up_the_chances_of_answers_that_agree():
+    def attempt(answer, risk):
+        verdict = Verdict(status="flagged", risk=risk)
+        return Attempt(
+            answer=answer, reasoning="", response=answer, verdict=verdict, prompt_tokens=0, completion_tokens=0
+        )
+
+    attempts = [attempt("Answer: 41", 0.6), attempt("So it is 42.", 0.75), attempt("Answer: 42.0", 0.7)]
+    assert Retry(choice="vote").choose(attempts) is attempts[2]
+    assert Retry(choice="lowest_risk").choose(attempts) is attempts[0]
+    assert Retry(choice="vote").choose([attempt("Answer: 41", 0.1), *attempts[1:]]).answer == "Answer: 41"
+
+
+def test_feedback_reaches_the_next_prompt(scripted):
+    first, second = scripted(0, "It is 41.", policy=Retry(2, feedback=True)).generate(QUESTION).attempts
+    assert second.prompt_tokens > first.prompt_tokens + len("It is 41.")
+
+
 def text_of(events):
     return "".join(event.text for event in events if isinstance(event, Chunk))
 
@@ -211,7 +231,9 @@ def test_async_forms_give_the_same(scripted):
         return await asyncio.gather(guard.agenerate(QUESTION), streamed(), *scoring)
 
     verdict = guard.score(QUESTION, "42")
-    assert asyncio.run(everything()) == [guard.generate(QUESTION), list(guard.stream(QUESTION)), verdict, [verdict]]
+    result, events, *scored = asyncio.run(everything())
+    assert result.verdict == events[-1].verdict == guard.generate(QUESTION).verdict
+    assert (events[:-1], scored) == (list(guard.stream(QUESTION))[:-1], [verdict, [verdict]])
 
 
 def test_cancelling_stops_the_work_even_while_text_is_held_back(scripted, monkeypatch):

@@ -12,11 +12,11 @@ from rfs_guardrail.capture.reading import LiveReading
 from rfs_guardrail.capture.rescoring import Outcome
 from rfs_guardrail.errors import UnscorableError
 from rfs_guardrail.settings import Sampling
-from rfs_guardrail.trace.phases import Piece
 from rfs_guardrail.trace.prompt import Prompt
 from rfs_guardrail.trace.splitter import StepSplitter
 from rfs_guardrail.trace.tokens import Detokenizer, encode_prompt
 from rfs_guardrail.trace.trace import Trace, finished
+from rfs_guardrail.verdict import Chunk
 
 _BUDGET_GRACE = 48  # tokens that the model gets to finish its sentence
 
@@ -33,9 +33,12 @@ class Completion:
         self._detokenizer = Detokenizer(reader.tokenizer, self._prompt_tokens.ids, self._labels)
         self._picker = Picker(sampling, reader.model.generation_config, fresh=fresh)
         self._budget = sampling.thinking_budget
+        self._stops = sampling.stop
+        self._unsent = ""  # the end of the answer so far, where a stop string may have begun
+        self._stopped = self._answering = False
         self._forced: deque[int] = deque()
         self._last_text = ""
-        self._pieces: list[Piece] = []
+        self._chunks: list[Chunk] = []
         self._measures: list[Tensor] = []
         self.prompt_size = len(self._prompt_tokens.ids)
         self.ids = list(self._prompt_tokens.ids)
@@ -55,10 +58,10 @@ class Completion:
             self.reading = self._new_reading()
         return self.ids[self.reading.position :]
 
-    def take_pieces(self) -> list[Piece]:
+    def take_chunks(self) -> list[Chunk]:
         """The text that has become certain since the last call."""
-        pieces, self._pieces = self._pieces, []
-        return pieces
+        chunks, self._chunks = self._chunks, []
+        return chunks
 
     def choose(self, logits: Tensor) -> int:
         if self._over_budget():
@@ -70,21 +73,21 @@ class Completion:
 
     def accept(self, token: int, measures: Tensor) -> None:
         """Called after each forward pass, so the last token has been read by the time the completion ends."""
-        ended = token in self._reader.end_ids
+        ended = token in self._reader.end_ids or self._stopped
         if ended or len(self.ids) >= self._limit:
             self.finish(cut_off=not ended)
             return
         self.ids.append(token)
         self._measures.append(measures)
         self._last_text = self._detokenizer.push(token)
-        self._pieces += self._splitter.feed(self._last_text)
+        self._feed(self._last_text)
         self._labels.settle(self._splitter.spans, self._splitter.settled)
         if self.reading.tally and self._excess():
             self.reading.tally = None
         self.reading.pool()
 
     def finish(self, *, cut_off: bool, error: UnscorableError | None = None) -> None:
-        self._pieces += self._splitter.feed(self._detokenizer.flush(), final=True)
+        self._feed(self._detokenizer.flush(), final=True)
         self._labels.settle(self._splitter.spans)
         trace = finished(self._prompt, self._splitter, self._markers, cut_off=cut_off)
         error = error or self._excess()
@@ -95,6 +98,23 @@ class Completion:
             self.reading.tally.measures = self._measures
             self.result = trace, self.reading.tally.evidence(trace, self.ids[self.prompt_size :])
         self.reading = self._new_reading()  # frees the keys and values
+
+    def before_stop(self, answer: str) -> str:
+        return answer[: min((answer.index(stop) for stop in self._stops if stop in answer), default=None)]
+
+    def _feed(self, text: str, *, final: bool = False) -> None:
+        for piece in self._splitter.feed(text, final=final):
+            if piece.phase == "reasoning":
+                self._chunks.append(Chunk(phase="reasoning", text=piece.text))
+            elif not self._stopped:
+                self._unsent += piece.text if self._answering else piece.text.lstrip()
+                self._answering = self._answering or bool(self._unsent)
+        ready = self.before_stop(self._unsent)
+        self._stopped |= ready != self._unsent
+        held = 0 if final or self._stopped else max(map(len, self._stops), default=1) - 1
+        if sent := ready[: max(len(ready) - held, 0)]:
+            self._chunks.append(Chunk(phase="answer", text=sent))
+        self._unsent = ready[len(sent) :]
 
     def _new_reading(self) -> LiveReading:
         return LiveReading(self._reader.tally(self._prompt_tokens, self._labels))

@@ -62,7 +62,7 @@ class Assessor:
         """`writer` is the model that wrote the text, if it may be another than the scorer."""
         if isinstance(outcome, Evidence):
             if outcome.finite and math.isfinite(uncertainty.perplexity(outcome)):
-                return self._scored(trace, outcome, writer)
+                return self._scored(outcome.trace, outcome, writer)
             outcome = UnscorableError("not_finite", "the model gave NaN or infinity. Try bfloat16 or float32.")
         return Verdict.unscored(outcome, trace.steps)
 

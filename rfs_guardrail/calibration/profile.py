@@ -110,14 +110,14 @@ class Profile(Frozen):
 
 
 def same_model(first: str, second: str) -> bool:
-    """A hub name, its folder in the hub's cache, and a folder of the same name all mean one model."""
+    """A hub name, its folder in the hub's cache, a folder of that name and a tag like smollm3:3b are one model."""
     return _short_name(first) == _short_name(second)
 
 
 def _short_name(name: str) -> str:
     path = name.replace("\\", "/").rstrip("/").lower()
     cached = _HUB_CACHE.search(path)
-    return cached[1] if cached else path.rpartition("/")[2]
+    return re.sub(r"[-_: ]", "", cached[1] if cached else path.rpartition("/")[2])
 
 
 @cache

@@ -16,6 +16,7 @@ from rfs_guardrail.files import check_version, write_whole
 from rfs_guardrail.trace.trace import Trace
 
 FORMAT_VERSION = 1
+_CPU_LOGITS = 2**19  # measured at once; these stay in the processor's cache
 TOKEN_MEASURES = ("logprob", "entropy", "top_entropy", "top_logprob")
 """The token's log-probability; the entropy of all choices, and of the likeliest 50; the likeliest's log-probability."""
 
@@ -110,6 +111,11 @@ class Evidence:
 
 def measure(logits: Tensor, tokens: Tensor) -> Tensor:
     """TOKEN_MEASURES as `[tokens, 4]`, from the logits that predicted each token."""
+    rows = max(_CPU_LOGITS // logits.shape[1], 1) if logits.device.type == "cpu" else len(logits)
+    return torch.cat([_measure(*part) for part in zip(logits.split(rows), tokens.split(rows), strict=True)])
+
+
+def _measure(logits: Tensor, tokens: Tensor) -> Tensor:
     logprobs = logits.log_softmax(-1, dtype=torch.float32)
     top = logprobs.topk(min(50, logprobs.shape[-1])).values
     chosen = logprobs.gather(1, tokens[:, None])[:, 0]
@@ -117,5 +123,5 @@ def measure(logits: Tensor, tokens: Tensor) -> Tensor:
 
 
 def _entropy(logprobs: Tensor) -> Tensor:
-    logprobs = logprobs.clamp_min_(-80)  # keeps out minus infinity, and the slow subnormal numbers
-    return -logprobs.exp().mul_(logprobs).sum(-1)
+    logprobs = logprobs.clamp_min_(-60)  # keeps out minus infinity, and the slow subnormal numbers
+    return -logprobs.softmax(-1).mul_(logprobs).sum(-1)

@@ -16,6 +16,7 @@ from rfs_guardrail.trace.prompt import shared_length
 from rfs_guardrail.trace.tokens import PromptTokens, TokenLabels, encode_prompt, encode_response
 from rfs_guardrail.trace.trace import Trace
 
+_UNLIKELY_END = 0.01
 _LOGIT_ROWS = 128
 _LONGEST_TOKEN = 128  # characters; lets huge text be refused before it is tokenized
 
@@ -67,7 +68,7 @@ def _run(reader: Reader, tap: Tap, jobs: list[_Job]) -> Iterator[tuple[int, Outc
     for batch in _batches(reader, jobs, packs=tap.packs):
         try:
             with memory_watched(sum(job.size for job, _ in batch)):
-                found = _read(tap, batch)
+                found = _read(reader, tap, batch)
         except UnscorableError as error:
             # Later readings may inherit from these, so they start anew; these are tried one by one.
             for job, _ in batch:
@@ -99,12 +100,18 @@ def _batches(reader: Reader, jobs: list[_Job], *, packs: bool) -> Iterator[list[
 
 
 @torch.inference_mode()
-def _read(tap: Tap, batch: list[tuple[_Job, WholeReading]]) -> list[Evidence]:
+def _read(reader: Reader, tap: Tap, batch: list[tuple[_Job, WholeReading]]) -> list[Evidence]:
     finals = tap.forward([(reading, (job.prompt.ids + job.response)[reading.position :]) for job, reading in batch])
+    found = []
     for (job, reading), final in zip(batch, finals, strict=True):
         predictors = final[-len(job.response) - 1 : -1].split(_LOGIT_ROWS)
         targets = torch.tensor(job.response, device=final.device).split(_LOGIT_ROWS)
         for states, tokens in zip(predictors, targets, strict=True):
             logits = tap.logits(states)
             reading.tally.measures.append(measure(logits, tokens.to(logits.device)))
-    return [reading.tally.evidence(job.trace, job.response) for job, reading in batch]
+        trace = job.trace
+        if not trace.end_known and job.response[-1] not in reader.end_ids:
+            ending = tap.logits(final[-1:])[0].softmax(0, dtype=torch.float32)[list(reader.end_ids)].sum()
+            trace = trace.model_copy(update={"flaw": "truncated"}) if ending < _UNLIKELY_END else trace
+        found.append(reading.tally.evidence(trace, job.response))
+    return found

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.evaluation.answers import answer_text, final_answer
-from rfs_guardrail.evaluation.matching import chosen_letter, matches, number_in
+from rfs_guardrail.evaluation.matching import agreeing, chosen_letter, matches
 from rfs_guardrail.settings import Sampling
 from rfs_guardrail.trace.records import Record
 
@@ -56,24 +56,6 @@ def by_agreement(records: Sequence[Record]) -> list[Label]:
             for member in camp if decided or len(camp) == 1 else ():
                 labels[members[member]] = 2 * len(camp) > len(members)
     return labels
-
-
-def agreeing(texts: Sequence[str], choices: Sequence[str] | None = None) -> list[list[int]]:
-    """The indices of the texts, grouped by their final answer."""
-    finals = []
-    for text in texts:
-        answer, marked = final_answer(text)
-        number = None if marked or choices else number_in(answer, marked=False)
-        letter = chosen_letter(answer, choices) if choices else None
-        finals.append(letter or (answer.rstrip(".") if number is None else f"{number:.15g}"))
-    camps: list[list[int]] = []
-    for index, final in enumerate(finals):
-        same = (camp for camp in camps if matches(final, finals[camp[0]]) or matches(finals[camp[0]], final))
-        if camp := next(same, None):
-            camp.append(index)
-        else:
-            camps.append([index])
-    return camps
 
 
 def by_judge(reader: Reader, records: Sequence[Record]) -> Iterator[Label]:

@@ -9,9 +9,11 @@ import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
 from difflib import SequenceMatcher
+from functools import partial
 from string import ascii_uppercase
 
 from rfs_guardrail.errors import MissingExtraError
+from rfs_guardrail.evaluation.answers import final_answer
 
 _LONGEST = 500
 _SMALL_NUMBERS = (  # noqa: SIM905
@@ -28,18 +30,41 @@ _POWER_OF_TEN = re.compile(r"\s*(?:\\times|\\cdot|[x*\u00d7])\s*10\s*\^?\s*[{(]?
 _EXACT_FORM = re.compile(r"\\(?:[dt]?frac|sqrt|pi)|[\u221a\u03c0]|\d\s*\^\s*\{?\d|\di\b")
 
 
-def matches(answer: str, gold: str, *, marked: bool = True, tolerance: float = 0.0) -> bool:
-    """`marked` is False for a closing sentence, whose last number counts and not its first."""
+def matches(answer: str, gold: str, *, marked: bool = True, tolerance: float = 0.0, algebra: bool = True) -> bool:
+    """`marked` is False for a closing sentence, whose last number counts and not its first.
+
+    Without `algebra`, formulas match only if they are written alike. That is quick, and needs no extra.
+    """
+    same_formula = _same_formula if algebra else _written_alike
     answer, gold = answer[:_LONGEST].strip(), gold[:_LONGEST].strip()
     if not answer or answer == gold:
         return bool(answer)
     if _PLAIN_NUMBER.fullmatch(number := _plain_digits(gold).strip(" $%\\")):
-        if _EXACT_FORM.search(_plain_digits(answer)) and _same_formula(answer, number):
+        if _EXACT_FORM.search(_plain_digits(answer)) and same_formula(answer, number):
             return True
         return _same_number(answer, number, marked, tolerance)
     if _FORMULA.search(gold) and not re.search(r"(?<![\\a-z])[a-z]{3}", gold.replace("\\text{", "\\").lower()):
-        return _same_formula(answer, gold)
-    return _same_formula(answer, gold) if "\\begin" in gold else _same_words(_words(answer), _words(gold))
+        return same_formula(answer, gold)
+    return same_formula(answer, gold) if "\\begin" in gold else _same_words(_words(answer), _words(gold))
+
+
+def agreeing(texts: Sequence[str], choices: Sequence[str] | None = None, *, algebra: bool = True) -> list[list[int]]:
+    """The indices of the texts, grouped by their final answer."""
+    finals = []
+    for text in texts:
+        answer, marked = final_answer(text)
+        number = None if marked or choices else number_in(answer, marked=False)
+        letter = chosen_letter(answer, choices) if choices else None
+        finals.append(letter or (answer.rstrip(".") if number is None else f"{number:.15g}"))
+    match = partial(matches, algebra=algebra)
+    camps: list[list[int]] = []
+    for index, final in enumerate(finals):
+        same = (camp for camp in camps if match(final, finals[camp[0]]) or match(finals[camp[0]], final))
+        if camp := next(same, None):
+            camp.append(index)
+        else:
+            camps.append([index])
+    return camps
 
 
 def chosen_letter(answer: str, choices: Sequence[str]) -> str | None:
@@ -97,6 +122,13 @@ def _same_formula(answer: str, gold: str) -> bool:
     forms = [answer, f"${answer}$"] if "$" in answer or "\\(" in answer else [f"${answer}$"]
     reference = parse(f"${gold.strip('$')}$", parsing_timeout=limit)
     return any(verify(reference, parse(form, parsing_timeout=limit), timeout_seconds=limit) for form in forms)
+
+
+def _written_alike(answer: str, gold: str) -> bool:
+    first, second = (
+        re.sub(r"\\left|\\right|(?<=\\)[dt](?=frac)|\\[()!,]|[\s${}]", "", text) for text in (answer, gold)
+    )
+    return first == second
 
 
 def _words(text: str) -> list[str]:

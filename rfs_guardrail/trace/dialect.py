@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from rfs_guardrail.errors import InputError
@@ -27,8 +27,9 @@ class Dialect:
         own_ends = (str(tokenizer.decode([end], clean_up_tokenization_spaces=False)).strip() for end in sorted(end_ids))
         self._ends = tuple(dict.fromkeys((*filter(None, own_ends), *_TURN_ENDS)))
 
-    def prompt(self, messages: Messages) -> Prompt:
-        return render(self._tokenizer, messages, self._settings.template_arguments)
+    def prompt(self, messages: Messages, tools: Sequence[object] | None = None) -> Prompt:
+        offered = {"tools": list(tools)} if tools else {}
+        return render(self._tokenizer, messages, self._settings.template_arguments | offered)
 
     def prompt_of(self, record: Record) -> Prompt:
         if record.prompt:
@@ -46,6 +47,8 @@ class Dialect:
         trace = self._split(self.prompt_of(record), record)
         if record.tool_calls or record.finish_reason in ("tool_calls", "function_call"):
             return trace.model_copy(update={"flaw": "tool_call"})
+        if record.finish_reason == "unknown":
+            return trace.model_copy(update={"end_known": False})
         return trace.model_copy(update={"flaw": "truncated"}) if record.cut_off else trace
 
     def _split(self, prompt: Prompt, record: Record) -> Trace:

@@ -70,6 +70,14 @@ def as_messages(messages: Messages) -> list[dict[str, Any]]:
     return copies
 
 
+def with_hint(messages: Messages, hint: str | None) -> list[dict[str, Any]]:
+    """The hint joins the last user turn, so that the chat keeps its shape."""
+    turns = as_messages(messages)
+    if hint and (users := [turn for turn in turns if turn["role"] == "user"]):
+        users[-1]["content"] += f"\n\n{hint}"
+    return turns
+
+
 def content_text(content: object) -> str:
     if content is None or isinstance(content, str):
         return content or ""

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveInt, Valid
 from rfs_guardrail.errors import InputError, explain
 from rfs_guardrail.trace.prompt import as_messages, content_text
 
-_WHOLE = (None, "stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence")
+_WHOLE = (None, "unknown", "stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence")
 
 
 class Record(BaseModel):
@@ -33,6 +33,7 @@ class Record(BaseModel):
     sections: dict[str, str] | None = None
     """CLAWS section names, each with the piece of the prompt that it covers."""
     finish_reason: str | None = None
+    """As the server gave it. With "unknown", the answer counts as cut off where the scorer would not have ended it."""
     tool_calls: list[Any] | None = None
     group: str | int | None = None
     """Ties the samples of one question together."""

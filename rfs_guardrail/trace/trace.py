@@ -31,6 +31,8 @@ class Trace(BaseModel):
     """Reasoning steps, then answer steps."""
     flaw: Cause | None = None
     """Why this is not a whole answer, if it is not."""
+    end_known: bool = True
+    """False if the writer did not say whether it finished or ran into a limit."""
 
     @property
     def reasoning_steps(self) -> int:

@@ -1,0 +1,75 @@
+"""Between LangChain's messages and ours."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, TypeVar
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages.ai import add_usage
+
+from rfs_guardrail.errors import InputError
+from rfs_guardrail.verdict import Result
+
+KEY = "guard"
+"""In `response_metadata`: the verdict as a dictionary."""
+MessageT = TypeVar("MessageT", bound=AIMessage)
+_ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant", "HumanMessageChunk": "user"}
+_MEDIA = {"image", "image_url", "audio", "input_audio", "video", "file", "text-plain"}
+
+
+def as_turns(messages: Sequence[BaseMessage]) -> list[dict[str, Any]]:
+    """As chat templates take them."""
+    turns = []
+    for message in messages:
+        if any(isinstance(block, dict) and block.get("type") in _MEDIA for block in message.content):
+            raise InputError("Only text can be checked, and a message holds an image, sound or file.")
+        role = getattr(message, "role", None) or _ROLES.get(message.type, message.type)
+        turn: dict[str, Any] = {"role": role, "content": str(message.text)}
+        if isinstance(message, ToolMessage):
+            turn["tool_call_id"] = message.tool_call_id
+        if isinstance(message, AIMessage) and message.tool_calls:
+            turn["tool_calls"] = [
+                {"type": "function", "id": call["id"], "function": {"name": call["name"], "arguments": call["args"]}}
+                for call in message.tool_calls
+            ]
+        turns.append(turn)
+    return turns
+
+
+def reasoning_of(message: BaseMessage) -> str:
+    for key in ("reasoning_content", "reasoning"):
+        if isinstance(text := message.additional_kwargs.get(key), str) and text:
+            return text
+    return "".join(block.get("reasoning", "") for block in message.content_blocks if block["type"] == "reasoning")
+
+
+def structured_text(message: AIMessage) -> str:
+    """An answer that was asked for in the form of a tool call."""
+    return "\n\n".join(json.dumps(call["args"], ensure_ascii=False) for call in message.tool_calls)
+
+
+def hinted(messages: Sequence[BaseMessage], hint: str | None) -> list[BaseMessage]:
+    """A new list, with the hint added to a copy of the last user message."""
+    copies = list(messages)
+    users = [index for index, message in enumerate(copies) if isinstance(message, HumanMessage)]
+    if hint and users:
+        old = copies[users[-1]].content
+        new = f"{old}\n\n{hint}" if isinstance(old, str) else [*old, {"type": "text", "text": f"\n\n{hint}"}]
+        copies[users[-1]] = copies[users[-1]].model_copy(update={"content": new})
+    return copies
+
+
+def metadata_of(result: Result) -> dict[str, Any]:
+    attempts = [attempt.verdict.model_dump(include={"status", "risk", "reason"}) for attempt in result.attempts]
+    return {KEY: result.verdict.model_dump(mode="json") | {"attempts": attempts}}
+
+
+def with_verdict(message: MessageT, result: Result, attempts: Sequence[AIMessage] = ()) -> MessageT:
+    """A copy, since the message may be a cache's entry. Its usage becomes that of all `attempts`."""
+    usages = [attempt.usage_metadata for attempt in attempts if attempt.usage_metadata]
+    usage = reduce(add_usage, usages) if usages else message.usage_metadata
+    metadata = message.response_metadata | metadata_of(result)
+    return message.model_copy(update={"response_metadata": metadata, "usage_metadata": usage})

@@ -1,0 +1,95 @@
+"""The shape of a GuardedChatModel's messages: the answer as content, and the reasoning as a standard block."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages.tool import tool_call_chunk
+
+from rfs_guardrail.trace.formats import PromptTail, ThinkFormat
+from rfs_guardrail.trace.phases import PhaseScanner
+from rfs_guardrail.verdict import Attempt
+
+from .messages import MessageT
+
+PROVIDER = {"model_provider": "rfs_guardrail"}
+"""Under another provider's name, `content_blocks` may leave the reasoning out."""
+REASONING = "reasoning_content"
+_FIRST_CALL = 100  # streamed blocks merge by index, and the reasoning and the text are numbered from 0
+
+
+def separated(message: MessageT, attempt: Attempt) -> MessageT:
+    """Content that is a list of blocks has its reasoning apart already."""
+    if not isinstance(message.content, str):
+        return message
+    inline = attempt.verdict.cause != "bad_record" and message.content.strip() not in ("", attempt.answer.strip())
+    extras = message.additional_kwargs | ({REASONING: attempt.reasoning} if attempt.reasoning else {})
+    content = attempt.answer if inline and not message.tool_calls else message.content
+    metadata = message.response_metadata | PROVIDER
+    return message.model_copy(update={"content": content, "additional_kwargs": extras, "response_metadata": metadata})
+
+
+def text_chunk(phase: str, text: str) -> AIMessageChunk:
+    extras = {REASONING: text} if phase == "reasoning" else {}
+    return AIMessageChunk("" if extras else text, additional_kwargs=extras, response_metadata=PROVIDER)
+
+
+def as_chunks(message: AIMessage) -> Iterator[AIMessageChunk]:
+    """A finished message as a stream: reasoning, then the answer, then all else."""
+    extras = dict(message.additional_kwargs)
+    if reasoning := extras.pop(REASONING, None):
+        yield text_chunk("reasoning", reasoning)
+    calls = [(call, json.dumps(call["args"])) for call in message.tool_calls]
+    every: list[tuple[Any, str | None]] = [*calls, *((call, call["args"]) for call in message.invalid_tool_calls)]
+    parts = [
+        tool_call_chunk(name=c["name"], args=args, id=c["id"], index=i)
+        for i, (c, args) in enumerate(every, _FIRST_CALL)
+    ]
+    provider = {key: value for key, value in message.response_metadata.items() if key in PROVIDER}
+    yield AIMessageChunk(message.content, additional_kwargs=extras, tool_call_chunks=parts, response_metadata=provider)
+    yield AIMessageChunk(
+        "", response_metadata=message.response_metadata, usage_metadata=message.usage_metadata, chunk_position="last"
+    )
+
+
+class LiveSeparator:
+    """Moves inline reasoning out of a stream's content, and keeps the stream as it came for judging."""
+
+    def __init__(self, markers: ThinkFormat, tail: PromptTail) -> None:
+        self._markers = markers
+        self._scanner = PhaseScanner(markers, tail)
+        self._answering = False
+        self._chunks: list[AIMessageChunk] = []
+
+    @property
+    def whole(self) -> AIMessage:
+        return AIMessageChunk("") + self._chunks
+
+    def feed(self, chunk: AIMessage) -> Iterator[AIMessageChunk]:
+        for part in [chunk] if isinstance(chunk, AIMessageChunk) else as_chunks(chunk):
+            if part.additional_kwargs.get(REASONING) and not self._scanner.position:
+                self._scanner = PhaseScanner(self._markers, "closed")  # the server has taken the reasoning out
+            self._chunks.append(part)
+            changes: dict[str, Any] = {"chunk_position": None, "id": None}
+            if isinstance(part.content, str):
+                yield from self.split(part.content)
+                changes |= {"content": "", "response_metadata": part.response_metadata | PROVIDER}
+                changes["tool_call_chunks"] = [
+                    call if call["index"] is None else call | {"index": call["index"] + _FIRST_CALL}
+                    for call in part.tool_call_chunks
+                ]
+            rest = part.model_copy(update=changes)
+            said = rest.content or rest.additional_kwargs or rest.tool_call_chunks or rest.usage_metadata
+            if said or rest.response_metadata.keys() - PROVIDER.keys():
+                yield rest
+
+    def split(self, text: str, *, final: bool = False) -> Iterator[AIMessageChunk]:
+        for phase, _, piece in self._scanner.feed(text, final=final):
+            if phase == "answer" and not self._answering:
+                piece = piece.lstrip()
+                self._answering = bool(piece)
+            if piece:
+                yield text_chunk(phase, piece)

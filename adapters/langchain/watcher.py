@@ -1,0 +1,70 @@
+"""Pairs the start and the end of each model call that LangChain reports."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.documents import Document
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.outputs import LLMResult
+
+from .calls import Call, retrieved
+
+INNER = "rfs_guardrail:inner"
+"""Tags the attempts inside a GuardedChatModel, which reports the one that it chose."""
+JUDGE = "rfs_guardrail_judge"
+_RECENT_DOCUMENTS = 256
+
+
+class Watcher(BaseCallbackHandler):
+    """Keeps the finished calls in `calls`, unless a subclass handles them."""
+
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+        self._open: dict[UUID, Call] = {}
+        self._documents: deque[str] = deque(maxlen=_RECENT_DOCUMENTS)
+
+    def finished(self, calls: list[Call], run_id: UUID) -> None:
+        """There are several if the model was asked for several answers."""
+        self.calls += reversed(calls)  # a chain goes on with the first, and later calls count for more
+
+    def on_chat_model_start(
+        self, serialized: dict[str, Any], messages: list[list[BaseMessage]], *, run_id: UUID, **kwargs: Any
+    ) -> None:
+        self._start(list(messages[0]), run_id, kwargs)
+
+    def on_llm_start(self, serialized: dict[str, Any], prompts: list[str], *, run_id: UUID, **kwargs: Any) -> None:
+        self._start(prompts[0], run_id, kwargs)
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+        if started := self._open.pop(run_id, None):
+            calls = []
+            for generation in (generation for row in response.generations for generation in row):
+                reply = getattr(generation, "message", None) or AIMessage(generation.text)
+                metadata = (generation.generation_info or {}) | reply.response_metadata
+                calls.append(replace(started, reply=reply.model_copy(update={"response_metadata": metadata})))
+            self.finished(calls, run_id)
+
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        self._open.pop(run_id, None)
+
+    def on_retriever_end(self, documents: Sequence[Document], **kwargs: Any) -> None:
+        self._documents.extend([document.page_content for document in documents])
+
+    def _start(self, asked: list[BaseMessage] | str, run_id: UUID, details: dict[str, Any]) -> None:
+        metadata, parameters = details.get("metadata") or {}, details.get("invocation_params") or {}
+        if INNER not in (details.get("tags") or ()):
+            self._open[run_id] = Call(
+                asked,
+                AIMessage(""),
+                client=parameters.get("_type", ""),
+                writer=metadata.get("ls_model_name") or parameters.get("model_id"),
+                structured="ls_structured_output_format" in (details.get("options") or {}),
+                sections=retrieved(asked, list(self._documents)),
+                judged_by=metadata.get(JUDGE),
+            )

@@ -1,0 +1,131 @@
+"""A loopback server that speaks OpenAI's and Ollama's chat protocols, and a chat model that follows a script."""
+
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+
+USAGE = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
+
+
+def pieces(text):
+    return re.findall(r".{1,4}", text or "", re.DOTALL)
+
+
+def example_for(schema):
+    if schema.get("type") == "object" or "properties" in schema:
+        return {name: example_for(part) for name, part in schema.get("properties", {}).items()}
+    return 3 if schema.get("type") == "integer" else "\u4f60\u597d \u3053\u3093\u306b\u3061\u306f"
+
+
+def obliging(request):
+    """Does what the request asks for: a schema, a tool call, or plain text."""
+    tools, choice, form = request.get("tools"), request.get("tool_choice"), request.get("response_format") or {}
+    if "json_schema" in form:
+        return {"content": json.dumps(example_for(form["json_schema"]["schema"]))}
+    if tools and request["messages"][-1]["role"] != "tool":
+        functions = [tool["function"] for tool in tools]
+        function = next(
+            (f for f in functions if isinstance(choice, dict) and f["name"] == choice["function"]["name"]), functions[0]
+        )
+        return {"call": (function["name"], example_for(function["parameters"]))}
+    return {"content": "It is 42."}
+
+
+class ChatServer(ThreadingHTTPServer):
+    """Replies come from `script`, and once that is empty from `obliging`."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.script, self.requests, self.url = [], [], f"http://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.requests.append(request)
+        reply = {"reasoning": "Six sevens.\n\nThey make 42."} | (
+            self.server.script.pop(0) if self.server.script else obliging(request)
+        )
+        kind, body = (ollama if self.path == "/api/chat" else openai)(request, reply)
+        self.send_response(200)
+        self.send_header("Content-Type", kind)
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+
+def openai(request, reply):
+    calls = [
+        {"index": 0, "id": "call_1", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+        for name, arguments in filter(None, [reply.get("call")])
+    ]
+    finish = {"index": 0, "finish_reason": reply.get("finish", "tool_calls" if calls else "stop")}
+    head = {"id": "chat-1", "created": 0, "model": request["model"]}
+    usage = {"usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}}
+    if not request.get("stream"):
+        message = {"role": "assistant", "content": reply.get("content"), "reasoning_content": reply["reasoning"]}
+        choice = finish | {"message": message | ({"tool_calls": calls} if calls else {})}
+        return "application/json", json.dumps(head | usage | {"object": "chat.completion", "choices": [choice]})
+    deltas = [{"role": "assistant"}, *({"reasoning_content": piece} for piece in pieces(reply["reasoning"]))]
+    deltas += [{"content": piece} for piece in pieces(reply.get("content"))] + [
+        {"tool_calls": [call]} for call in calls
+    ]
+    events = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+    events += [{"choices": [finish | {"delta": {}}]}, usage | {"choices": []}]
+    lines = [json.dumps(head | {"object": "chat.completion.chunk"} | event) for event in events]
+    return "text/event-stream", "".join(f"data: {line}\n\n" for line in [*lines, "[DONE]"])
+
+
+def ollama(request, reply):
+    parts = [{"thinking": piece} for piece in pieces(reply["reasoning"])]
+    parts += [{"content": piece} for piece in pieces(reply.get("content"))]
+    head = {"model": request["model"], "message": {"role": "assistant", "content": ""}}
+    lines = [head | {"message": head["message"] | part, "done": False} for part in parts]
+    lines.append(
+        head | {"done": True, "done_reason": reply.get("finish", "stop"), "prompt_eval_count": 10, "eval_count": 5}
+    )
+    return "application/x-ndjson", "".join(json.dumps(line) + "\n" for line in lines)
+
+
+class Scripted(BaseChatModel):
+    """Gives its replies in turn, then the last one again. Copies of it share `replies` and `seen`."""
+
+    replies: list
+    seen: list
+    temperature: float = 0
+
+    @property
+    def _llm_type(self):
+        return "scripted"
+
+    def bind_tools(self, tools, **_):
+        return self.bind()
+
+    def _next(self, messages):
+        self.seen.append((self.temperature, messages[-1].content))
+        reply = self.replies.pop(0) if len(self.replies) > 1 else self.replies[0]
+        return reply(messages[-1].content) if callable(reply) else reply
+
+    def _generate(self, messages, stop=None, run_manager=None, **_):
+        reply = self._next(messages)
+        message = AIMessage(reply, usage_metadata=USAGE) if isinstance(reply, str) else reply
+        return ChatResult(generations=[ChatGeneration(message=message)])
+
+    def _stream(self, messages, stop=None, run_manager=None, **_):
+        reply = self._next(messages)
+        for piece in pieces(reply) if isinstance(reply, str) else ():
+            yield ChatGenerationChunk(message=AIMessageChunk(piece))
+        calls = [] if isinstance(reply, str) else reply.tool_calls
+        yield ChatGenerationChunk(message=AIMessageChunk("", usage_metadata=USAGE, tool_calls=calls))
+
+
+def scripted(*replies, **fields):
+    return Scripted(replies=list(replies), seen=[], **fields)

@@ -1,0 +1,168 @@
+"""`@guard`. Under the lenient Guard, an answer is rejected by being cut off while thinking."""
+
+import asyncio
+import inspect
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from langchain_core.caches import InMemoryCache
+from langchain_core.documents import Document
+from langchain_core.language_models import FakeListLLM
+from langchain_core.output_parsers import StrOutputParser
+from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.retrievers import BaseRetriever
+from langchain_core.runnables import RunnablePassthrough
+from rfs_guardrail.adapters.langchain import GuardedChatModel
+from servers import scripted
+
+from rfs_guardrail import Block, BlockedError, InputError, Retry, guard, last_result
+
+BAD, GOOD = "<think>Rejected", "<think>Six sevens.</think>42"
+
+
+def chain_of(model):
+    return ChatPromptTemplate.from_template("{question}") | model | StrOutputParser()
+
+
+async def collected(stream):
+    return "".join([item async for item in stream])
+
+
+def forms(chain, decorate):
+    def function(question):
+        return chain.invoke(question)
+
+    async def coroutine(question):
+        return await chain.ainvoke(question)
+
+    def generator(question):
+        yield from chain.stream(question)
+
+    async def async_generator(question):
+        async for item in chain.astream(question):
+            yield item
+
+    return {
+        "function": lambda: decorate(function)("Q"),
+        "coroutine": lambda: asyncio.run(decorate(coroutine)("Q")),
+        "generator": lambda: "".join(decorate(generator)("Q")),
+        "async generator": lambda: asyncio.run(collected(decorate(async_generator)("Q"))),
+        "returned stream": lambda: "".join(decorate(lambda q: chain.stream(q))("Q")),
+        "returned coroutine": lambda: asyncio.run(decorate(lambda q: chain.ainvoke(q))("Q")),
+        "runnable": lambda: decorate(chain).invoke("Q"),
+        "runnable, async": lambda: asyncio.run(decorate(chain).ainvoke("Q")),
+        "runnable, stream": lambda: "".join(decorate(chain).stream("Q")),
+        "runnable, async stream": lambda: asyncio.run(collected(decorate(chain).astream("Q"))),
+        "factory": lambda: decorate(lambda: chain)().invoke("Q"),
+    }
+
+
+@pytest.mark.parametrize("form", forms(None, None))
+def test_every_form_retries_with_a_fresh_sample_and_hides_the_rejected_one(form, lenient):
+    model = scripted(BAD, GOOD)
+    assert forms(chain_of(model), guard(lenient, policy=Retry()))[form]() == GOOD
+    assert [attempt.verdict.status for attempt in last_result().attempts] == ["unscored", "passed"]
+    assert (last_result().answer, last_result().reasoning) == ("42", "Six sevens.")
+    assert ([temperature for temperature, _ in model.seen], model.temperature) == ([0, 0.7], 0)
+
+
+def test_the_signature_and_the_kind_of_function_are_kept(lenient):
+    async def solve(question: str, *, tries: int = 1) -> str:
+        """Solves."""
+
+    wrapped = guard(lenient)(solve)
+    assert (inspect.signature(wrapped), wrapped.__doc__) == (inspect.signature(solve), "Solves.")
+    assert inspect.iscoroutinefunction(wrapped)
+    with pytest.raises(InputError, match="Give the decorator a Guard"):
+        guard(solve)
+
+
+def test_under_flag_a_generator_is_live_and_sees_only_its_own_calls(strict):
+    stream = guard(strict)(chain_of(scripted(GOOD))).stream("Q")
+    assert (next(stream), last_result()) == ("<thi", None)
+    scripted("Unrelated.").invoke("Q")
+    list(stream)
+    assert (last_result().answer, last_result().verdict.status) == ("42", "flagged")
+
+
+@pytest.mark.parametrize("returns", [lambda text: text, lambda text: {"answer": text}, lambda text: int(text[-2:])])
+def test_the_call_that_gave_the_answer_is_judged(lenient, returns):
+    model = scripted("A better query", GOOD, "A title")
+    guard(lenient)(lambda: returns([model.invoke("Q").text for _ in range(3)][1]))()
+    assert last_result().answer == "42"
+
+
+def test_no_model_call_is_never_a_pass(lenient):
+    with pytest.warns(UserWarning, match="no LangChain model call"):
+        assert guard(lenient, policy=Retry())(lambda: "42")() == "42"
+    assert (last_result().verdict.cause, len(last_result().attempts)) == ("no_model_call", 1)
+    with pytest.warns(UserWarning, match="nothing was checked"), pytest.raises(BlockedError):
+        guard(lenient, policy=Block())(lambda: "42")()
+
+
+def test_a_cache_neither_replays_a_rejected_answer_nor_changes(lenient):
+    for model in (
+        scripted(BAD, GOOD, cache=InMemoryCache()),
+        FakeListLLM(responses=[BAD, GOOD], cache=InMemoryCache()),
+    ):
+        reply = guard(lenient, policy=Retry())(model).invoke("Q")
+        assert (getattr(reply, "text", reply), len(last_result().attempts)) == (GOOD, 2)
+        cached = model.invoke("Q")
+        assert getattr(cached, "text", cached) == BAD
+        assert "guard" not in getattr(cached, "response_metadata", {})
+
+
+def test_feedback_quotes_the_flagged_step_to_the_answering_call_alone(strict):
+    model = scripted("Query", "It is 41.", "Query", "It is 42.")
+    solve = guard(strict, policy=Retry(2, feedback=True))(lambda: [model.invoke("Rewrite"), model.invoke("Q")][1])
+    assert solve().response_metadata["guard"]["status"] == "flagged"
+    asked = [text for _, text in model.seen]
+    assert asked[:3] == ["Rewrite", "Q", "Rewrite"]
+    assert '"It is 41."' in asked[3]
+
+
+def test_nested_and_concurrent_calls_stay_apart(lenient, strict):
+    chain = chain_of(scripted(lambda question: f"About {question}."))
+    inner = guard(lenient)(chain)
+
+    @guard(strict)
+    def outer(question):
+        inner.invoke("a detail")
+        assert last_result().answer == "About a detail."
+        return chain.invoke(question)
+
+    async def task(question):
+        await inner.ainvoke(question)
+        await asyncio.sleep(0.01)
+        return last_result().answer
+
+    async def tasks():
+        return await asyncio.gather(*map(task, "abcd"))
+
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda question: outer(question) and last_result(), "abcd"))
+    assert [result.answer for result in results] == asyncio.run(tasks()) == [f"About {q}." for q in "abcd"]
+    guard(strict)(guard(lenient, policy=Retry())(chain_of(scripted(BAD, GOOD)))).invoke("Q")
+    assert (last_result().answer, last_result().verdict.status) == ("42", "flagged")
+
+
+def test_a_guarded_model_inside_is_not_scored_twice(lenient, monkeypatch):
+    scored, score_batch = [], lenient.score_batch
+    monkeypatch.setattr(lenient, "score_batch", lambda records: scored.append(1) or score_batch(records))
+    results = []
+    chain = chain_of(GuardedChatModel(lenient, scripted(GOOD)))
+    assert guard(lenient, on_result=results.append)(chain).batch(["A", "B"]) == ["42", "42"]
+    assert (len(scored), [result.verdict.status for result in results]) == (2, ["passed"] * 2)
+
+
+def test_retrieved_text_is_a_claws_section(lenient):
+    class Shelf(BaseRetriever):
+        def _get_relevant_documents(self, query, **_):
+            return [Document("Oslo is the capital of Norway."), Document("Bergen lies on the west coast.")]
+
+    context = Shelf() | (lambda documents: "\n".join(document.page_content for document in documents))
+    prompt = ChatPromptTemplate.from_template("Use this:\n{context}\nQuestion: {question}")
+    guard(lenient)({"context": context, "question": RunnablePassthrough()} | prompt | scripted("Oslo.")).invoke(
+        "Capital?"
+    )
+    assert set(last_result().verdict.claws) == {"problem", "retrieved", "response"}

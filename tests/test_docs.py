@@ -1,0 +1,49 @@
+"""The examples and the docs' Python snippets run, on the small model."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import SMALL_MODEL
+
+from rfs_guardrail import Guard, Sampling
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SNIPPET = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture(autouse=True)
+def small_and_short(monkeypatch, small, tmp_path):
+    build = Guard.__init__
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("rfs_guardrail.core.load", lambda *_, **__: small)
+    short = {"sampling": Sampling(max_new_tokens=24, seed=0)}
+    monkeypatch.setattr(Guard, "__init__", lambda guard, *args, **options: build(guard, *args, **options | short))
+
+
+@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
+def test_an_example_gives_a_verdict(example, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [str(example), SMALL_MODEL])
+    runpy.run_path(str(example), run_name="__main__")
+    printed = capsys.readouterr().out.lower()
+    assert re.search("passed|flagged|unscored", printed)
+    assert ("retrieved" in printed) == (example.stem == "rag_chain")
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if SNIPPET.search(page.read_text("utf-8"))], ids=lambda p: p.name
+)
+def test_a_pages_snippets_run_in_order(page):
+    names = {}
+    for snippet in SNIPPET.findall(page.read_text("utf-8")):
+        exec(compile(snippet, page.name, "exec"), names)
+    assert isinstance(names["g"], Guard)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
