@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from library import Library
 from matplotlib.figure import Figure
+from measure import heading
 
 from rfs_guardrail import Attempt, Block, BlockedError, Policy, Retry, Verdict
 from rfs_guardrail.calibration.profile import shipped
@@ -129,9 +130,7 @@ def strategies(
 
 def report(questions: list[list[Sample]], threshold_of: Callable[[float], float]) -> dict[str, list[tuple[float, ...]]]:
     base, names, curves = replay(questions, majority(4)), np.arange(len(questions)).astype(str), defaultdict(list)
-    print(
-        f"{len(questions)} questions\n\n| Strategy | Accuracy | Beside majority of 4 | Tokens | Coverage |\n|---|---|---|---|---|"
-    )
+    heading(f"{len(questions)} questions", "Strategy", "Accuracy", "Beside majority of 4", "Tokens", "Coverage")
     for (name, setting), strategy in strategies(questions, threshold_of).items():
         found = replay(questions, strategy)
         right, coverage, tokens = found.mean(0)

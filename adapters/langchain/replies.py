@@ -34,7 +34,7 @@ def separated(message: MessageT, attempt: Attempt) -> MessageT:
 
 def text_chunk(phase: str, text: str) -> AIMessageChunk:
     extras = {REASONING: text} if phase == "reasoning" else {}
-    return AIMessageChunk("" if extras else text, additional_kwargs=extras, response_metadata=PROVIDER)
+    return AIMessageChunk(content="" if extras else text, additional_kwargs=extras, response_metadata=PROVIDER)
 
 
 def as_chunks(message: AIMessage) -> Iterator[AIMessageChunk]:
@@ -49,9 +49,14 @@ def as_chunks(message: AIMessage) -> Iterator[AIMessageChunk]:
         for i, (c, args) in enumerate(every, _FIRST_CALL)
     ]
     provider = {key: value for key, value in message.response_metadata.items() if key in PROVIDER}
-    yield AIMessageChunk(message.content, additional_kwargs=extras, tool_call_chunks=parts, response_metadata=provider)
     yield AIMessageChunk(
-        "", response_metadata=message.response_metadata, usage_metadata=message.usage_metadata, chunk_position="last"
+        content=message.content, additional_kwargs=extras, tool_call_chunks=parts, response_metadata=provider
+    )
+    yield AIMessageChunk(
+        content="",
+        response_metadata=message.response_metadata,
+        usage_metadata=message.usage_metadata,
+        chunk_position="last",
     )
 
 
@@ -66,7 +71,7 @@ class LiveSeparator:
 
     @property
     def whole(self) -> AIMessage:
-        return AIMessageChunk("") + self._chunks
+        return AIMessageChunk(content="") + self._chunks
 
     def feed(self, chunk: AIMessage) -> Iterator[AIMessageChunk]:
         for part in [chunk] if isinstance(chunk, AIMessageChunk) else as_chunks(chunk):

@@ -44,7 +44,7 @@ class OwnWriter:
         if options.pop("retry_number", 0):
             warm = (options.get("temperature") or guard.sampling.temperature or 0) >= 0.1
             options |= {"seed": None} | ({} if warm else {"temperature": RETRY_TEMPERATURE})
-        self._options = options | {"policy": policy}
+        self._options: dict[str, Any] = options | {"policy": policy}
         self.live = not policy.may_reject and not options.get("tools")  # a tool call is parsed once it is whole
 
     def write(self) -> AIMessage:
@@ -142,4 +142,4 @@ class WrappedWriter:
     def _last_chunk(self, separator: LiveSeparator) -> AIMessageChunk:
         self._judge(self._messages, separator.whole)
         self._rounds.deliver()
-        return AIMessageChunk("", response_metadata=metadata_of(self._rounds.result), chunk_position="last")
+        return AIMessageChunk(content="", response_metadata=metadata_of(self._rounds.result), chunk_position="last")
