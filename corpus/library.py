@@ -17,12 +17,12 @@ MODELS = {"smollm3": "HuggingFaceTB/SmolLM3-3B", "smollm2": "HuggingFaceTB/SmolL
 TRACES = {
     "frames_qwen3-8b": 999,
     "frames_qwen3-14b": 999,
-    "frames_r1-distill-qwen-14b": 120,
-    "frames_r1-distill-qwen-7b": 60,
-    "gsm8k_r1-distill-qwen-32b": 60,
+    "frames_r1-distill-qwen-14b": 70,
+    "frames_r1-distill-qwen-7b": 30,
+    "gsm8k_r1-distill-qwen-32b": 40,
 }
-STEPS = {"processbench_gsm8k": 999, "mr_gsm8k": 600, "processbench_math": 150, "bigbench_arithmetic": 50}
-STEPS_FOR_SMOLLM3 = {"processbench_gsm8k": 70, "mr_gsm8k": 70}
+STEPS = {"processbench_gsm8k": 999, "mr_gsm8k": 600, "processbench_math": 60, "bigbench_arithmetic": 50}
+STEPS_FOR_SMOLLM3 = {"processbench_gsm8k": 40, "mr_gsm8k": 70}
 
 
 def side(data: Path, name: str, *, test: bool) -> list[Record]:
@@ -33,7 +33,10 @@ def side(data: Path, name: str, *, test: bool) -> list[Record]:
 
 
 def train(data: Path, sizes: dict[str, int]) -> list[Record]:
-    return [record for name, size in sizes.items() for record in side(data, name, test=False)[:size]]
+    """ProcessBench and MR-GSM8K share questions, spelled a little differently, so those are found by their hash."""
+    tested = {record.question_hash for record in side(data, "processbench_gsm8k", test=True)}
+    records = (record for name, size in sizes.items() for record in side(data, name, test=False)[:size])
+    return [record for record in records if record.question_hash not in tested]
 
 
 class Library:

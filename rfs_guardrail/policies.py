@@ -28,12 +28,12 @@ class Policy:
     may_retry = False
 
     def choose(self, attempts: Sequence[Attempt]) -> Attempt:
-        """The best so far: a tool call, else passed before flagged before unscored, then by risk."""
+        """The best so far: passed, else a tool call, else flagged, else unscored; among equals the lowest risk."""
 
-        def rank(attempt: Attempt) -> tuple[bool, int, float, bool]:
+        def rank(attempt: Attempt) -> tuple[bool, bool, bool, float, bool]:
             verdict = attempt.verdict
-            order = ("passed", "flagged", "unscored").index(verdict.status)
-            return verdict.cause != "tool_call", order, verdict.risk or 0, not attempt.answer
+            kind = verdict.status != "passed", verdict.cause != "tool_call", verdict.cause is not None
+            return *kind, verdict.risk or 0, not attempt.answer
 
         return min(attempts, key=rank)
 
@@ -64,7 +64,7 @@ class Retry(Policy):
     _: KW_ONLY
     on_unscored: Literal["retry", "flag"] = "retry"
     choice: Literal["vote", "lowest_risk"] = "vote"
-    """With "vote", attempts that give the same answer add up their chances of being right."""
+    """If no attempt passes. With "vote", attempts that give the same answer add up their chances of being right."""
     feedback: bool = False
     """Quote the flagged step to the model. Otherwise each attempt is independent."""
     max_tokens: int | None = None
@@ -85,7 +85,7 @@ class Retry(Policy):
     def choose(self, attempts: Sequence[Attempt]) -> Attempt:
         best = super().choose(attempts)
         whole = [attempt for attempt in attempts if attempt.verdict.cause is None]
-        if self.choice == "lowest_risk" or len(whole) < 3 or best.verdict.cause == "tool_call":
+        if self.choice == "lowest_risk" or len(whole) < 3 or best.verdict.status != "flagged":
             return best
         camps = [[whole[index] for index in camp] for camp in agreeing([one.answer for one in whole], algebra=False)]
         return super().choose(max(camps, key=lambda camp: sum(1 - (one.verdict.risk or 0) for one in camp)))

@@ -42,6 +42,12 @@ def forms(chain, decorate):
         async for item in chain.astream(question):
             yield item
 
+    async def opens_stream(question):
+        return chain.astream(question)
+
+    async def awaited(opening):
+        return await collected(await opening)
+
     return {
         "function": lambda: decorate(function)("Q"),
         "coroutine": lambda: asyncio.run(decorate(coroutine)("Q")),
@@ -49,6 +55,7 @@ def forms(chain, decorate):
         "async generator": lambda: asyncio.run(collected(decorate(async_generator)("Q"))),
         "returned stream": lambda: "".join(decorate(lambda q: chain.stream(q))("Q")),
         "returned coroutine": lambda: asyncio.run(decorate(lambda q: chain.ainvoke(q))("Q")),
+        "awaited stream": lambda: asyncio.run(awaited(decorate(opens_stream)("Q"))),
         "runnable": lambda: decorate(chain).invoke("Q"),
         "runnable, async": lambda: asyncio.run(decorate(chain).ainvoke("Q")),
         "runnable, stream": lambda: "".join(decorate(chain).stream("Q")),
@@ -90,6 +97,26 @@ def test_the_call_that_gave_the_answer_is_judged(lenient, returns):
     model = scripted("A better query", GOOD, "A title")
     guard(lenient)(lambda: returns([model.invoke("Q").text for _ in range(3)][1]))()
     assert last_result().answer == "42"
+
+
+def test_of_several_calls_in_the_value_the_worst_counts(lenient):
+    model = scripted(BAD, "A title")
+    guard(lenient)(
+        lambda: {"context": "Long. " * 99, "answer": model.invoke("Q").text, "title": model.invoke("T").text}
+    )()
+    assert last_result().verdict.cause == "truncated"
+
+
+def test_prose_that_no_seen_call_wrote_is_unscored(lenient):
+    with pytest.warns(UserWarning, match="nothing was checked"):
+        guard(lenient)(lambda: scripted("A better query").invoke("Q") and "The capital is surely Sydney.")()
+    assert last_result().verdict.status == "unscored"
+
+
+async def test_an_outdated_result_is_withdrawn(lenient, strict):
+    await guard(lenient)(scripted(GOOD)).ainvoke("Q")
+    await (guard(strict)(scripted(GOOD)) | StrOutputParser()).ainvoke("Q")
+    assert last_result() is None
 
 
 def test_no_model_call_is_never_a_pass(lenient):

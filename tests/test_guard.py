@@ -138,6 +138,10 @@ def test_the_thinking_budget_closes_reasoning_at_a_sentence_end(scripted):
     assert result.attempts[0].response == "<think>It is 3.5 or so.\n</think>\n\nYes"
 
 
+def test_an_answer_that_a_stop_string_empties_does_not_pass(scripted):
+    assert scripted(1, "END of it").generate(QUESTION, stop=["END"]).verdict.cause == "no_answer"
+
+
 def test_a_retry_samples_even_when_greedy_was_asked_for(model, tokenizer):
     guard = Guard(model, tokenizer, policy=Retry(3), settings=Settings(threshold=0))
     first, second = (guard.generate(QUESTION, temperature=0, max_new_tokens=12, seed=5) for _ in range(2))

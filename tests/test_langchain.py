@@ -133,11 +133,24 @@ def test_no_rejected_token_reaches_events_or_a_blocked_stream(lenient, strict):
         next(GuardedChatModel(strict, scripted(GOOD), policy=Block()).stream("Q"))
 
 
-def test_a_cached_answer_is_retried_afresh_and_left_unchanged(lenient):
+@pytest.mark.parametrize("wrap", [lambda m: m, lambda m: m.with_retry(), lambda m: m.with_fallbacks([m])])
+def test_a_cached_answer_is_retried_afresh_and_left_unchanged(lenient, wrap):
     inner = scripted(BAD, GOOD, cache=InMemoryCache())
     inner.invoke("Q")
-    assert GuardedChatModel(lenient, inner, policy=Retry()).invoke("Q").text == "42"
+    assert GuardedChatModel(lenient, wrap(inner), policy=Retry()).invoke("Q").text == "42"
     assert (inner.invoke("Q").text, inner.invoke("Q").response_metadata) == (BAD, {})
+
+
+def test_a_reply_that_broke_off_does_not_pass(lenient, server):
+    server.script.append({"content": "It is 4", "finish": None})
+    reply = WAYS["stream"](GuardedChatModel(lenient, clients(server)["deepseek"]))
+    assert reply.response_metadata["guard"]["cause"] == "truncated"
+
+
+def test_a_tag_inside_json_stays_and_guarded_models_nest(lenient, strict):
+    nested = GuardedChatModel(strict, GuardedChatModel(lenient, scripted('{"tag": "a</think>b"}', GOOD)))
+    assert nested.invoke("Q").text == '{"tag": "a</think>b"}'
+    assert WAYS["stream"](nested).response_metadata["guard"]["status"] == "flagged"
 
 
 def test_an_image_is_not_passed_unseen(lenient):

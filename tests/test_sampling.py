@@ -66,6 +66,8 @@ def test_a_file_that_is_not_this_runs_is_left_alone(reader, tmp_path):
     first.close()
     with pytest.raises(InputError, match="was made with"):
         next(SampleRun(questions, path, 2).run(reader, Sampling(max_new_tokens=9), 1))
+    with pytest.raises(InputError, match="another question or instruction"):
+        SampleRun(questions, path, 2, "Be quick.")
     path.write_text('{"notes": "mine"}')
     with pytest.raises(InputError, match="not a sample"):
         SampleRun(questions, path, 2)
@@ -97,6 +99,13 @@ def test_a_file_that_is_not_this_runs_is_left_alone(reader, tmp_path):
         ("Answer: 1889-11-21", "November 20, 1889", False),
         ("Answer: Yes, no doubt.", "no", False),
         ("Answer: Oslo or Bergen", "Oslo", False),
+        ("Answer: Austria", "Australia", False),
+        ("Answer: West Virginia", "Virginia", False),
+        ("Answer: Elizabeth", "Elizabeth II", False),
+        ("Answer: 5 or 6", "5", False),
+        ("Answer: 2 1/2", "2.5", True),
+        ("Answer: 1.5 million", "1500000", True),
+        ("Answer: 3.4e400", "1.2e400", False),
         ("Answer: NYC", ["New York", "NYC"], True),
         ("<think>It is 42", "42", None),
         ("42", None, None),

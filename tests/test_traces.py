@@ -45,6 +45,10 @@ def phases(trace):
         ("", [], [], "no_answer"),
         ("<think>Easy.</think>Close it with `</think>`.", ["Easy."], ["Close it with `</think>`."], None),
         ("Close it with `</think>`.", [], ["Close it with `</think>`."], None),
+        ("It ends with </think>.", [], ["It ends with </think>."], None),
+        ("Use a <think> tag.", [], ["Use a <think> tag."], None),
+        ("<think>a</think>\n<think>Take 17", ["a"], ["<think>Take 17"], "truncated"),
+        ("```\n<tool_call>{}\n```", [], ["```\n<tool_call>{}\n```"], None),
         ("[THINK]Half of 8 is 4.[/THINK]4", ["Half of 8 is 4."], ["4"], None),
         ("<|channel>thought\nHm.<channel|>4<turn|>", ["Hm."], ["4"], None),
         (f"{HARMONY.open}Hm.{HARMONY.closing}4<|return|>", ["Hm."], ["4"], None),
@@ -67,6 +71,7 @@ def test_exactly_one_opening_tag_is_scored(template, opening):
 
 def test_the_prompts_tail_decides_and_not_its_system_text():
     assert trace_of("First take 17", OPENED).flaw == "truncated"
+    assert phases(trace_of("It is 42.", OPENED, finish_reason="stop")) == [[], ["It is 42."]]
     messages = [
         {"role": "system", "content": "Use <think> and </think>, then <think>"},
         {"role": "user", "content": "Hi"},
@@ -89,6 +94,8 @@ def test_the_prompts_tail_decides_and_not_its_system_text():
             "answer_in_reasoning",
         ),
         ({"content": None, "reasoning": "Take", "finish_reason": "length"}, [["Take"], []], "truncated"),
+        ({"content": "It is 4", "done_reason": "length"}, [[], ["It is 4"]], "truncated"),
+        ({"content": "<|im_end|>", "reasoning": "a"}, [["a"], []], "no_answer"),
         ({"content": None, "tool_calls": [{"id": "1"}]}, [[], []], "tool_call"),
     ],
 )

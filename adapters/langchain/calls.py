@@ -24,6 +24,7 @@ _DROPS_REASONING = {
     "openai-chat": "ChatOpenAI drops a server's reasoning. If the model reasons, use ChatDeepSeek at the same base_url",
     "chat-ollama": "ChatOllama drops the reasoning by default. If the model reasons, pass reasoning=True to it",
 }
+_REPORTS_FINISH = ("openai-chat", "chat-deepseek", "chat-ollama")
 _ASSISTANT_TURN = re.compile(r"assistant(?:<\|\w+\|>|\|>)?\n*|<\uff5cAssistant\uff5c>|\[/INST\]|>model\n")
 _SHORTEST_DOCUMENT = 12
 
@@ -44,7 +45,8 @@ class Call:
 
     @property
     def calls_tool(self) -> bool:
-        return bool(self.reply.tool_calls or self.reply.invalid_tool_calls) and not self._answers_by_tool
+        attempted = self.reply.tool_calls or (self.reply.invalid_tool_calls and not self.reply.text.strip())
+        return bool(attempted) and not self._answers_by_tool
 
     @property
     def text(self) -> str:
@@ -57,6 +59,8 @@ class Call:
     def record(self) -> Record:
         metadata = self.reply.response_metadata
         finish = metadata.get("finish_reason") or metadata.get("done_reason") or metadata.get("stop_reason")
+        if not finish and self.client in _REPORTS_FINISH:  # without it, the stream broke off
+            finish = "stop" if metadata.get("status") == "completed" else "incomplete"
         if self.calls_tool or finish == "tool_calls":
             finish = "tool_calls" if self.calls_tool else "stop"
         asked = {"prompt": self.asked} if isinstance(self.asked, str) else {"messages": as_turns(self.asked)}

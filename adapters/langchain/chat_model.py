@@ -55,7 +55,12 @@ class GuardedChatModel(BaseChatModel):
     def _identifying_params(self) -> dict[str, Any]:
         """All that a cache must tell apart."""
         reader, inner = self.guard._reader, innermost(self.model)
-        settings = reader.settings.model_dump_json(exclude_defaults=True), self.guard.sampling, self.policy
+        settings = (
+            reader.settings.model_dump_json(exclude_defaults=True),
+            self.guard.sampling,
+            self.policy,
+            self.guard._assessor.fingerprint,
+        )
         wrapped = (
             inner._get_llm_string(**getattr(self.model, "kwargs", {})) if isinstance(inner, BaseChatModel) else None
         )

@@ -12,7 +12,8 @@ from typing import Any
 from langchain_core.globals import get_llm_cache
 from langchain_core.language_models import BaseChatModel, BaseLanguageModel, BaseLLM
 from langchain_core.messages import BaseMessage
-from langchain_core.runnables import RunnableBinding
+from langchain_core.runnables import RunnableBinding, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
 
 from rfs_guardrail.settings import RETRY_TEMPERATURE
 
@@ -25,22 +26,27 @@ _SETTINGS = ("temperature", "top_p", "top_k", "seed", "model_kwargs", "extra_bod
 
 def copied(model: Any, change: Callable[[Any], Any]) -> Any:
     """With `change` applied to the language model, inside any bindings."""
-    if isinstance(model, RunnableBinding):
+    if isinstance(model, RunnableBindingBase):
         return model.model_copy(update={"bound": copied(model.bound, change)})
     return change(model) if isinstance(model, BaseLanguageModel) else model
 
 
 def innermost(model: Any) -> Any:
-    return innermost(model.bound) if isinstance(model, RunnableBinding) else model
+    return innermost(model.bound) if isinstance(model, RunnableBindingBase) else model
 
 
 def fresh(model: Any, arguments: Mapping[str, Any], number: int) -> tuple[Any, dict[str, Any]]:
     """The model and its call's arguments for attempt `number`, counted from 0. What must change is copied."""
     if not number:
         return model, dict(arguments)
-    if isinstance(model, RunnableBinding):
+    if isinstance(model, RunnableBindingBase):
         bound, merged = fresh(model.bound, {**model.kwargs, **arguments}, number)
         return model.model_copy(update={"bound": bound}), merged
+    if isinstance(model, RunnableWithFallbacks):
+        first, *others = (
+            RunnableBinding(bound=one, kwargs=own) for one, own in (fresh(one, {}, number) for one in model.runnables)
+        )
+        model = model.model_copy(update={"runnable": first, "fallbacks": others})
     changed = {**arguments, **_sampled(arguments, number)}
     if not isinstance(model, BaseChatModel | BaseLLM):
         return model, changed

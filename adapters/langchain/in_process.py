@@ -47,7 +47,7 @@ def check_tools_fit(template: object) -> None:
         )
 
 
-def message_of(result: Result, name: str) -> AIMessage:
+def message_of(result: Result, name: str, *, has_tools: bool) -> AIMessage:
     written = sum(attempt.completion_tokens for attempt in result.attempts)
     read = sum(attempt.prompt_tokens for attempt in result.attempts)
     finish = _FINISH_REASONS.get(result.verdict.cause or "", "stop")
@@ -57,7 +57,7 @@ def message_of(result: Result, name: str) -> AIMessage:
         response_metadata={"model_name": name, "finish_reason": finish, **PROVIDER, **metadata_of(result)},
         usage_metadata=UsageMetadata(input_tokens=read, output_tokens=written, total_tokens=read + written),
     )
-    if finish == "tool_calls":
+    if finish == "tool_calls" and has_tools:
         message.content = _TOOL_CALL.sub("", result.answer).strip()
         for text in _TOOL_CALL.findall(result.answer):
             _add_tool_call(message, text)

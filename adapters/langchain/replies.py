@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from langchain_core.messages import AIMessage, AIMessageChunk
@@ -13,7 +14,7 @@ from rfs_guardrail.trace.formats import PromptTail, ThinkFormat
 from rfs_guardrail.trace.phases import PhaseScanner
 from rfs_guardrail.verdict import Attempt
 
-from .messages import MessageT
+from .messages import KEY, MessageT
 
 PROVIDER = {"model_provider": "rfs_guardrail"}
 """Under another provider's name, `content_blocks` may leave the reasoning out."""
@@ -25,11 +26,24 @@ def separated(message: MessageT, attempt: Attempt) -> MessageT:
     """Content that is a list of blocks has its reasoning apart already."""
     if not isinstance(message.content, str):
         return message
-    inline = attempt.verdict.cause != "bad_record" and message.content.strip() not in ("", attempt.answer.strip())
+    inline = _has_inline_reasoning(message.content, attempt)
     extras = message.additional_kwargs | ({REASONING: attempt.reasoning} if attempt.reasoning else {})
     content = attempt.answer if inline and not message.tool_calls else message.content
     metadata = message.response_metadata | PROVIDER
     return message.model_copy(update={"content": content, "additional_kwargs": extras, "response_metadata": metadata})
+
+
+def _has_inline_reasoning(content: str, attempt: Attempt) -> bool:
+    """Content is rewritten only if markers set the reasoning apart, and not if they lie inside a JSON reply."""
+    with suppress(ValueError, RecursionError):
+        json.loads(content)
+        return False
+    steps = attempt.verdict.steps
+    return (
+        attempt.verdict.cause != "bad_record"
+        and attempt.response == content
+        and (not steps or steps[0].start > len(content) - len(content.lstrip()) or steps[0].phase != steps[-1].phase)
+    )
 
 
 def text_chunk(phase: str, text: str) -> AIMessageChunk:
@@ -78,10 +92,11 @@ class LiveSeparator:
             if part.additional_kwargs.get(REASONING) and not self._scanner.position:
                 self._scanner = PhaseScanner(self._markers, "closed")  # the server has taken the reasoning out
             self._chunks.append(part)
-            changes: dict[str, Any] = {"chunk_position": None, "id": None}
+            metadata = {key: value for key, value in part.response_metadata.items() if key != KEY}  # ours comes last
+            changes: dict[str, Any] = {"chunk_position": None, "id": None, "response_metadata": metadata}
             if isinstance(part.content, str):
                 yield from self.split(part.content)
-                changes |= {"content": "", "response_metadata": part.response_metadata | PROVIDER}
+                changes |= {"content": "", "response_metadata": metadata | PROVIDER}
                 changes["tool_call_chunks"] = [
                     call if call["index"] is None else call | {"index": call["index"] + _FIRST_CALL}
                     for call in part.tool_call_chunks

@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 import asyncio
-import threading
 import warnings
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable
 from langchain_core.tracers.context import register_configure_hook
-from pydantic import BaseModel
 
 from rfs_guardrail.policies import Policy
 from rfs_guardrail.rounds import Rounds
-from rfs_guardrail.verdict import Result
+from rfs_guardrail.verdict import Attempt, Result
 
 from . import fresh
 from .calls import Call, judge, unscored
+from .latest import remember
 from .messages import with_verdict
+from .provenance import sources, streamed, texts_of
 from .watcher import Watcher
 
 if TYPE_CHECKING:
@@ -30,27 +30,11 @@ if TYPE_CHECKING:
 
 _watcher: ContextVar[Watcher | None] = ContextVar("rfs_guardrail_watcher", default=None)
 register_configure_hook(_watcher, inheritable=False)
-_task_result: ContextVar[Result | None] = ContextVar("rfs_guardrail_result", default=None)
-_thread = threading.local()
 _END = object()
 _NO_CALL = (
-    "no LangChain model call was seen, so nothing was checked. "
+    "no LangChain model call was seen to write this, so nothing was checked. "
     "Call the model inside the guarded code; a thread of your own needs contextvars.copy_context()."
 )
-
-
-def last_result() -> Result | None:
-    """The Result of the guarded call that this thread, or this asyncio task, made last."""
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return getattr(_thread, "result", None)
-    return _task_result.get()
-
-
-def _remember(result: Result | None) -> None:
-    _task_result.set(result)
-    _thread.result = result
 
 
 class _Watching(Watcher):
@@ -75,14 +59,24 @@ class Runner:
         return run.deliver()
 
     async def acall(self, work: Callable[[], Awaitable[Any]]) -> Any:
-        run = _Run(self)
+        run, made = _Run(self), list[Any]()
+
+        async def items() -> AsyncIterator[Any]:
+            async for item in made.pop() if made else await work():
+                yield item
+
         while not run.rounds.over:
             with run.watching():
                 value = await work()
-            if isinstance(value, Runnable) and (deferred := self._deferred(run, value, work)) is not None:
-                return deferred
-            await asyncio.to_thread(run.judge, value)
-        return run.deliver()
+                if drained := isinstance(value, Generator):  # it could not await a retry, so it is read here
+                    value = await asyncio.to_thread(_drained, value)
+            if isinstance(value, AsyncGenerator):
+                made.append(value)
+                return self.astream(items)
+            if isinstance(value, Runnable):
+                return self._deferred(run, value, work)
+            await asyncio.to_thread(run.judge, value, stream=drained)
+        return _items(run.deliver()) if drained else run.deliver()
 
     def stream(self, work: Callable[[], Iterator[Any]]) -> Generator[Any, None, None]:
         run = _Run(self)
@@ -92,7 +86,7 @@ class Runner:
                 items.append(item)
                 if not self.policy.may_reject:
                     yield item
-            run.judge(items)
+            run.judge(items, stream=True)
         held = run.deliver()
         yield from held if self.policy.may_reject else ()
 
@@ -104,7 +98,7 @@ class Runner:
                 items.append(item)
                 if not self.policy.may_reject:
                     yield item
-            await asyncio.to_thread(run.judge, items)
+            await asyncio.to_thread(run.judge, items, stream=True)
         held = run.deliver()
         for item in held if self.policy.may_reject else ():
             yield item
@@ -133,7 +127,7 @@ class _Run:
         self._runner = runner
         self._watcher = _Watching()
         self._again = fresh.again.get()
-        _remember(None)
+        remember(None)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -164,12 +158,15 @@ class _Run:
                 return
             yield item
 
-    def judge(self, value: Any) -> None:
-        text = _text_of(value)
-        call = _answering(self._watcher.calls, text)
-        if call is None:
+    def judge(self, value: Any, *, stream: bool = False) -> None:
+        """If several calls wrote parts of the value, the worst verdict stands."""
+        whole = streamed(value) if stream else value
+        call = None
+        if judged := [(judge(self._runner.guard, call), call) for call in sources(self._watcher.calls, whole)]:
+            attempt, call = max(judged, key=lambda pair: _doubt(pair[0]))
+        else:
             warnings.warn(f"rfs-guardrail: {_NO_CALL}", stacklevel=1)
-        attempt = judge(self._runner.guard, call) if call else unscored("no_model_call", _NO_CALL, text)
+            attempt = unscored("no_model_call", _NO_CALL, "".join(texts_of(whole)))
         self.rounds.add(attempt, (value, call))
         if not self.rounds.over:
             fresh.reach_hidden_models()
@@ -178,7 +175,7 @@ class _Run:
 
     def deliver(self) -> Any:
         result = self.rounds.result
-        _remember(result)
+        remember(result)
         if self._runner.on_result:
             self._runner.on_result(result)
         value, call = self.rounds.deliver()
@@ -187,29 +184,13 @@ class _Run:
         return with_verdict(value, result) if isinstance(value, AIMessage) else value
 
 
-def _answering(calls: list[Call], text: str) -> Call | None:
-    """The call whose text is the value, else is in it, else holds it; among equals the last."""
-
-    def likeness(call: Call) -> tuple[bool, bool, int, bool]:
-        said, returned = call.text.strip(), text.strip()
-        if call.calls_tool or not said or not returned:
-            return False, False, 0, False
-        inside = len(said) if returned.endswith(said) or 2 * len(said) * (said in returned) > len(returned) else 0
-        return True, said == returned, inside, returned in said
-
-    return max(reversed(calls), key=likeness, default=None)
+def _doubt(attempt: Attempt) -> tuple[int, float]:
+    return ("passed", "flagged", "unscored").index(attempt.verdict.status), attempt.verdict.risk or 0
 
 
-def _text_of(value: Any, depth: int = 0) -> str:
-    """The text in what a chain returns or streams. Of a conversation, only the last message counts."""
-    if isinstance(value, BaseMessage):
-        return str(value.text)
-    if isinstance(value, BaseModel):
-        value = dict(value)
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    elif isinstance(value, list) and value and all(isinstance(item, BaseMessage) for item in value):
-        value = value if isinstance(value[-1], AIMessageChunk) else value[-1:]
-    if isinstance(value, list | tuple):
-        return "".join(_text_of(item, depth + 1) for item in value) if depth < 8 else ""
-    return "" if value is None else str(value)
+def _items(items: list[Any]) -> Iterator[Any]:
+    yield from items
+
+
+def _drained(items: Iterator[Any]) -> list[Any]:
+    return list(items)

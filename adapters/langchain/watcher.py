@@ -31,7 +31,7 @@ class Watcher(BaseCallbackHandler):
 
     def finished(self, calls: list[Call], run_id: UUID) -> None:
         """There are several if the model was asked for several answers."""
-        self.calls += reversed(calls)  # a chain goes on with the first, and later calls count for more
+        self.calls += reversed(calls)  # a chain goes on with the first, and in doubt the last call is judged
 
     def on_chat_model_start(
         self, serialized: dict[str, Any], messages: list[list[BaseMessage]], *, run_id: UUID, **kwargs: Any

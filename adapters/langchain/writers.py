@@ -61,7 +61,7 @@ class OwnWriter:
             yield self._chunk(event)
 
     def _message(self, result: Result) -> AIMessage:
-        return in_process.message_of(result, self._guard._reader.card.name)
+        return in_process.message_of(result, self._guard._reader.card.name, has_tools="tools" in self._options)
 
     def _chunk(self, event: Chunk | Attempt | Result) -> AIMessageChunk:
         if isinstance(event, Chunk):

@@ -90,6 +90,8 @@ class Completion:
         self._feed(self._detokenizer.flush(), final=True)
         self._labels.settle(self._splitter.spans)
         trace = finished(self._prompt, self._splitter, self._markers, cut_off=cut_off)
+        if not trace.flaw and not self.before_stop(trace.text("answer")).strip():
+            trace = trace.model_copy(update={"flaw": "no_answer"})
         error = error or self._excess()
         if error or not trace.scorable or self.reading.tally is None:
             self.result = trace, error or trace.error()

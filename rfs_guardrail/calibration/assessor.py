@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,6 +59,12 @@ class Assessor:
         self._shipped = {} if profile else {p.proxy: p for p in usable}
         for candidate in [profile] if profile else [*self._shipped.values(), shipped()["portable"]]:
             candidate.threshold(settings.false_alarm_rate)  # refuses a rate that the profile cannot promise
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes whenever a profile that may judge an answer does."""
+        profiles = [self._given, *self._shipped.values(), shipped()["portable"]]
+        return hashlib.sha256("".join(p.model_dump_json() for p in profiles if p).encode()).hexdigest()[:16]
 
     def verdict(self, trace: Trace, outcome: Evidence | UnscorableError, writer: str | None = None) -> Verdict:
         """`writer` is the model that wrote the text, if it may be another than the scorer."""

@@ -11,7 +11,7 @@ from rfs_guardrail.capture.evidence import Evidence, measure
 from rfs_guardrail.capture.reader import Reader, memory_watched
 from rfs_guardrail.capture.reading import WholeReading
 from rfs_guardrail.capture.tap import Tap
-from rfs_guardrail.errors import UnscorableError
+from rfs_guardrail.errors import InputError, UnscorableError
 from rfs_guardrail.trace.prompt import shared_length
 from rfs_guardrail.trace.tokens import PromptTokens, TokenLabels, encode_prompt, encode_response
 from rfs_guardrail.trace.trace import Trace
@@ -44,6 +44,8 @@ def rescore(reader: Reader, traces: Sequence[Trace]) -> Iterator[tuple[int, Outc
             jobs.append(_encode(reader, index, trace))
         except UnscorableError as error:
             yield index, error
+        except InputError as error:
+            yield index, UnscorableError("bad_record", str(error))
     if jobs:
         with reader.tap() as tap:
             yield from _run(reader, tap, sorted(jobs, key=lambda job: job.prompt.ids))

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 from difflib import SequenceMatcher
 from functools import partial
+from itertools import pairwise
 from string import ascii_uppercase
 
 from rfs_guardrail.errors import MissingExtraError
@@ -23,6 +24,7 @@ _SMALL_NUMBERS = (  # noqa: SIM905
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _SPELLED = {word: str(value) for value, word in enumerate(_SMALL_NUMBERS)} | {month[:3]: month for month in _MONTHS}
 _FILLERS = frozenset({"a", "an", "the", "of", "and", "in", "s", "sir", "dr", "mr", "inc"})
+_DISTINGUISHING = frozenset({"north", "south", "east", "west", "new", "ii", "iii", "iv", "vi", "vii", "viii"})
 _NUMBER = re.compile(r"(?:(?<![\w)])-)?(?<![\d.^])(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d{1,3})?(?:/[1-9]\d*(?!\.?\d))?")
 _PLAIN_NUMBER = re.compile(r"-?(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d{1,3})?")
 _FORMULA = re.compile(r"\\[a-z]|[\^=]|^[-\d\s.,()\[\]+*/a-z]*\d[-\d\s.,()\[\]+*/a-z]*$")
@@ -54,6 +56,8 @@ def agreeing(texts: Sequence[str], choices: Sequence[str] | None = None, *, alge
     for text in texts:
         answer, marked = final_answer(text)
         number = None if marked or choices else number_in(answer, marked=False)
+        if number is not None and 1000 <= number <= 2100 and "=" not in text:  # probably a year in a sentence
+            number = None
         letter = chosen_letter(answer, choices) if choices else None
         finals.append(letter or (answer.rstrip(".") if number is None else f"{number:.15g}"))
     match = partial(matches, algebra=algebra)
@@ -87,6 +91,8 @@ def chosen_letter(answer: str, choices: Sequence[str]) -> str | None:
 def number_in(answer: str, *, marked: bool) -> float | None:
     text = _plain_digits(answer)
     text = text.rpartition("=")[2] if marked and _NUMBER.search(text.rpartition("=")[2]) else text
+    text = re.sub(r"(?<=\d) (million|billion)\b", lambda match: "e6" if match[1] == "million" else "e9", text)
+    text = re.sub(r"\b(\d{1,9}) (\d)/([1-9]\d?)\b", lambda m: str(int(m[1]) + int(m[2]) / int(m[3])), text)
     text = re.sub(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}", r"\1/\2", text)
     found = _NUMBER.findall(text) or [word for word in _words(text) if word.isdecimal()]
     if not found:
@@ -107,7 +113,9 @@ def _same_number(answer: str, gold: str, marked: bool, tolerance: float) -> bool
     if value is None or re.search(r"\\(?:sqrt|pi)|[\u221a\u03c0]", answer.rpartition("=")[2].partition("approx")[0]):
         return False
     # A gold answer with decimals has been rounded, so whatever rounds to it is right.
-    rounding = 0.5 * 10.0 ** int(Decimal(gold).as_tuple().exponent) if "." in gold else 0.0
+    rounding = float(Decimal(5).scaleb(int(Decimal(gold).as_tuple().exponent) - 1)) if "." in gold else 0.0
+    if not math.isfinite(value) or re.search(r"\d\W* or \W*\d", answer):
+        return False
     return math.isclose(value, float(gold), rel_tol=tolerance, abs_tol=min(rounding, abs(float(gold)) / 50))
 
 
@@ -148,6 +156,9 @@ def _same_words(answer: list[str], gold: list[str]) -> bool:
     if {"not", "no", "neither", "or"} & (set(answer) - set(gold)):
         return False
     missing = [word for word in gold if not any(_alike(word, other) for other in answer)]
+    beside = {other for pair in pairwise(answer) if set(pair) & set(gold) for other in pair}
+    if _DISTINGUISHING & ({*missing} | beside - set(gold)):
+        return False
     if not missing or "".join(gold) == "".join(answer):
         return True
     if any(word in _MONTHS for word in gold) and gold[-1].isdecimal():
@@ -166,4 +177,5 @@ def _alike(first: str, second: str) -> bool:
         return first == second
     if first.removesuffix("s") == second.removesuffix("s"):
         return True
-    return min(len(first), len(second)) >= 5 and SequenceMatcher(None, first, second).ratio() >= 0.86
+    close = first[0] == second[0] and abs(len(first) - len(second)) <= 1 and min(len(first), len(second)) >= 5
+    return close and SequenceMatcher(None, first, second).ratio() >= 0.86

@@ -144,16 +144,22 @@ def _steps(stepwise: list[tuple[Example, Array]]) -> dict[str, Measures]:
 
 
 def _step_measures(examples: list[Example], scores: list[Array]) -> Measures:
-    """AUROC sets first wrong steps against the right steps before them. Hits rank all of a trace's steps."""
+    """AUROC sets first wrong steps against all steps that are known to be right. Hits rank all of a trace's steps."""
     pairs = list(zip(examples, scores, strict=True))
-    wrong = np.concatenate([example.step_labels for example in examples])
-    groups = np.array([example.group for example in examples for _ in example.step_labels])
-    found = _across(wrong, np.concatenate([values[: len(example.step_labels)] for example, values in pairs]), groups)
     faulty = [(example, values) for example, values in pairs if any(example.step_labels)]
+    found = _across_steps(pairs)
+    if faulty and (within := _across_steps(faulty).get("auroc")):
+        found["auroc_in_wrong_solutions"] = within
     for top in (1, 3):
         hits = np.array([metrics.hit(values, len(example.step_labels) - 1, top) for example, values in faulty])
         found |= _estimates({f"hit_at_{top}": _mean_of(hits)}, np.array([example.group for example, _ in faulty], str))
     return found
+
+
+def _across_steps(pairs: list[tuple[Example, Array]]) -> Measures:
+    wrong = np.concatenate([example.step_labels for example, _ in pairs])
+    groups = np.array([example.group for example, _ in pairs for _ in example.step_labels])
+    return _across(wrong, np.concatenate([values[: len(example.step_labels)] for example, values in pairs]), groups)
 
 
 def _mean_of(values: Array) -> Callable[[Indices], float]:

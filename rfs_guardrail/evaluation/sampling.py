@@ -68,7 +68,9 @@ class SampleRun:
             def start(name: str) -> Completion:
                 seed = int.from_bytes(hashlib.sha256(f"{sampling.seed or 0}/{name}".encode()).digest()[:7])
                 prompt = reader.dialect.prompt_of(self._wanted[name])
-                completion = Completion(reader, prompt, sampling.model_copy(update={"seed": seed}), fresh=True)
+                completion = Completion(
+                    reader, prompt, sampling.model_copy(update={"seed": seed}), fresh=sampling.temperature is None
+                )
                 names[completion] = name
                 return completion
 
@@ -113,6 +115,11 @@ class SampleRun:
                         finished[row["id"]] = {"model": row["model"], "sampling": row["sampling"]}
                     except (ValueError, KeyError, TypeError):
                         raise InputError(f"Line {number} of {self.path} is not a sample. Choose a new file.") from None
+                    wanted = self._wanted.get(row["id"])
+                    if wanted and (row.get("question"), row.get("messages")) != (wanted.question, wanted.messages):
+                        raise InputError(
+                            f"{row['id']} in {self.path} has another question or instruction. Use a new file."
+                        )
                     check_version(self.path, "sample", row.get("schema_version"), FORMAT_VERSION)
                     size += len(line)
         return finished, size

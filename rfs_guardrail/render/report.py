@@ -25,6 +25,7 @@ _HEADINGS = {
     "within_question_auroc": "Within questions",
     "f1": "F1",
     "auroc_over_length": "AUROC over length",
+    "auroc_in_wrong_solutions": "AUROC in wrong solutions",
     "hit_at_1": "Hit@1",
     "hit_at_3": "Hit@3",
 }

@@ -9,7 +9,7 @@ from rfs_guardrail.errors import InputError
 from rfs_guardrail.trace.formats import ThinkFormat, detect_format
 from rfs_guardrail.trace.prompt import Messages, Prompt, from_rendered, render
 from rfs_guardrail.trace.records import Record
-from rfs_guardrail.trace.trace import Trace, from_parts, from_response, from_steps
+from rfs_guardrail.trace.trace import Trace, from_answer, from_parts, from_response, from_steps
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -59,6 +59,8 @@ class Dialect:
             return from_steps(prompt, record.steps, markers)
         inline = from_response(prompt, response, markers, mode)
         reasoning = (record.reasoning or "").strip().removeprefix(markers.open).removesuffix(markers.close).strip()
+        if not reasoning and not record.prompt and record.finish_reason == "stop" and inline.flaw == "truncated":
+            return from_answer(prompt, response, markers, mode)
         if not reasoning or inline.text("reasoning") == reasoning:
             return inline
         if response.strip() == reasoning:  # what some servers send when the reasoning was cut off

@@ -104,7 +104,7 @@ class PhaseScanner:
             return True
         if self._state == "answer":
             return self._format.answer is not None  # formats that mark the answer close it like the reasoning
-        if self._state == "undecided" and (self._in_fence or before == after == " "):
+        if self._state == "undecided" and (self._in_fence or (before == " " and after != "\n" and not after.isalnum())):
             return False
         if self.thinking or marker == self._format.close:
             self.reasoning_end = self.position

@@ -10,6 +10,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveInt, ValidationError, model_validator
 
 from rfs_guardrail.errors import InputError, explain
+from rfs_guardrail.settings import INSTRUCTION
 from rfs_guardrail.trace.prompt import as_messages, content_text
 
 _WHOLE = (None, "unknown", "stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence")
@@ -62,7 +63,11 @@ class Record(BaseModel):
         if message is not None:
             data["response"] = content_text(message.get("content"))
             data |= {key: message[key] for key in ("tool_calls", "finish_reason") if message.get(key)}
+        if isinstance(choices := data.get("choices"), Mapping):  # by letter, or as the ARC files have them
+            data["choices"] = choices.get("text", list(choices.values()))
         for source in (data, message or {}):
+            if source.get("done_reason") and not data.get("finish_reason"):
+                data["finish_reason"] = source["done_reason"]
             for key in ("reasoning", "reasoning_content", "thinking"):
                 if isinstance(source.get(key), str) and not data.get("reasoning"):
                     data["reasoning"] = source[key]
@@ -95,13 +100,18 @@ class Record(BaseModel):
 
     @property
     def question_key(self) -> str:
-        """The same for all answers to one question."""
-        return self.question_hash if self.group is None else str(self.group)
+        """The same for a question and for all answers to it."""
+        name = self.id if self.group is None and not self.answered else self.group
+        return _digest(json.dumps(self._asked, sort_keys=True, default=str)) if name is None else str(name)
 
     @property
     def question_hash(self) -> str:
-        asked = json.dumps(self.question or self.messages or self.prompt, sort_keys=True, default=str)
-        return hashlib.sha256(asked.encode()).hexdigest()[:12]
+        """Also the same where two data sets space or punctuate a question differently."""
+        return _digest("".join(filter(str.isalnum, str(self._asked).replace(INSTRUCTION, "").casefold())))
+
+    @property
+    def _asked(self) -> object:
+        return self.question or self.messages or self.prompt
 
     @property
     def wrong(self) -> bool | None:
@@ -117,3 +127,7 @@ class Record(BaseModel):
     @property
     def cut_off(self) -> bool:
         return (self.finish_reason and self.finish_reason.lower()) not in (*_WHOLE, "")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]

@@ -41,7 +41,7 @@ class Trace(BaseModel):
     @property
     def scorable(self) -> bool:
         """An answer that was cut off is scored as far as it goes, though it cannot pass."""
-        return self.reasoning_steps < len(self.steps) and self.flaw != "tool_call"
+        return self.reasoning_steps < len(self.steps) and self.flaw in (None, "truncated")
 
     def text(self, phase: Phase) -> str:
         steps = [step for step in self.steps if step.phase == phase]
@@ -55,15 +55,20 @@ class Trace(BaseModel):
 def finished(prompt: Prompt, splitter: StepSplitter, markers: ThinkFormat, *, cut_off: bool) -> Trace:
     """The trace of a splitter that has had its last chunk."""
     steps = splitter.steps()
-    lines = [line.lstrip() for step in steps if step.phase == "answer" for line in step.text.splitlines()]
-    flaw: Cause | None = None
-    if cut_off or splitter.scanner.thinking:
-        flaw = "truncated"
-    elif any(line.startswith(markers.tool_calls) for line in lines):
-        flaw = "tool_call"
-    elif not lines:
-        flaw = "no_answer"
+    flaw = "truncated" if cut_off or splitter.scanner.thinking else _flaw(steps, markers)
     return Trace(prompt=prompt, response=splitter.text, steps=steps, flaw=flaw)
+
+
+def _flaw(steps: Sequence[Step], markers: ThinkFormat) -> Cause | None:
+    answer = "\n".join(step.text for step in steps if step.phase == "answer")
+    prose = "".join(answer.split("```")[::2])
+    before, opener, after = prose.rpartition(markers.open)
+    quoted = before.endswith(tuple("`'\"")) or (before[-1:] != "\n" and after.startswith(tuple(" .,;:)")))
+    if opener and not quoted and markers.close not in after:  # it began to think again, and did not finish
+        return "truncated"
+    if any(line.lstrip().startswith(markers.tool_calls) for line in prose.splitlines()):
+        return "tool_call"
+    return None if answer.strip() else "no_answer"
 
 
 def from_response(
@@ -86,9 +91,15 @@ def from_parts(prompt: Prompt, reasoning: str, answer: str, markers: ThinkFormat
     head = thought + markers.closing
     response = head + answer
     steps = _steps(response, "reasoning", segment(reasoning.strip(), mode, len(markers.opening)))
+    for marker in markers.ignore:
+        answer = answer.rstrip().removesuffix(marker)
     steps += _steps(response, "answer", segment(answer, mode, len(head)))
-    flaw: Cause | None = None if answer.strip() else "no_answer"
-    return Trace(prompt=_unopened(prompt, markers), response=response, steps=steps, flaw=flaw)
+    return Trace(prompt=_unopened(prompt, markers), response=response, steps=steps, flaw=_flaw(steps, markers))
+
+
+def from_answer(prompt: Prompt, answer: str, markers: ThinkFormat, mode: StepMode) -> Trace:
+    """An answer whose reasoning was dropped on the way, for a template that would have opened it."""
+    return from_response(_unopened(prompt, markers), answer, markers, mode)
 
 
 def from_steps(prompt: Prompt, texts: Sequence[str], markers: ThinkFormat) -> Trace:

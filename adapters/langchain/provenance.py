@@ -1,0 +1,65 @@
+"""Which of a function's model calls wrote what it returned."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from pydantic import BaseModel
+
+from rfs_guardrail.evaluation.answers import answer_text
+from rfs_guardrail.trace.records import Record
+
+from .calls import Call
+
+_DEEPEST = 8
+_SHORTEST_PROSE = 4  # words
+
+
+def sources(calls: Sequence[Call], value: Any) -> list[Call]:
+    """The calls whose text is in the value. With no such sign, the last call, unless the value is other prose."""
+    answering = {call.text: call for call in calls if not call.calls_tool}.values()
+    said = [(call, {_plain(call.text), _plain(_answer(call))} - {""}) for call in answering]
+    found: list[Call] = []
+    for text in filter(None, map(_plain, texts_of(value))):
+        exact = [call for call, forms in said if text in forms]
+        found += exact or [call for call, forms in said if any(form in text or text in form for form in forms)]
+    if found:
+        return [call for call in answering if any(call is other for other in found)]
+    words = _plain("".join(texts_of(value))).split() if isinstance(value, str | AIMessage) else []
+    known = {word for call in calls for word in _plain(call.text).split()}
+    if len(words) >= _SHORTEST_PROSE and 2 * sum(word in known for word in words) < len(words):
+        return []
+    return list(answering)[-1:] or list(calls[-1:])
+
+
+def streamed(items: list[Any]) -> Any:
+    """A stream's items as one value."""
+    text = "".join(text for item in items for text in texts_of(item))
+    return text if all(isinstance(item, str | AIMessageChunk) for item in items) else [text]
+
+
+def texts_of(value: Any, depth: int = 0) -> Iterator[str]:
+    """Of a conversation, only the last message counts."""
+    if isinstance(value, BaseMessage):
+        yield str(value.text)
+    elif isinstance(value, BaseModel | Mapping):
+        yield from texts_of(list(dict(value).values()), depth)
+    elif isinstance(value, list | tuple):
+        conversation = any(getattr(item, "type", None) == "human" for item in value)
+        for item in () if depth > _DEEPEST else value[-1:] if conversation else value:
+            yield from texts_of(item, depth + 1)
+    elif value is not None:
+        yield str(value)
+
+
+def _answer(call: Call) -> str:
+    return answer_text(Record.model_construct(response=call.text))
+
+
+def _plain(text: str) -> str:
+    """Whole words only, so that 4 is not found in 42."""
+    words = re.findall(r"\w+", text.casefold())
+    return f" {' '.join(words)} " if words else ""
