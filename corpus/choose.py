@@ -1,4 +1,4 @@
-"""Chooses the corpus's questions from the public sets: `python corpus/choose.py DATA OUT`.
+"""Chooses the corpus's questions from the public sets: `python corpus/choose.py DATA WORK`.
 
 The order interleaves the sources, so a run that is stopped early is still balanced.
 """
@@ -56,8 +56,14 @@ def thinking_questions(data: Path) -> list[Row]:
 
 def main(data: Path, out: Path) -> None:
     pairs = zip(read(data, "svamp")[:130], read(data, "gsm8k"), strict=False)
-    for name, rows in (("smollm3", thinking_questions(data)), ("smollm2", [row for pair in pairs for row in pair])):
-        (out / f"{name}-questions.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows), "utf-8")
+    thinking = thinking_questions(data)
+    files = {
+        "repeated": [row for row in thinking if row["samples"] > 1],
+        "single": [row for row in thinking if row["samples"] == 1],
+        "word-problems": [row for pair in pairs for row in pair],
+    }
+    for name, rows in files.items():
+        (out / f"{name}.questions").write_text("".join(json.dumps(row) + "\n" for row in rows), "utf-8")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The corpus holds no question text. `pack` strips it from labelled samples, and `unpack` puts it back.
 
-python corpus/pack.py pack LABELLED.jsonl corpus/NAME.jsonl.gz
-python corpus/pack.py unpack corpus/NAME.jsonl.gz QUESTIONS.jsonl OUT.jsonl
+python corpus/pack.py pack WORK/NAME.jsonl corpus/NAME.jsonl.gz
+python corpus/pack.py unpack corpus/NAME.jsonl.gz WORK/NAME.jsonl
 """
 
 import gzip
@@ -32,8 +32,10 @@ def pack(labelled: Path, out: Path) -> None:
     out.write_bytes(gzip.compress("".join(json.dumps(row) + "\n" for row in rows).encode(), mtime=0))
 
 
-def unpack(packed: Path, questions: Path, out: Path) -> None:
-    asked = {record.id: posed(record).model_dump(exclude_none=True) for record in read_records(questions)}
+def unpack(packed: Path, out: Path) -> None:
+    """The questions are those that choose.py wrote to the same folder."""
+    questions = [record for path in out.parent.glob("*.questions") for record in read_records(path)]
+    asked = {record.id: posed(record).model_dump(exclude_none=True) for record in questions}
     rows = (asked[row["group"]] | row for _, row in read_lines(packed))
     out.write_text("".join(json.dumps(row) + "\n" for row in rows), "utf-8")
 

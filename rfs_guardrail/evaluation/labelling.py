@@ -37,7 +37,8 @@ def by_gold(record: Record) -> Label:
         right = {letter for letter, choice in zip(letters, record.choices, strict=False) if {letter, choice} & {*golds}}
         if not right:
             raise InputError(f"The gold answer of {record.id} is none of its choices. Give a choice's letter or text.")
-        return chosen_letter(answer, record.choices) in right
+        chosen = chosen_letter(answer if marked else text, record.choices)
+        return chosen in right if marked or chosen else None
     return any(matches(answer, gold, marked=marked, tolerance=record.tolerance or 0.0) for gold in golds)
 
 

@@ -39,6 +39,8 @@ def matches(answer: str, gold: str, *, marked: bool = True, tolerance: float = 0
     """
     same_formula = _same_formula if algebra else _written_alike
     answer, gold = answer[:_LONGEST].strip(), gold[:_LONGEST].strip()
+    if based := re.fullmatch(r"(\d+)_\{?(\d+)\}?", gold):  # a number in another base, which may go unsaid
+        return re.findall(r"\d+", re.sub("[\u2080-\u2089]+", "", answer)) in ([based[1]], [*based.groups()])
     if not answer or answer == gold:
         return bool(answer)
     if _PLAIN_NUMBER.fullmatch(number := _plain_digits(gold).strip(" $%\\")):
