@@ -1,32 +1,58 @@
 """What a verdict costs beside plain generation, and beside a plain forward pass with log-probabilities."""
 
+import time
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
 import workload
+from transformers import StoppingCriteria
 
-from rfs_guardrail import Guard
+from rfs_guardrail import Guard, Result
 
 
-def generating(guard: Guard, model: Any, tokenizer: Any, tokens: int, rounds: int) -> None:
-    """Both decode greedily, and the same number of tokens."""
-    options: dict[str, Any] = {"max_new_tokens": tokens, "thinking_budget": tokens * 3 // 4, "temperature": 0}
-    attempt = guard.generate(workload.QUESTION, **options).attempts[0]
-    if attempt.verdict.risk is None:
-        raise SystemExit(f"No verdict was computed, so there is nothing to time: {attempt.verdict.summary}")
-    turn = [{"role": "user", "content": workload.QUESTION}]
-    text = f"{workload.QUESTION}\n\n"
+class Lockstep(StoppingCriteria):
+    """After each token of plain `generate`, advances the Guard's stream and times it apart."""
+
+    def __init__(self, events: Iterator[object]) -> None:
+        self.events, self.tokens, self.seconds = events, 0, 0.0
+        self.result: Result | None = None
+
+    def __call__(self, input_ids: torch.Tensor, *_: object, **__: object) -> torch.Tensor:
+        self.tokens += 1
+        input_ids[0, -1].item()  # waits for the device
+        start = time.perf_counter()
+        if isinstance(event := next(self.events, None), Result):
+            self.result = event
+        self.seconds += time.perf_counter() - start
+        # The Guard also makes a pass after its last token, as the one that ends a turn does.
+        done = self.result is not None and self.tokens > self.result.attempts[0].completion_tokens
+        return torch.tensor([done], device=input_ids.device)
+
+
+def generating(guard: Guard, model: Any, tokenizer: Any, tokens: int) -> None:
+    """Both decode the same number of tokens greedily. They take turns, so drift in the machine's speed cancels."""
+    turn, text = [{"role": "user", "content": workload.QUESTION}], f"{workload.QUESTION}\n\n"
     if tokenizer.chat_template:
         text = tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True)
     inputs = tokenizer(text, add_special_tokens=False, return_tensors="pt").to(model.device)
-    length = dict.fromkeys(("min_new_tokens", "max_new_tokens"), attempt.completion_tokens + 1)  # with the end of turn
-    model.generate(**inputs, max_new_tokens=4, do_sample=False, use_cache=True)
-    workload.compare(
-        f"generating {attempt.completion_tokens} tokens",
-        lambda: model.generate(**inputs, **length, do_sample=False, use_cache=True),
-        lambda: guard.generate(workload.QUESTION, **options),
-        rounds,
+    plain = partial(model.generate, **inputs, do_sample=False, use_cache=True, eos_token_id=None)
+    plain(max_new_tokens=2)
+    ours = Lockstep(
+        guard.stream(workload.QUESTION, max_new_tokens=tokens, thinking_budget=tokens * 4 // 5, temperature=0)
     )
+    start = time.perf_counter()
+    plain(max_new_tokens=2 * tokens, stopping_criteria=[ours])
+    base = time.perf_counter() - start - ours.seconds
+    if ours.result is None or ours.result.verdict.risk is None:
+        raise SystemExit("No verdict was computed, so there is nothing to time.")
+    written = ours.result.attempts[0].completion_tokens
+    print(
+        f"generating {written} tokens ({ours.tokens} plain): plain {base:.2f} s, with a verdict {ours.seconds:.2f} s, ",
+        end="",
+    )
+    print(f"ratio {ours.seconds / base:.3f}", flush=True)
 
 
 def rescoring(guard: Guard, model: Any, tokenizer: Any, tokens: int, rounds: int) -> None:
@@ -44,7 +70,6 @@ def rescoring(guard: Guard, model: Any, tokenizer: Any, tokens: int, rounds: int
         if verdict.risk is None:
             raise SystemExit(verdict.summary)
 
-    plain()
     workload.compare(f"re-scoring {len(ids)} tokens in {steps} steps", plain, guarded, rounds)
 
 
@@ -52,14 +77,14 @@ def main() -> None:
     parser = workload.parser(__doc__)
     parser.add_argument("--generate", type=int, nargs="*", default=[], metavar="TOKENS")
     parser.add_argument("--rescore", type=int, nargs="*", default=[], metavar="TOKENS")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=3, help="of re-scoring; the median counts")
     options = parser.parse_args()
     if not options.generate and not options.rescore:
         parser.error("give --generate or --rescore with a number of tokens")
     model, tokenizer = workload.model_of(options)
     guard = Guard(model, tokenizer)
     for tokens in options.generate:
-        generating(guard, model, tokenizer, tokens, options.rounds)
+        generating(guard, model, tokenizer, tokens)
     for tokens in options.rescore:
         rescoring(guard, model, tokenizer, tokens, options.rounds)
 

@@ -32,7 +32,9 @@ def final_answer(text: str) -> tuple[str, bool]:
         return boxed, True
     if marked := marked or _after_last(_PHRASE, text):
         return marked, True
-    sentences = [sentence.strip() for sentence in _SENTENCE_GAP.split(_HEADING.sub("", text)) if any(map(str.isalnum, sentence))]
+    sentences = [
+        sentence.strip() for sentence in _SENTENCE_GAP.split(_HEADING.sub("", text)) if any(map(str.isalnum, sentence))
+    ]
     return sentences[-1] if sentences else "", False
 
 
