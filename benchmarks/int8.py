@@ -1,4 +1,4 @@
-"""How far int8 moves the scores: the same records, read in float32 and then in int8."""
+"""How far int8 moves the scores: the same records, read in a wider dtype and then in int8."""
 
 import argparse
 import gc
@@ -17,10 +17,11 @@ def main() -> None:
     parser.add_argument("file", type=Path)
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--records", type=int, default=12)
+    parser.add_argument("--against", default="float32", choices=["float32", "bfloat16"])
     options = parser.parse_args()
     records = [record for _, record in islice(read_lines(options.file), options.records)]
     runs = []
-    for dtype in ("float32", "int8"):
+    for dtype in (options.against, "int8"):
         runs.append(Guard(options.model, dtype=dtype, device="cpu").score_batch(records))
         gc.collect()
     pairs = [pair for pair in zip(*runs, strict=True) if pair[0].risk is not None]

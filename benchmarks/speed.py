@@ -48,11 +48,8 @@ def generating(guard: Guard, model: Any, tokenizer: Any, tokens: int) -> None:
     if ours.result is None or ours.result.verdict.risk is None:
         raise SystemExit("No verdict was computed, so there is nothing to time.")
     written = ours.result.attempts[0].completion_tokens
-    print(
-        f"generating {written} tokens ({ours.tokens} plain): plain {base:.2f} s, with a verdict {ours.seconds:.2f} s, ",
-        end="",
-    )
-    print(f"ratio {ours.seconds / base:.3f}", flush=True)
+    times = f"plain {base:.2f} s, with a verdict {ours.seconds:.2f} s, ratio {ours.seconds / base:.3f}"
+    print(f"generating {written} tokens in {ours.tokens} passes: {times}", flush=True)
 
 
 def rescoring(guard: Guard, model: Any, tokenizer: Any, tokens: int, rounds: int) -> None:

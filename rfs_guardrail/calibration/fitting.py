@@ -23,6 +23,7 @@ PORTABLE_FAMILIES = ("length", "position", "uncertainty", "hedging", "rfs", "foc
 """Those that mean the same whichever model reads the trace."""
 _HELD_OUT = 0.25
 _FEWEST_WRONG_STEPS = 30
+_MOST_GUESSED = 120  # enough to show their style; many more drown out the labelled steps
 
 
 def fit_profile(
@@ -116,7 +117,8 @@ def _fit_steps(
     if len(set(rows.groups[~rows.wrong])) < _FEWEST_WRONG_STEPS:
         return None, None
     detector = fit_detector(rows)
-    if rest := [example for example in examples if not example.step_labels]:
+    rest = [example for example in examples if not example.step_labels]
+    if rest := sorted(rest, key=lambda example: place(str(example.record.id), "guess"))[:_MOST_GUESSED]:
         rows = Rows.of(
             parts + [(example.features.steps, _guessed(example, detector), example.group) for example in rest], families
         )
