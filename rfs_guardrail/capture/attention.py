@@ -57,8 +57,10 @@ class Rule:
 def attend(rule: Rule, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     """The layer's output, `[heads, n, value width]`."""
     if not rule.fusable:
-        parts = [weigh(weights, values[:, seen]) for _, seen, weights in slabs(rule, queries, keys)]
-        return torch.cat(parts, 1).to(queries.dtype)
+        output = blank_output(queries, values)
+        for rows, seen, weights in slabs(rule, queries, keys):
+            output[:, rows] = weigh(weights, values[:, seen])
+        return output
     (heads, count, width), total = queries.shape, keys.shape[1]
     past, plain = total - count, rule.mask.function is None
     if count == 1:  # the heads that share a key head become its rows, so that its keys are read once
@@ -69,32 +71,43 @@ def attend(rule: Rule, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     keys, values = (part.repeat_interleave(heads // len(part), 0) for part in (keys, values))
     if plain and past <= count:  # blank queries cost less than a mask, which rules out the fastest kernel
         return _fused(rule, pad(queries, (0, 0, past, 0)), keys, values, causal=True)[:, past:]
-    parts = []
+    output = blank_output(queries, values)
     for rows, seen in _blocks(rule, count, total, _MASK_ROWS):
         mask = rule.mask.visible(past + rows.start, seen.start, seen.stop, keys.device)
-        parts.append(_fused(rule, queries[:, rows], keys[:, seen], values[:, seen], mask))
-    return torch.cat(parts, 1)
+        output[:, rows] = _fused(rule, queries[:, rows], keys[:, seen], values[:, seen], mask)
+    return output
+
+
+def blank_output(queries: Tensor, values: Tensor) -> Tensor:
+    """Filled in place: small parts kept between ever larger temporaries would fragment the heap by gigabytes."""
+    return queries.new_empty(*queries.shape[:2], values.shape[-1])
 
 
 def slabs(rule: Rule, queries: Tensor, keys: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
-    """Some queries, the keys that they can see, and their weights `[heads, queries, keys]` in float32."""
+    """Some queries, the keys that they can see, and their weights `[heads, queries, keys]` in float32.
+
+    Each slab of weights is overwritten by the next.
+    """
     (heads, count, width), total = queries.shape, keys.shape[1]
     budget, most = (_CPU_SLAB, 128) if keys.device.type == "cpu" else (_DEVICE_SLAB, 1024)
     size = min(max(budget // (heads * min(total, rule.mask.reach or total)) // 16 * 16, 32), most)
     keys = keys.float()  # products overflow float16
+    room = keys.new_empty(heads * min(size, count) * min(total, (rule.mask.reach or total) + size))
     for rows, seen in _blocks(rule, count, total, size):
         start = total - count + rows.start
         grouped = (queries[:, rows].float() * rule.scale).reshape(len(keys), -1, width)
-        scores = (grouped @ keys[:, seen].mT).view(heads, rows.stop - rows.start, -1)
+        scores = room[: grouped[..., 0].numel() * (seen.stop - seen.start)].view(*grouped.shape[:2], -1)
+        scores = torch.bmm(grouped, keys[:, seen].mT, out=scores).view(heads, rows.stop - rows.start, -1)
         if rule.softcap:
             scores.div_(rule.softcap).tanh_().mul_(rule.softcap)
         first = start if rule.mask.function is None else seen.start
         hidden = ~rule.mask.visible(start, first, seen.stop, keys.device)
         scores[..., first - seen.start :].masked_fill_(hidden, -torch.inf)
-        weights = scores.softmax(-1)
+        kept = None
         if rule.sinks is not None:  # one more logit in the softmax, whose weight goes nowhere
-            weights *= (scores.logsumexp(-1, keepdim=True) - rule.sinks.float().view(-1, 1, 1)).sigmoid()
-        yield rows, seen, weights
+            kept = (scores.logsumexp(-1, keepdim=True) - rule.sinks.float().view(-1, 1, 1)).sigmoid()
+        weights = torch.softmax(scores, -1, out=scores) if scores.is_cpu else scores.softmax(-1)
+        yield rows, seen, weights if kept is None else weights.mul_(kept)
 
 
 def weigh(weights: Tensor, values: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from rfs_guardrail.capture.attention import Rule, attend, slabs, weigh
+from rfs_guardrail.capture.attention import Rule, attend, blank_output, slabs, weigh
 from rfs_guardrail.trace.tokens import NO_STEP, PromptTokens, TokenLabels
 
 
@@ -54,8 +54,8 @@ def pool_fused(rule: Rule, queries: Tensor, keys: Tensor, bins: Bins, sums: Tens
 def pool_slabs(
     rule: Rule, queries: Tensor, keys: Tensor, values: Tensor | None, bins: Bins, sums: Tensor, peaks: Tensor | None
 ) -> list[Tensor]:
-    """Pool explicit weights. Given values, the same weights also yield the layer's output, in parts."""
-    outputs = []
+    """Pool explicit weights. Given values, the same weights also yield the layer's output, as the list's one item."""
+    outputs = [] if values is None else [blank_output(queries, values)]
     values = None if values is None else values.float()
     for rows, seen, weights in slabs(rule, queries, keys):
         present, members = bins.members(rows)
@@ -68,7 +68,7 @@ def pool_slabs(
             by_column.scatter_reduce_(2, columns.expand_as(weights), weights, "amax")
             peaks.scatter_reduce_(1, bins.rows[rows, None].expand_as(by_column), by_column, "amax")
         if values is not None:
-            outputs.append(weigh(weights, values[:, seen]).to(queries.dtype))
+            outputs[0][:, rows] = weigh(weights, values[:, seen])
     return outputs
 
 

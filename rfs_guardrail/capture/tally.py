@@ -58,7 +58,7 @@ class Tally:
     def add_attention(
         self, layer: int, rule: Rule, queries: Tensor, keys: Tensor, values: Tensor | None
     ) -> list[Tensor]:
-        """Pool the run's queries. Given values, return the layer's output for them, in parts."""
+        """Pool the run's queries. Given values, return the layer's output for them in a list."""
         bins = self._bins_on(keys.device)
         for totals in self._attention.values():
             total = totals.get(layer, torch.zeros(len(queries), 0, 0, device=keys.device))
