@@ -63,7 +63,7 @@ class Retry(Policy):
     max_attempts: int = 3
     _: KW_ONLY
     on_unscored: Literal["retry", "flag"] = "retry"
-    choice: Literal["vote", "lowest_risk"] = "vote"
+    choice: Literal["lowest_risk", "vote"] = "lowest_risk"
     """If no attempt passes. With "vote", attempts that give the same answer add up their chances of being right."""
     feedback: bool = False
     """Quote the flagged step to the model. Otherwise each attempt is independent."""

@@ -40,6 +40,7 @@ def load(name: str, dtype: DType = "auto", device: str = "auto", *, trust_remote
     except (OSError, ValueError) as error:
         raise ModelLoadError(f"Cannot load {name!r}: {_cause(error)}") from error
     if dtype == "int8":
+        _log.info("Converting the weights to int8, which can take a minute.")
         int8.quantize(model)
     return model, tokenizer
 
