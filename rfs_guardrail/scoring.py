@@ -34,6 +34,8 @@ def score_records(reader: Reader, assessor: Assessor, records: Iterable[Placed])
                 verdicts[index] = _bad_record(place, data, error)
         for found, outcome in rescore(reader, [trace for _, _, trace in usable]):
             index, record, trace = usable[found]
+            if isinstance(outcome, UnscorableError) and outcome.cause == "bad_record" and (place := window[index][0]):
+                outcome = UnscorableError("bad_record", f"{place}: {outcome.detail}")
             verdicts[index] = assessor.verdict(trace, outcome, record.model).model_copy(update={"id": record.id})
         yield from (verdicts[index] for index in range(len(window)))
 

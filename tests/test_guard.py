@@ -123,6 +123,12 @@ def test_a_batch_keeps_its_order_and_survives_bad_records(guard):
     assert verdicts[0].risk == pytest.approx(guard.score("Z?", RESPONSE).risk, abs=1e-3)
 
 
+def test_a_record_that_proves_bad_when_tokenized_names_its_place(guard):
+    good, bad = guard.score_batch([(QUESTION, "42"), {"prompt": "<think>", "steps": ["a"]}])
+    assert (good.cause, bad.cause) == (None, "bad_record")
+    assert "record 1: The prompt is empty" in bad.reason
+
+
 def test_generating_and_scoring_agree(scripted):
     guard = scripted(1, RESPONSE)
     messages = [{"role": "user", "content": [{"type": "text", "text": QUESTION}]}]
