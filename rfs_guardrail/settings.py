@@ -14,6 +14,8 @@ from rfs_guardrail.trace.stopwords import STOP_WORDS
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
 MAX_NEW_TOKENS = 4_096
 RETRY_TEMPERATURE = 0.7
+RETRY_TOP_P = 0.95
+RETRY_TOP_K = 50
 INSTRUCTION = "Explain briefly, then end with a line 'Answer: ...'."
 DType = Literal["auto", "float32", "bfloat16", "float16", "int8"]
 EmbeddingPool = Literal["mean", "last", "max"]

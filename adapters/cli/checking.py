@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from itertools import chain, islice
-from pathlib import Path
 from typing import Annotated, Literal
 
 from rich.console import Console
@@ -16,7 +15,7 @@ from rfs_guardrail.render.terminal import Reporter, status_line, watch
 from rfs_guardrail.render.text import inert
 from rfs_guardrail.settings import DEFAULT_MODEL, MAX_NEW_TOKENS, Sampling, validated
 from rfs_guardrail.trace.prompt import as_messages
-from rfs_guardrail.trace.record_files import read_lines
+from rfs_guardrail.trace.record_files import STANDARD_INPUT, read_lines
 from rfs_guardrail.verdict import Result
 
 from . import common
@@ -99,7 +98,7 @@ def score(
     fail_on_flag: FailOnFlag = False,
 ) -> None:
     """Score answers that were written elsewhere: one verdict for each record, in order."""
-    total = sum(1 for _ in read_lines(file)) if file != Path("-") and file.is_file() else None
+    total = sum(1 for _ in read_lines(file)) if file != STANDARD_INPUT and file.is_file() else None
     lines = read_lines(file)
     if not (first := list(islice(lines, 1))):
         raise InputError(f"{file} has no records. Give one JSON object per line.")

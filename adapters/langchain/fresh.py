@@ -15,7 +15,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableBinding, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
-from rfs_guardrail.settings import RETRY_TEMPERATURE
+from rfs_guardrail.settings import RETRY_TEMPERATURE, RETRY_TOP_K, RETRY_TOP_P
 
 from .messages import hinted
 
@@ -56,7 +56,7 @@ def fresh(model: Any, arguments: Mapping[str, Any], number: int) -> tuple[Any, d
     if model._llm_type == GUARDED:
         changed["retry_number"] = number
     elif hasattr(getattr(model, "llm", model), "pipeline") and model._llm_type in PIPELINES:
-        sampling = {"do_sample": True, "temperature": RETRY_TEMPERATURE, "top_k": 50}
+        sampling = {"do_sample": True, "temperature": RETRY_TEMPERATURE, "top_k": RETRY_TOP_K}
         changed["pipeline_kwargs"] = {**arguments.get("pipeline_kwargs", {}), **sampling}
     return twin, changed
 
@@ -72,7 +72,7 @@ def _sampled(settings: Mapping[str, Any], number: int) -> dict[str, Any]:
         elif name == "seed":
             changes[name] = (value + 7_919 * number) % 2**31
         elif value == 1 if name == "top_k" else value < 0.1:
-            changes[name] = {"temperature": RETRY_TEMPERATURE, "top_p": 0.95, "top_k": 50}[name]
+            changes[name] = {"temperature": RETRY_TEMPERATURE, "top_p": RETRY_TOP_P, "top_k": RETRY_TOP_K}[name]
     return changes
 
 

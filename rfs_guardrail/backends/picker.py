@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rfs_guardrail.settings import RETRY_TEMPERATURE, Sampling
+from rfs_guardrail.settings import RETRY_TEMPERATURE, RETRY_TOP_K, RETRY_TOP_P, Sampling
 
 _DEFAULTS = {"temperature": 1.0, "top_p": 1.0, "top_k": 50, "repetition_penalty": 1.0}  # those of `generate`
 
@@ -26,7 +26,7 @@ class Picker:
         if not asked and not getattr(config, "do_sample", False):
             self._temperature = 0
         if fresh and (self._temperature < 0.1 or self._top_k == 1 or self._top_p < 0.1):  # greedy, or as good as
-            self._temperature, self._top_p, self._top_k = RETRY_TEMPERATURE, 0.95, 50
+            self._temperature, self._top_p, self._top_k = RETRY_TEMPERATURE, RETRY_TOP_P, RETRY_TOP_K
         self._random = random.Random(sampling.seed)
 
     def pick(self, logits: Tensor, earlier: list[int]) -> int:

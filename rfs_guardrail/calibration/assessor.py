@@ -70,7 +70,7 @@ class Assessor:
         """`writer` is the model that wrote the text, if it may be another than the scorer."""
         if isinstance(outcome, Evidence):
             if outcome.finite and math.isfinite(uncertainty.perplexity(outcome)):
-                return self._scored(outcome.trace, outcome, writer)
+                return self._scored(outcome, writer)
             outcome = UnscorableError("not_finite", "the model gave NaN or infinity. Try bfloat16 or float32.")
         return Verdict.unscored(outcome, trace.steps)
 
@@ -96,13 +96,14 @@ class Assessor:
         own = self.settings.threshold
         return profile.threshold(self.settings.false_alarm_rate) if own is None else own
 
-    def _scored(self, trace: Trace, evidence: Evidence, writer: str | None) -> Verdict:
+    def _scored(self, evidence: Evidence, writer: str | None) -> Verdict:
+        trace = evidence.trace
         profile, step_detector, step_threshold, calibrated = self.choose(trace.reasoning_steps > 0, writer)
         routing = routing_focus(evidence, self.settings.rfs)
         features = extract(evidence, routing if self.settings.rfs == PUBLISHED else routing_focus(evidence, PUBLISHED))
         risk, threshold = float(profile.answer.risk(features.answer)[0]), self.threshold(profile)
         risks = step_detector.risk(features.steps).tolist()
-        flagged = _suspects(risks, trace.reasoning_steps, step_threshold) if risk > threshold else ()
+        flagged = _suspects(risks, trace.reasoning_steps, step_threshold) if risk > threshold else set()
         flaw = trace.error() if trace.flaw else None  # a cut-off answer may be flagged, but never passes
         return Verdict(
             status="flagged" if risk > threshold else "unscored" if flaw else "passed",
@@ -119,7 +120,7 @@ class Assessor:
                 "length": uncertainty.length(evidence),
             },
             claws=section_shares(evidence),
-            steps=_steps(trace, routing, risks, set(flagged)),
+            steps=_steps(trace, routing, risks, flagged),
         )
 
     def _reads_like(self, profile: Profile) -> bool:
