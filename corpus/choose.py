@@ -5,7 +5,7 @@ The order interleaves the sources, so a run that is stopped early is still balan
 
 import json
 import sys
-from itertools import cycle
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ DOMAINS = {
     "gsm8k": "gsm8k",
 }
 ROUND = ["hotpotqa", "math500", "arc_challenge", "2wiki", "math500", "hotpotqa", "arc_challenge", "minerva", "hotpotqa"]
+FURTHER_ROUND = ["hotpotqa", "minerva", "math500", "2wiki", "minerva", "hotpotqa", "math500"]
 Row = dict[str, Any]
 
 
@@ -41,12 +42,11 @@ def is_number(text: str) -> bool:
     return True
 
 
-def thinking_questions(data: Path) -> list[Row]:
-    """81 questions with 4 samples, half of them test questions, then questions with one."""
-    pools = {source: read(data, source) for source in set(ROUND)}
+def deal(pools: dict[str, list[Row]], order: list[str], repeats: int, singles: int) -> list[Row]:
+    """Questions with 4 samples, half of them test questions, then questions with one."""
     chosen = []
-    for index, source in zip(range(81 + 720), cycle(ROUND), strict=False):
-        repeated = index < 81
+    for index, source in zip(range(repeats + singles), cycle(order), strict=False):
+        repeated = index < repeats
         row = next((row for row in pools[source] if not repeated or is_test(row["id"]) == (index % 2 == 0)), None)
         if row:
             pools[source].remove(row)
@@ -54,12 +54,24 @@ def thinking_questions(data: Path) -> list[Row]:
     return chosen
 
 
+def further_questions(data: Path, taken: list[Row]) -> list[Row]:
+    """A second test set, with 4 samples each. Its maths and science are the hard kinds: MATH level 5 and Minerva."""
+    used = {row["id"] for row in taken}
+    pools = {source: read(data, source) for source in set(FURTHER_ROUND)}
+    fresh = {
+        source: (row for row in pool if is_test(row["id"]) and row["id"] not in used and row.get("level", 5) == 5)
+        for source, pool in pools.items()
+    }
+    return [{**next(fresh[source]), "samples": 4} for source in islice(cycle(FURTHER_ROUND), 58)]
+
+
 def main(data: Path, out: Path) -> None:
     pairs = zip(read(data, "svamp")[:130], read(data, "gsm8k"), strict=False)
-    thinking = thinking_questions(data)
+    thinking = deal({source: read(data, source) for source in set(ROUND)}, ROUND, 81, 200)
     files = {
         "repeated": [row for row in thinking if row["samples"] > 1],
         "single": [row for row in thinking if row["samples"] == 1],
+        "further": further_questions(data, thinking),
         "word-problems": [row for pair in pairs for row in pair],
     }
     for name, rows in files.items():
