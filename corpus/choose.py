@@ -5,11 +5,13 @@ The order interleaves the sources, so a run that is stopped early is still balan
 
 import json
 import sys
-from itertools import cycle, islice
+from itertools import count, cycle, islice
 from pathlib import Path
 from typing import Any
 
+from rfs_guardrail.creativity.prompt import asking_for_novelty
 from rfs_guardrail.evaluation.split import is_test, place
+from rfs_guardrail.trace.record_files import read_records
 
 DOMAINS = {
     "hotpotqa": "multi-hop",
@@ -22,6 +24,7 @@ DOMAINS = {
 }
 ROUND = ["hotpotqa", "math500", "arc_challenge", "2wiki", "math500", "hotpotqa", "arc_challenge", "minerva", "hotpotqa"]
 FURTHER_ROUND = ["hotpotqa", "minerva", "math500", "2wiki", "minerva", "hotpotqa", "math500"]
+FURTHER_ROUNDS = {"math500": 2, "minerva": 8}  # their answers are long, so they drop out
 Row = dict[str, Any]
 
 
@@ -62,7 +65,16 @@ def further_questions(data: Path, taken: list[Row]) -> list[Row]:
         source: (row for row in pool if is_test(row["id"]) and row["id"] not in used and row.get("level", 5) == 5)
         for source, pool in pools.items()
     }
-    return [{**next(fresh[source]), "samples": 4} for source in islice(cycle(FURTHER_ROUND), 58)]
+    rounds = (source for number in count() for source in FURTHER_ROUND if number < FURTHER_ROUNDS.get(source, 99))
+    return [{**next(fresh[source]), "samples": 4} for source in islice(rounds, 58)]
+
+
+def creative_questions(data: Path) -> list[Row]:
+    """The shortest CreativeMath problems that have a reference answer."""
+    records = [record for path in sorted(data.glob("questions/creativemath_*")) for record in read_records(path)]
+    posed = [(asking_for_novelty(record, 1), record) for record in records]
+    posed.sort(key=lambda pair: len(str(pair[0].messages)))
+    return [record.model_dump(exclude_none=True) for asked, record in posed if asked.gold][:40]
 
 
 def main(data: Path, out: Path) -> None:
@@ -72,6 +84,7 @@ def main(data: Path, out: Path) -> None:
         "repeated": [row for row in thinking if row["samples"] > 1],
         "single": [row for row in thinking if row["samples"] == 1],
         "further": further_questions(data, thinking),
+        "creative": creative_questions(data),
         "word-problems": [row for pair in pairs for row in pair],
     }
     for name, rows in files.items():

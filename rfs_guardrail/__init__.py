@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from rfs_guardrail.errors import BlockedError, GuardError, InputError
+from rfs_guardrail.errors import BlockedError, GuardError, InputError, UpstreamError
 from rfs_guardrail.policies import Block, Flag, Policy, Retry
 from rfs_guardrail.settings import RFSSettings, Sampling, Settings
 from rfs_guardrail.trace.formats import ThinkFormat
@@ -11,6 +11,8 @@ from rfs_guardrail.verdict import Attempt, Chunk, Result, StepVerdict, Verdict
 
 if TYPE_CHECKING:
     from rfs_guardrail.adapters.langchain import guard, last_result
+    from rfs_guardrail.backends.upstream import Upstream
+    from rfs_guardrail.client import RemoteScorer
     from rfs_guardrail.core import Guard
     from rfs_guardrail.render.terminal import Reporter
 
@@ -25,6 +27,7 @@ __all__ = [
     "InputError",
     "Policy",
     "RFSSettings",
+    "RemoteScorer",
     "Reporter",
     "Result",
     "Retry",
@@ -32,13 +35,17 @@ __all__ = [
     "Settings",
     "StepVerdict",
     "ThinkFormat",
+    "Upstream",
+    "UpstreamError",
     "Verdict",
     "guard",
     "last_result",
 ]
 _SLOW_TO_IMPORT = {
     "Guard": "rfs_guardrail.core",
+    "RemoteScorer": "rfs_guardrail.client",
     "Reporter": "rfs_guardrail.render.terminal",
+    "Upstream": "rfs_guardrail.backends.upstream",
     "guard": "rfs_guardrail.adapters.langchain",
     "last_result": "rfs_guardrail.adapters.langchain",
 }

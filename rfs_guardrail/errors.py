@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
@@ -42,6 +43,14 @@ class ProfileError(InputError):
     """A profile cannot be read, does not fit the model, or cannot be fitted from these labels."""
 
 
+class UpstreamError(GuardError):
+    """A server failed, or answered nonsense. `status` is its HTTP status, if it refused the request."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 class MissingExtraError(GuardError, ImportError):
     """An optional dependency is not installed."""
 
@@ -71,6 +80,13 @@ class UnscorableError(GuardError):
 
     def __str__(self) -> str:
         return f"{self.cause.replace('_', ' ')}: {self.detail}"
+
+
+def require(extra: str, *modules: str) -> None:
+    """Checks without importing, so that a command fails before its long work."""
+    for module in modules:
+        if find_spec(module) is None:
+            raise MissingExtraError({"sklearn": "scikit-learn"}.get(module, module), extra)
 
 
 def explain(error: ValidationError) -> str:

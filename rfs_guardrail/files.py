@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import os
 import uuid
+from collections.abc import Mapping
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from rfs_guardrail.errors import InputError
+
+LOG_VERSION = 1
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -23,6 +29,20 @@ def write_whole(path: Path, content: bytes) -> None:
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def append_entry(path: Path, entry: Mapping[str, Any] | None) -> None:
+    """Adds a versioned, timed record in one write, so that processes can share a log. None only tries the file."""
+    stamp = {"schema_version": LOG_VERSION, "time": datetime.now(UTC).isoformat(timespec="seconds")}
+    line = b"" if entry is None else json.dumps(stamp | dict(entry) | stamp, default=str).encode() + b"\n"
+    try:
+        with path.open("a+b", buffering=0) as file:
+            if line and file.tell():
+                file.seek(-1, 1)
+                line = line if file.read(1) == b"\n" else b"\n" + line  # a kill left part of a line
+            file.write(line)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
 
 
 def check_version(path: str | Path, kind: str, found: object, known: int) -> None:

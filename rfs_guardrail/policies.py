@@ -13,6 +13,7 @@ from rfs_guardrail.evaluation.matching import agreeing
 from rfs_guardrail.verdict import Attempt
 
 Action = Literal["accept", "flag", "retry", "block"]
+PolicyName = Literal["flag", "retry", "block", "retry-then-block"]
 MOST_ATTEMPTS = 100
 _LONGEST_QUOTE = 600
 # Causes for which another sample would not help.
@@ -153,6 +154,11 @@ def as_policy(policy: Policy | Sequence[Policy]) -> Policy:
     if not policies or len(policies) < len(parts):
         raise InputError(f"{policy!r} is not a policy. Give one such as Flag(), Retry(3) or Retry(3) | Block().")
     return reduce(Policy.__or__, policies)
+
+
+def named_policy(name: str, max_attempts: int) -> Policy:
+    retry = Retry(max_attempts)
+    return {"flag": Flag(), "retry": retry, "block": Block(), "retry-then-block": retry | Block()}[name]
 
 
 def _check_choice(name: str, value: str, *choices: str) -> None:

@@ -28,6 +28,10 @@ class Rounds(Generic[T]):
         return self._action != "retry"
 
     @property
+    def blocked(self) -> bool:
+        return self._action == "block"
+
+    @property
     def hint(self) -> str | None:
         return self._policy.hint(self.attempts) if self.attempts else None
 
@@ -52,6 +56,6 @@ class Rounds(Generic[T]):
 
     def deliver(self) -> T:
         """The chosen attempt's value. Raises BlockedError."""
-        if self._action == "block":
+        if self.blocked:
             raise BlockedError(self.result)
         return self.values[self._chosen]

@@ -12,6 +12,7 @@ from rfs_guardrail.trace.segmenter import StepMode
 from rfs_guardrail.trace.stopwords import STOP_WORDS
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
+PROXY_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 MAX_NEW_TOKENS = 4_096
 RETRY_TEMPERATURE = 0.7
 RETRY_TOP_P = 0.95
@@ -95,6 +96,11 @@ class Sampling(Frozen):
     seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
     stop: tuple[Annotated[str, Field(min_length=1)], ...] = ()
     """End the answer before any of these."""
+
+
+def default_model(has_upstream: bool) -> str:
+    """Behind a server, a small model reads, so that no second copy of large weights is needed."""
+    return PROXY_MODEL if has_upstream else DEFAULT_MODEL
 
 
 FrozenT = TypeVar("FrozenT", bound=Frozen)

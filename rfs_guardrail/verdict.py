@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -11,6 +11,7 @@ from rfs_guardrail.errors import Cause, UnscorableError
 from rfs_guardrail.settings import Frozen
 from rfs_guardrail.trace.phases import Phase
 from rfs_guardrail.trace.splitter import Step
+from rfs_guardrail.trace.trace import Trace
 
 Status = Literal["passed", "flagged", "unscored"]
 
@@ -98,6 +99,26 @@ class Attempt(Frozen):
     seconds: float = 0
 
 
+class Judged(NamedTuple):
+    verdict: Verdict
+    trace: Trace | None = None
+    """None for a bad record."""
+
+    def attempt(self, text: str, usage: Mapping[str, Any] | None = None) -> Attempt:
+        """`text` stands in if there is no trace. `usage` has OpenAI's keys."""
+        trace, counts = self.trace, usage or {}
+        response = trace.response if trace else text
+        return Attempt(
+            answer=trace.text("answer") if trace else text,
+            reasoning=trace.text("reasoning") if trace else "",
+            response=response,
+            verdict=self.verdict,
+            prompt_tokens=counts.get("prompt_tokens") or 0,
+            completion_tokens=counts.get("completion_tokens")
+            or int(self.verdict.signals.get("length") or len(response) // 4),
+        )
+
+
 class Result(Frozen):
     answer: str
     verdict: Verdict
@@ -109,6 +130,11 @@ class Result(Frozen):
     @property
     def reasoning(self) -> str:
         return self.attempts[self.chosen].reasoning
+
+    def brief(self) -> dict[str, Any]:
+        """The verdict as JSON, with each attempt's status. No text of a rejected attempt is in it."""
+        attempts = [attempt.verdict.model_dump(include={"status", "risk", "reason"}) for attempt in self.attempts]
+        return self.verdict.model_dump(mode="json") | {"attempts": attempts}
 
     def _repr_html_(self) -> str:
         return self.verdict.to_html()

@@ -1,13 +1,15 @@
+import shutil
 import sys
 
 import pytest
 import tiny
 from helpers import SMALL_MODEL
 from hypothesis import settings
+from playwright.sync_api import expect, sync_playwright
 from rfs_guardrail.adapters.cli import main
 from servers import ChatServer
 
-from rfs_guardrail import Guard, Settings
+from rfs_guardrail import Guard, Settings, Upstream
 from rfs_guardrail.capture.loading import load
 from rfs_guardrail.capture.reader import Reader
 
@@ -80,3 +82,28 @@ def server():
     with ChatServer() as running:
         yield running
         running.shutdown()
+
+
+@pytest.fixture
+def behind(model, tokenizer, server):
+    """Makes a Guard that reads what `server` writes. It flags all that it can check, unless told otherwise."""
+
+    def make(path="/v1", threshold=0, upstream=None, **settings):
+        reading = Settings(threshold=threshold, **settings)
+        return Guard(model, tokenizer, upstream=Upstream(server.url + path, **upstream or {}), settings=reading)
+
+    return make
+
+
+@pytest.fixture
+def page():
+    """In the Chromium on PATH. Playwright's own event loop must end with the test, or async tests could not run."""
+    browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if browser is None:
+        pytest.skip("needs Chromium on PATH")
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        yield playwright.chromium.launch(executable_path=browser, args=flags).new_page(
+            viewport={"width": 900, "height": 700}
+        )

@@ -2,12 +2,20 @@
 
 import json
 import re
+import select
+import socket
 import threading
+import time
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from rfs_guardrail.adapters.server import running
+from rfs_guardrail.adapters.server.app import create_app
+from rfs_guardrail.adapters.server.options import ServerOptions
 
 USAGE = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
 
@@ -37,11 +45,14 @@ def obliging(request):
 
 
 class ChatServer(ThreadingHTTPServer):
-    """Replies come from `script`, and once that is empty from `obliging`."""
+    """Replies come from `script`, and once that is empty from `obliging`. A function there writes its own bytes."""
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
+    request_queue_size = 64
+
+    def __init__(self, port=0):
+        super().__init__(("127.0.0.1", port), Handler)
         self.script, self.requests, self.url = [], [], f"http://127.0.0.1:{self.server_port}"
+        self.models, self.headers = ["writer"], []
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
 
@@ -49,17 +60,102 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def do_GET(self):
+        key, name = ("models", "name") if self.path == "/api/tags" else ("data", "id")
+        self.answer(json.dumps({key: [{name: model} for model in self.server.models]}))
+
     def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        request = self.body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
-        reply = {"reasoning": "Six sevens.\n\nThey make 42."} | (
-            self.server.script.pop(0) if self.server.script else obliging(request)
-        )
-        kind, body = (ollama if self.path == "/api/chat" else openai)(request, reply)
-        self.send_response(200)
-        self.send_header("Content-Type", kind)
+        self.server.headers.append(self.headers)
+        scripted = self.server.script.pop(0) if self.server.script else obliging(request)
+        if callable(scripted):
+            scripted(self)
+        else:
+            self.reply(scripted)
+
+    def reply(self, fields):
+        reply = {"reasoning": "Six sevens.\n\nThey make 42."} | fields
+        kind, body = (ollama if self.path == "/api/chat" else openai)(self.body, reply)
+        self.answer(body, kind=kind)
+
+    def answer(self, body, status=200, kind="application/json", **headers):
+        self.send_response(status)
+        for name, value in ({"Content-Type": kind} | headers).items():
+            self.send_header(name.replace("_", "-"), value)
         self.end_headers()
         self.wfile.write(body.encode())
+
+
+def raw(body, status=200, kind="application/json", **headers):
+    return lambda handler: handler.answer(body if isinstance(body, str) else json.dumps(body), status, kind, **headers)
+
+
+def sse(*events):
+    """Text goes out as it is, and a dictionary as an event."""
+    lines = (
+        event if isinstance(event, str) else f"data: {json.dumps(event, ensure_ascii=False)}\n\n" for event in events
+    )
+    return raw("".join(lines), kind="text/event-stream")
+
+
+def delta(finish=None, index=0, **fields):
+    return {"choices": [{"index": index, "delta": fields, "finish_reason": finish}]}
+
+
+class Stall:
+    """Sends one piece, then waits for its release or for the client to hang up."""
+
+    def __init__(self):
+        self.begun, self.release, self.hung_up = threading.Event(), threading.Event(), threading.Event()
+
+    def __call__(self, handler):
+        sse(delta(content="It is"))(handler)
+        self.begun.set()
+        while not self.release.is_set():
+            if select.select([handler.connection], [], [], 0.01)[0]:
+                self.hung_up.set()
+                return
+        handler.wfile.write(f"data: {json.dumps(delta('stop', content=' 42.'))}\n\n".encode())
+
+
+@contextmanager
+def proxy(guard, **options):
+    """Our own server, on a thread. Gives its URL."""
+    options = ServerOptions(**options)
+    with running.bound("127.0.0.1", 0, options) as listener:
+        listener.listen()
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        server = running.server_for(create_app(guard, options), options)
+        thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+        thread.start()
+        try:
+            httpx.get(f"{url}/health", timeout=60)
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def closed_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return found
+
+
+def answers(url):
+    try:
+        return httpx.get(url).is_success
+    except httpx.TransportError:
+        return False
 
 
 def openai(request, reply):

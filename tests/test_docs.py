@@ -24,7 +24,11 @@ def small_and_short(monkeypatch, small, tmp_path):
     monkeypatch.setattr(Guard, "__init__", lambda guard, *args, **options: build(guard, *args, **options | short))
 
 
-@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "example",
+    [path for path in sorted((ROOT / "examples").glob("*.py")) if "chat" not in path.stem],
+    ids=lambda path: path.stem,
+)
 def test_an_example_gives_a_verdict(example, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [str(example), SMALL_MODEL])
     runpy.run_path(str(example), run_name="__main__")

@@ -10,7 +10,7 @@ import typer
 from rfs_guardrail.errors import GuardError
 from rfs_guardrail.render.text import inert
 
-from . import checking, fitting, gathering
+from . import checking, fitting, gathering, serving
 
 app = typer.Typer(
     help="Says how likely a local reasoning model's answer is wrong, and at which step.",
@@ -22,6 +22,7 @@ app = typer.Typer(
 for command in (checking.ask, checking.score, gathering.sample, gathering.label, fitting.calibrate):
     app.command()(command)
 app.command("eval")(fitting.evaluate)
+app.command()(serving.serve)
 
 
 def main() -> None:

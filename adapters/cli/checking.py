@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections import Counter
 from itertools import chain, islice
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Annotated
 
 from rich.console import Console
 from typer import Argument, Exit, Option
 
-from rfs_guardrail.errors import BlockedError, InputError
-from rfs_guardrail.policies import Block, Flag, Policy, Retry
+from rfs_guardrail.errors import BlockedError, InputError, require
+from rfs_guardrail.policies import named_policy
 from rfs_guardrail.render.terminal import Reporter, status_line, watch
 from rfs_guardrail.render.text import inert
-from rfs_guardrail.settings import DEFAULT_MODEL, MAX_NEW_TOKENS, Sampling, validated
+from rfs_guardrail.settings import DEFAULT_MODEL, MAX_NEW_TOKENS, Sampling, default_model, validated
 from rfs_guardrail.trace.prompt import as_messages
 from rfs_guardrail.trace.record_files import STANDARD_INPUT, read_lines
 from rfs_guardrail.verdict import Result
@@ -26,11 +27,13 @@ Full = Annotated[bool, Option("--full", help="Show every step whole.")]
 
 def ask(
     question: Annotated[str, Argument(metavar="QUESTION")],
-    model: common.Model = DEFAULT_MODEL,
-    policy: Annotated[
-        Literal["flag", "retry", "block", "retry-then-block"], Option(help="What to do about a suspect answer.")
-    ] = "flag",
-    max_attempts: Annotated[int, Option(min=1, help="For the policies that retry.")] = 3,
+    model: common.WriterOrScorer = None,
+    upstream: common.UpstreamUrl = None,
+    upstream_model: common.UpstreamModel = None,
+    upstream_key: common.UpstreamKey = None,
+    timeout: common.Timeout = 600,
+    policy: common.PolicyChoice = "flag",
+    max_attempts: common.MaxAttempts = 3,
     system: Annotated[str | None, Option(help="A system message.")] = None,
     max_new_tokens: common.MaxNewTokens = MAX_NEW_TOKENS,
     thinking_budget: common.Budget = None,
@@ -48,21 +51,18 @@ def ask(
 ) -> None:
     """Have the model answer a question, and score every step."""
     messages = ([{"role": "system", "content": system}] if system else []) + as_messages(question)
-    retry = Retry(max_attempts)
-    policies: dict[str, Policy] = {
-        "flag": Flag(),
-        "retry": retry,
-        "block": Block(),
-        "retry-then-block": retry | Block(),
-    }
+    chosen, server = (
+        named_policy(policy, max_attempts),
+        common.upstream_of(upstream, upstream_model, upstream_key, timeout),
+    )
     options = {"max_new_tokens": max_new_tokens, "thinking_budget": thinking_budget, "temperature": temperature}
     sampling = validated(Sampling, options | {"seed": seed})
     settings = common.settings_of(steps=steps, false_alarm_rate=false_alarm_rate)
     fitted = common.load_profile(profile)
-    loaded = common.load_model(model, dtype, device, trust_remote_code)
+    loaded = common.load_model(model or default_model(bool(server)), dtype, device, trust_remote_code)
     from rfs_guardrail.core import Guard
 
-    guard = Guard(*loaded, policy=policies[policy], profile=fitted, settings=settings, sampling=sampling)
+    guard = Guard(*loaded, upstream=server, policy=chosen, profile=fitted, settings=settings, sampling=sampling)
     try:
         result, blocked = watch(guard.stream(messages, drafts=policy in ("flag", "retry")), common.errors()), False
     except BlockedError as error:
@@ -93,6 +93,10 @@ def score(
     dtype: common.Precision = "auto",
     device: common.Device = "auto",
     trust_remote_code: common.Trust = False,
+    ray: Annotated[bool, Option("--ray", help="Score on the Ray cluster in RAY_ADDRESS, or on a local one.")] = False,
+    workers: Annotated[
+        int | None, Option(min=1, help="With --ray. The default is one per GPU, or per machine.")
+    ] = None,
     full: Full = False,
     as_json: common.AsJson = False,
     fail_on_flag: FailOnFlag = False,
@@ -104,11 +108,18 @@ def score(
         raise InputError(f"{file} has no records. Give one JSON object per line.")
     fitted = common.load_profile(profile)
     settings = common.settings_of(steps=steps, false_alarm_rate=false_alarm_rate)
-    reader = common.load_reader(model, dtype, device, trust_remote_code, settings)
-    from rfs_guardrail.calibration.assessor import Assessor
-    from rfs_guardrail.scoring import score_records
+    if ray or workers:
+        require("ray", "ray", "pyarrow")
+        from ..ray import Recipe, score_on_ray
 
-    verdicts = score_records(reader, Assessor(reader.card, settings, fitted), chain(first, lines))
+        source = str(Path(model).resolve()) if Path(model).is_dir() else model
+        recipe = Recipe(source, dtype, device, trust_remote_code, settings, fitted)
+        verdicts = score_on_ray(chain(first, lines), recipe, workers)
+    else:
+        reader = common.load_reader(model, dtype, device, trust_remote_code, settings)
+        from rfs_guardrail.scoring import Scorer
+
+        verdicts = Scorer(reader, fitted).verdicts(chain(first, lines))
     console, counts = Console(), Counter[str]()
     for number, verdict in enumerate(common.tracked(verdicts, "Scoring", total), 1):
         counts[verdict.status] += 1

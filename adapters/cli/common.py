@@ -15,7 +15,9 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from typer import Argument, Option
 
+from rfs_guardrail.backends.upstream import Upstream
 from rfs_guardrail.errors import InputError
+from rfs_guardrail.policies import PolicyName
 from rfs_guardrail.settings import DType, Settings, validated
 from rfs_guardrail.trace.segmenter import StepMode
 
@@ -42,6 +44,18 @@ Budget = Annotated[
 Temperature = Annotated[float | None, Option("--temperature", min=0, help="The default is the model's own.")]
 Seed = Annotated[int | None, Option("--seed", min=0, help="Makes sampling repeatable.")]
 Trust = Annotated[bool, Option("--trust-remote-code", help="Run Python code from the model's repository.")]
+WriterOrScorer = Annotated[
+    str | None,
+    Option("--model", help="A name or a folder. The default is SmolLM3-3B, or with --upstream SmolLM2-360M."),
+]
+PolicyChoice = Annotated[PolicyName, Option("--policy", help="What to do about a suspect answer.")]
+MaxAttempts = Annotated[int, Option("--max-attempts", min=1, help="For the policies that retry.")]
+UpstreamUrl = Annotated[
+    str | None, Option("--upstream", metavar="URL", help="A server that writes the answers. --model then only reads.")
+]
+UpstreamModel = Annotated[str | None, Option("--upstream-model", help="The model's name on that server.")]
+UpstreamKey = Annotated[str | None, Option("--upstream-key", envvar="RFS_GUARD_UPSTREAM_KEY", help="Its API key.")]
+Timeout = Annotated[float, Option("--timeout", help="The longest that it may be silent, in seconds.")]
 
 
 def errors() -> Console:
@@ -59,6 +73,12 @@ def settings_of(**values: object) -> Settings:
 def print_json(value: object) -> None:
     """As ASCII, so that no character in it can be taken for a line break or a terminal command."""
     print(json.dumps(value, allow_nan=False), flush=True)
+
+
+def upstream_of(url: str | None, model: str | None, key: str | None, timeout: float) -> Upstream | None:
+    if url is None and model:
+        raise InputError("--upstream-model names a model on a server. Give that server with --upstream.")
+    return None if url is None else Upstream(url, model, api_key=key, timeout=timeout)
 
 
 def load_profile(name: str | None) -> Profile | None:

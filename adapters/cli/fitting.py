@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -11,7 +10,7 @@ from rich.console import Console
 from typer import Argument, Option
 
 from rfs_guardrail.calibration.needs import check_labels
-from rfs_guardrail.errors import InputError, MissingExtraError
+from rfs_guardrail.errors import InputError, require
 from rfs_guardrail.evaluation.questions import made_up
 from rfs_guardrail.evaluation.split import is_test
 from rfs_guardrail.files import write_whole
@@ -57,7 +56,7 @@ def calibrate(
     trust_remote_code: common.Trust = False,
 ) -> None:
     """Fit a profile. Whatever the file lacks, answers or labels, is made first."""
-    _require(sklearn="scikit-learn")
+    require("calibrate", "sklearn")
     settings = common.settings_of(steps=steps, false_alarm_rate=false_alarm_rate)
     rate = settings.false_alarm_rate or 0.1
     out = out or Path(f"{Path(model).resolve().name}.profile.json")
@@ -105,9 +104,9 @@ def evaluate(
     as_json: common.AsJson = False,
 ) -> None:
     """Measure how well wrong answers and wrong steps are caught, beside length and other baselines."""
-    _require(sklearn="scikit-learn")
+    require("calibrate", "sklearn")
     if html:
-        _require(matplotlib="matplotlib")
+        require("calibrate", "matplotlib")
         common.check_writable(html, source=file)
     records = _labelled(_side(read_records(file), split), "gold")
     if len({record.wrong for record in records}) < 2:
@@ -130,12 +129,6 @@ def evaluate(
         common.print_json(measured.model_dump(mode="json"))
     else:
         print_report(measured, Console())
-
-
-def _require(**packages: str) -> None:
-    for module, package in packages.items():
-        if find_spec(module) is None:
-            raise MissingExtraError(package, "calibrate")
 
 
 def _side(records: list[Record], split: str) -> list[Record]:

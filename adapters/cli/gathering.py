@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
+from rfs_guardrail.creativity.prompt import asking_for_novelty
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.evaluation import labelling
 from rfs_guardrail.files import write_whole
@@ -34,6 +35,9 @@ def sample(
     model: common.Model = DEFAULT_MODEL,
     samples: Samples = 1,
     instruction: Annotated[str, Option(help="Added to each question; '' adds nothing.")] = INSTRUCTION,
+    solutions: Annotated[
+        int | None, Option(min=1, help="Show this many of each record's `solutions`, and ask for a new one (CLAWS).")
+    ] = None,
     max_new_tokens: common.MaxNewTokens = MAX_NEW_TOKENS,
     thinking_budget: common.Budget = None,
     temperature: common.Temperature = None,
@@ -46,6 +50,8 @@ def sample(
 ) -> None:
     """Draw answers to a file of questions, and save their evidence beside them."""
     questions = read_records(file)
+    if solutions:
+        questions = [asking_for_novelty(question, solutions) for question in questions]
     common.check_writable(out, source=file)
     options = {"max_new_tokens": max_new_tokens, "thinking_budget": thinking_budget, "temperature": temperature}
     sampling = validated(Sampling, options | {"seed": seed})

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from rfs_guardrail.errors import InputError
+from rfs_guardrail.files import append_entry
 from rfs_guardrail.policies import Policy, as_policy
 from rfs_guardrail.render.terminal import Reporter
 from rfs_guardrail.rounds import Rounds
@@ -24,7 +23,6 @@ from .watcher import Watcher
 if TYPE_CHECKING:
     from rfs_guardrail.core import Guard
 
-AUDIT_VERSION = 1
 _KEPT_VERDICTS = 1_000
 _CANNOT_RETRY = (
     "A callback cannot retry. Use @guard(g), GuardedChatModel or GuardMiddleware, "
@@ -57,7 +55,8 @@ class GuardCallbackHandler(Watcher):
         self._lock = threading.Lock()
         self.verdicts: deque[Verdict] = deque(maxlen=_KEPT_VERDICTS)
         """The latest, in the order in which their calls ended."""
-        self._append(b"")
+        if self._audit_log:
+            append_entry(self._audit_log, None)
 
     def finished(self, calls: list[Call], run_id: UUID) -> None:
         judged = [Rounds[Call](self._policy) for _ in calls]
@@ -66,7 +65,7 @@ class GuardCallbackHandler(Watcher):
             with self._lock:
                 self.verdicts.append(rounds.result.verdict)
                 if self._audit_log:
-                    self._append(json.dumps(_entry(call, rounds.result, run_id), default=str).encode() + b"\n")
+                    append_entry(self._audit_log, _entry(call, rounds.result, run_id))
                 if self._reporter:
                     self._reporter.show(rounds.result)
             if self._on_result:
@@ -76,27 +75,10 @@ class GuardCallbackHandler(Watcher):
                 raise InputError(_CANNOT_RETRY)
             rounds.deliver()
 
-    def _append(self, line: bytes) -> None:
-        if self._audit_log is None:
-            return
-        try:
-            with self._audit_log.open("a+b", buffering=0) as file:
-                if line and file.tell():
-                    file.seek(-1, 1)
-                    line = line if file.read(1) == b"\n" else b"\n" + line  # a kill left part of a line
-                file.write(line)
-        except OSError as error:
-            raise InputError(f"Cannot write {self._audit_log}: {error.strerror}. Choose another audit_log.") from error
-
 
 def _entry(call: Call, result: Result, run_id: UUID) -> dict[str, Any]:
     """A record that `score`, `label` and `calibrate` can read, with its verdict."""
     record: dict[str, Any] = {"response": call.text}
     with suppress(InputError):
         record = call.record().model_dump(exclude_none=True)
-    stamp = {
-        "schema_version": AUDIT_VERSION,
-        "id": str(run_id),
-        "time": datetime.now(UTC).isoformat(timespec="seconds"),
-    }
-    return stamp | record | {"verdict": result.verdict.model_dump(mode="json")}
+    return {"id": str(run_id)} | record | {"verdict": result.verdict.model_dump(mode="json")}

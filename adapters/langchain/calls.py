@@ -12,7 +12,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 
 from rfs_guardrail.errors import Cause, InputError, UnscorableError
 from rfs_guardrail.trace.records import Record
-from rfs_guardrail.verdict import Attempt, Verdict
+from rfs_guardrail.verdict import Attempt, Judged, Verdict
 
 from .fresh import PIPELINES, innermost
 from .messages import KEY, as_turns, reasoning_of, structured_text
@@ -106,26 +106,20 @@ def call_of(model: Any, asked: Sequence[BaseMessage], reply: AIMessage, **detail
 
 def judge(guard: Guard, call: Call) -> Attempt:
     """What cannot be read gets an unscored verdict: the model has answered, and the policy decides what follows."""
-    usage: Mapping[str, Any] = call.reply.usage_metadata or {}
     try:
         record = call.record()
-        trace = guard._reader.dialect.trace(record)
+        if call.judged_by == id(guard) and KEY in call.reply.response_metadata and not call.sections:
+            verdict = Verdict.model_validate(call.reply.response_metadata[KEY])
+            judged = Judged(verdict, guard._reader.dialect.trace(record))
+        else:
+            (judged,) = guard._scorer.judge([(None, record)])
     except InputError as error:
         return unscored("bad_record", str(error), call.text)
-    if call.judged_by == id(guard) and KEY in call.reply.response_metadata and not call.sections:
-        verdict = Verdict.model_validate(call.reply.response_metadata[KEY])
-    else:
-        (verdict,) = guard.score_batch([record.model_dump()])
-    if call.client in _DROPS_REASONING and not trace.reasoning_steps and not call.calls_tool:
+    if call.client in _DROPS_REASONING and judged.trace and not judged.trace.reasoning_steps and not call.calls_tool:
         warnings.warn(f"{_DROPS_REASONING[call.client]}. Only the answer was checked.", stacklevel=1)
-    return Attempt(
-        answer=trace.text("answer"),
-        reasoning=trace.text("reasoning"),
-        response=trace.response,
-        verdict=verdict,
-        prompt_tokens=usage.get("input_tokens", 0),
-        completion_tokens=usage.get("output_tokens") or int(verdict.signals.get("length") or len(trace.response) // 4),
-    )
+    usage: Mapping[str, Any] = call.reply.usage_metadata or {}
+    counts = {"prompt_tokens": usage.get("input_tokens"), "completion_tokens": usage.get("output_tokens")}
+    return judged.attempt(call.text, counts)
 
 
 def unscored(cause: Cause, detail: str, text: str) -> Attempt:

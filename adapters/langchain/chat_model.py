@@ -12,13 +12,13 @@ from langchain_core.runnables import Runnable, RunnableBinding
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import Field
 
+from rfs_guardrail.backends.tools import check_tools_fit
 from rfs_guardrail.core import Guard
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.policies import as_policy
 
 from .calls import name_of
 from .fresh import GUARDED, copied, innermost
-from .in_process import check_tools_fit
 from .replies import as_chunks
 from .structured import structured
 from .watcher import JUDGE
@@ -59,7 +59,8 @@ class GuardedChatModel(BaseChatModel):
             reader.settings.model_dump_json(exclude_defaults=True),
             self.guard.sampling,
             self.policy,
-            self.guard._assessor.fingerprint,
+            self.guard._scorer.assessor.fingerprint,
+            self.guard.upstream and (self.guard.upstream, self.guard.upstream.options),
         )
         wrapped = (
             inner._get_llm_string(**getattr(self.model, "kwargs", {})) if isinstance(inner, BaseChatModel) else None

@@ -63,8 +63,7 @@ def hinted(messages: Sequence[BaseMessage], hint: str | None) -> list[BaseMessag
 
 
 def metadata_of(result: Result) -> dict[str, Any]:
-    attempts = [attempt.verdict.model_dump(include={"status", "risk", "reason"}) for attempt in result.attempts]
-    return {KEY: result.verdict.model_dump(mode="json") | {"attempts": attempts}}
+    return {KEY: result.brief()}
 
 
 def with_verdict(message: MessageT, result: Result, attempts: Sequence[AIMessage] = ()) -> MessageT:

@@ -10,8 +10,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.messages.tool import tool_call_chunk
 
-from rfs_guardrail.trace.formats import PromptTail, ThinkFormat
-from rfs_guardrail.trace.phases import PhaseScanner
+from rfs_guardrail.backends.live import LiveText
 from rfs_guardrail.verdict import Attempt
 
 from .messages import KEY, MessageT
@@ -77,10 +76,8 @@ def as_chunks(message: AIMessage) -> Iterator[AIMessageChunk]:
 class LiveSeparator:
     """Moves inline reasoning out of a stream's content, and keeps the stream as it came for judging."""
 
-    def __init__(self, markers: ThinkFormat, tail: PromptTail) -> None:
-        self._markers = markers
-        self._scanner = PhaseScanner(markers, tail)
-        self._answering = False
+    def __init__(self, text: LiveText) -> None:
+        self._text = text
         self._chunks: list[AIMessageChunk] = []
 
     @property
@@ -89,8 +86,8 @@ class LiveSeparator:
 
     def feed(self, chunk: AIMessage) -> Iterator[AIMessageChunk]:
         for part in [chunk] if isinstance(chunk, AIMessageChunk) else as_chunks(chunk):
-            if part.additional_kwargs.get(REASONING) and not self._scanner.position:
-                self._scanner = PhaseScanner(self._markers, "closed")  # the server has taken the reasoning out
+            if part.additional_kwargs.get(REASONING):
+                self._text.reasoning_came_apart()
             self._chunks.append(part)
             metadata = {key: value for key, value in part.response_metadata.items() if key != KEY}  # ours comes last
             changes: dict[str, Any] = {"chunk_position": None, "id": None, "response_metadata": metadata}
@@ -107,9 +104,4 @@ class LiveSeparator:
                 yield rest
 
     def split(self, text: str, *, final: bool = False) -> Iterator[AIMessageChunk]:
-        for phase, _, piece in self._scanner.feed(text, final=final):
-            if phase == "answer" and not self._answering:
-                piece = piece.lstrip()
-                self._answering = bool(piece)
-            if piece:
-                yield text_chunk(phase, piece)
+        return (text_chunk(chunk.phase, chunk.text) for chunk in self._text.split(text, final=final))

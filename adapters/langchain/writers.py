@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.runnables import RunnableConfig
 
-from rfs_guardrail.calibration.profile import same_model
+from rfs_guardrail.backends.remote import live_text
+from rfs_guardrail.backends.tools import turns_for
 from rfs_guardrail.policies import Policy
 from rfs_guardrail.rounds import Rounds
 from rfs_guardrail.settings import RETRY_TEMPERATURE
@@ -18,7 +19,7 @@ from rfs_guardrail.verdict import Attempt, Chunk, Result
 from . import in_process
 from .calls import call_of, judge, name_of
 from .fresh import fresh, innermost
-from .messages import hinted, metadata_of, with_verdict
+from .messages import as_turns, hinted, metadata_of, with_verdict
 from .replies import LiveSeparator, as_chunks, separated, text_chunk
 from .watcher import INNER
 
@@ -35,7 +36,7 @@ class OwnWriter:
     def __init__(self, guard: Guard, policy: Policy, messages: list[BaseMessage], options: dict[str, Any]) -> None:
         self._guard = guard
         choice = options.pop("tool_choice", None)
-        self._turns = in_process.turns_for(messages, options.pop("answer_schema", None), choice)
+        self._turns = turns_for(as_turns(messages), options.pop("answer_schema", None), choice)
         options.pop("stream", None)
         if choice == "none":
             options.pop("tools", None)
@@ -132,12 +133,7 @@ class WrappedWriter:
         return with_verdict(separated(chosen, result.attempts[result.chosen]), result, self._rounds.values)
 
     def _separator(self) -> LiveSeparator:
-        """Whether the prompt has opened the reasoning is known only if the writer is the Guard's own model."""
-        reader = self._guard._reader
-        prompt = reader.dialect.prompt("?")
-        markers = reader.dialect.markers(prompt)
-        own = same_model(name_of(self._model) or "", reader.card.name)
-        return LiveSeparator(markers, markers.tail_of(prompt.text) if own else "neither")
+        return LiveSeparator(live_text(self._guard._reader, name_of(self._model)))
 
     def _last_chunk(self, separator: LiveSeparator) -> AIMessageChunk:
         self._judge(self._messages, separator.whole)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -19,6 +20,8 @@ from rfs_guardrail.errors import InputError, UnscorableError, UnsupportedModelEr
 from rfs_guardrail.settings import Settings
 from rfs_guardrail.trace.dialect import Dialect
 from rfs_guardrail.trace.tokens import PromptTokens, TokenLabels
+
+_PIECE = 2**15
 
 
 class Reader:
@@ -51,6 +54,14 @@ class Reader:
 
     def tally(self, prompt: PromptTokens, labels: TokenLabels) -> Tally:
         return Tally(self.card, self.settings.rfs, prompt, labels)
+
+    def exceeds(self, text: str, limit: int) -> bool:
+        """Whether text has over `limit` tokens. It is counted in pieces, so huge text is refused quickly."""
+        pieces = (
+            text[start : start + _PIECE].encode(errors="replace").decode() for start in range(0, len(text), _PIECE)
+        )
+        counts = (len(self.tokenizer.encode(piece, add_special_tokens=False, verbose=False)) - 2 for piece in pieces)
+        return any(total > limit for total in accumulate(counts))  # a cut can add two tokens
 
     def excess(self, tokens: int, steps: int) -> UnscorableError | None:
         """The first limit that a trace of this size is past."""

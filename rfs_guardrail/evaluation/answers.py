@@ -28,7 +28,7 @@ def answer_text(record: Record) -> str:
 def final_answer(text: str) -> tuple[str, bool]:
     """The answer, and whether the model marked it as such. If it did not, the last sentence stands in."""
     marked = _after_last(_HEADING, text)
-    if boxed := _last_box(marked or text):
+    if boxed := last_box(marked or text):
         return boxed, True
     if marked := marked or _after_last(_PHRASE, text):
         return marked, True
@@ -47,7 +47,7 @@ def _after_last(pattern: re.Pattern[str], text: str) -> str:
     return line.replace("**", "").strip(" *_")
 
 
-def _last_box(text: str) -> str:
+def last_box(text: str) -> str:
     start = text.rfind("\\boxed{")
     if start < 0:
         return ""

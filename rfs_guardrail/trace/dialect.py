@@ -9,6 +9,7 @@ from rfs_guardrail.errors import InputError
 from rfs_guardrail.trace.formats import ThinkFormat, detect_format
 from rfs_guardrail.trace.prompt import Messages, Prompt, from_rendered, render
 from rfs_guardrail.trace.records import Record
+from rfs_guardrail.trace.tokens import TokenLabels, spell
 from rfs_guardrail.trace.trace import Trace, from_answer, from_parts, from_response, from_steps
 
 if TYPE_CHECKING:
@@ -23,8 +24,9 @@ class Dialect:
     def __init__(self, tokenizer: PreTrainedTokenizerBase, settings: Settings, end_ids: Iterable[int]) -> None:
         self._tokenizer = tokenizer
         self._settings = settings
+        self._end_ids = set(end_ids)
         self._added = set(tokenizer.get_added_vocab())
-        own_ends = (str(tokenizer.decode([end], clean_up_tokenization_spaces=False)).strip() for end in sorted(end_ids))
+        own_ends = (self._decode([end]).strip() for end in sorted(self._end_ids))
         self._ends = tuple(dict.fromkeys((*filter(None, own_ends), *_TURN_ENDS)))
 
     def prompt(self, messages: Messages, tools: Sequence[object] | None = None) -> Prompt:
@@ -45,11 +47,31 @@ class Dialect:
         if not record.answered:
             raise InputError("there is nothing to check: give a 'response' or 'steps'")
         trace = self._split(self.prompt_of(record), record)
+        if record.token_ids and trace.scorable:
+            trace = self._as_written(record, trace) or trace
         if record.tool_calls or record.finish_reason in ("tool_calls", "function_call"):
             return trace.model_copy(update={"flaw": "tool_call"})
         if record.finish_reason == "unknown":
             return trace.model_copy(update={"end_known": False})
         return trace.model_copy(update={"flaw": "truncated"}) if record.cut_off else trace
+
+    def _as_written(self, record: Record, parsed: Trace) -> Trace | None:
+        """None unless the ids spell the same reasoning and answer: they may be another tokenizer's."""
+        ids, before = list(record.token_ids or ()), record.prompt_token_ids or []
+        if not all(0 <= token < len(self._tokenizer) for token in (min(ids + before), max(ids + before))):
+            return None
+        while ids and ids[-1] in self._end_ids:
+            ids.pop()
+        prompt = parsed.prompt
+        if before and not record.prompt and (text := self._decode(before)) != prompt.text:
+            prompt = from_rendered(text, record.question).marked(record.sections)
+        response = spell(self._tokenizer, before or self._tokenizer.encode(prompt.text), ids, TokenLabels(None))
+        trace = from_response(prompt, response, self.markers(prompt, response), self._settings.steps)
+        same = [(step.phase, step.text) for step in trace.steps] == [(step.phase, step.text) for step in parsed.steps]
+        return trace.model_copy(update={"token_ids": tuple(ids)}) if same else None
+
+    def _decode(self, ids: list[int]) -> str:
+        return str(self._tokenizer.decode(ids, clean_up_tokenization_spaces=False))
 
     def _split(self, prompt: Prompt, record: Record) -> Trace:
         mode = self._settings.steps

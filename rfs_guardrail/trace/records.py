@@ -11,7 +11,11 @@ from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveInt, Valid
 
 from rfs_guardrail.errors import InputError, explain
 from rfs_guardrail.settings import INSTRUCTION
-from rfs_guardrail.trace.prompt import as_messages, content_text
+from rfs_guardrail.trace.prompt import Messages, as_messages, content_text
+
+Response = str | Mapping[str, Any]
+Given = Mapping[str, Any] | tuple[Messages, Response]
+"""A record, or a question with its response."""
 
 _WHOLE = (None, "unknown", "stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence")
 
@@ -36,6 +40,10 @@ class Record(BaseModel):
     finish_reason: str | None = None
     """As the server gave it. With "unknown", the answer counts as cut off where the scorer would not have ended it."""
     tool_calls: list[Any] | None = None
+    token_ids: list[int] | None = None
+    """The completion as it was written. Used if the scorer's tokenizer reads the response in them."""
+    prompt_token_ids: list[int] | None = None
+    """Used together with `token_ids`."""
     group: str | int | None = None
     """Ties the samples of one question together."""
     model: str | None = None
@@ -89,14 +97,19 @@ class Record(BaseModel):
             return data
         if isinstance(data, InputError):  # what a file's reader yields for a line that it cannot parse
             raise data
-        if isinstance(data, tuple) and len(data) == 2:
-            data = {"messages": as_messages(data[0]), "response": data[1]}
+        data = cls.keys_of(data)
         if not isinstance(data, Mapping):
             raise InputError(f"a record is an object with keys such as 'question', not a {type(data).__name__}")
         try:
             return cls.model_validate(data)
         except ValidationError as error:
             raise InputError(explain(error)) from None
+
+    @staticmethod
+    def keys_of(data: object) -> object:
+        if isinstance(data, tuple) and len(data) == 2:
+            return {"question" if isinstance(data[0], str) else "messages": data[0], "response": data[1]}
+        return data
 
     @property
     def question_key(self) -> str:
@@ -127,6 +140,12 @@ class Record(BaseModel):
     @property
     def cut_off(self) -> bool:
         return (self.finish_reason and self.finish_reason.lower()) not in (*_WHOLE, "")
+
+
+def single_record(question: Messages, response: object, keys: Mapping[str, Any]) -> dict[str, Any]:
+    if unknown := sorted(keys.keys() - Record.model_fields.keys()):
+        raise InputError(f"Unknown argument {unknown[0]!r}. Choose from {', '.join(Record.model_fields)}.")
+    return {"messages": as_messages(question), "response": response, **keys}
 
 
 def _digest(text: str) -> str:

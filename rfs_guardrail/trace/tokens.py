@@ -109,6 +109,11 @@ class Detokenizer:
         return text
 
 
+def spell(tokenizer: PreTrainedTokenizerBase, before: Sequence[int], ids: Sequence[int], labels: TokenLabels) -> str:
+    detokenizer = Detokenizer(tokenizer, before, labels)
+    return "".join(map(detokenizer.push, ids)) + detokenizer.flush()
+
+
 def encode_prompt(tokenizer: PreTrainedTokenizerBase, prompt: Prompt) -> PromptTokens:
     ids, offsets = _encode(tokenizer, prompt.text)
     if not ids:
@@ -123,7 +128,12 @@ def encode_prompt(tokenizer: PreTrainedTokenizerBase, prompt: Prompt) -> PromptT
 def encode_response(
     tokenizer: PreTrainedTokenizerBase, trace: Trace, prompt_ids: list[int], labels: TokenLabels
 ) -> list[int]:
-    """The ids of a response of which only the text is known. Fills `labels`."""
+    """The response's ids. Fills `labels`."""
+    spans = [(step.start, step.end) for step in trace.steps]
+    if trace.token_ids:
+        spell(tokenizer, prompt_ids, trace.token_ids, labels)
+        labels.settle(spans)
+        return list(trace.token_ids)
     # Tokenized alone, the response would get a leading space from some tokenizers. Tokenized with the prompt, its
     # start may merge with the prompt's end, which no model could have generated.
     ids, offsets = _encode(tokenizer, trace.prompt.text + trace.response)
@@ -133,7 +143,7 @@ def encode_response(
     for start, end in offsets[skipped:]:
         first = max(start - shift, 0)
         labels.add(first, trace.response[first : end - shift])
-    labels.settle([(step.start, step.end) for step in trace.steps])
+    labels.settle(spans)
     return ids[skipped:]
 
 

@@ -33,6 +33,8 @@ class Trace(BaseModel):
     """Why this is not a whole answer, if it is not."""
     end_known: bool = True
     """False if the writer did not say whether it finished or ran into a limit."""
+    token_ids: tuple[int, ...] | None = None
+    """The response as the scorer's own tokens, if a server told them."""
 
     @property
     def reasoning_steps(self) -> int:

@@ -1,0 +1,110 @@
+"""Scores a large file on Ray Data, with one scorer in each worker."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import ray
+
+from rfs_guardrail.calibration.profile import Profile
+from rfs_guardrail.capture.loading import load
+from rfs_guardrail.capture.reader import Reader
+from rfs_guardrail.errors import GuardError, InputError
+from rfs_guardrail.scoring import Placed, Scorer, windows
+from rfs_guardrail.settings import DType, Settings
+from rfs_guardrail.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What each worker builds its scorer from. A model's folder must be on every machine."""
+
+    model: str
+    dtype: DType
+    device: str
+    trust_remote_code: bool
+    settings: Settings
+    profile: Profile | None
+
+
+class _Worker:
+    """Keeps its errors for the driver to raise, since Ray would wrap them in pages of traceback."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._scorer: Scorer | GuardError
+        try:
+            loaded = load(recipe.model, recipe.dtype, recipe.device, trust_remote_code=recipe.trust_remote_code)
+            self._scorer = Scorer(Reader(*loaded, recipe.settings), recipe.profile)
+        except GuardError as error:
+            self._scorer = error
+
+    def __call__(self, batch: Any) -> Any:
+        return pa.table({"verdicts": [self._score(window) for window in batch["window"].to_pylist()]})
+
+    def _score(self, window: str) -> str:
+        if isinstance(self._scorer, GuardError):
+            return json.dumps(str(self._scorer))
+        records = [(place, InputError(error) if error else data) for place, data, error in json.loads(window)]
+        return json.dumps([judged.verdict.model_dump(mode="json") for judged in self._scorer.judge(records)])
+
+
+def score_on_ray(records: Iterable[Placed], recipe: Recipe, workers: int | None = None) -> Iterator[Verdict]:
+    """In the order of the records. A row is one window of a local run, so the same records share a forward pass."""
+    _connect()
+    resources = ray.cluster_resources()
+    gpus = 0 if recipe.device == "cpu" or recipe.dtype == "int8" else int(resources.get("GPU", 0))
+    cpus = int(resources.get("CPU", 0))
+    nodes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+    count = workers or gpus or sum(map(bool, nodes))
+    if not 0 < count <= (gpus or cpus):
+        raise InputError(f"The cluster has room for {gpus or cpus} workers, not {count}. Ask for fewer.")
+    per_node = -(-count // sum(map(bool, nodes)))
+    share: dict[str, Any] = {"num_gpus": 1} if gpus else {"num_cpus": max(min(filter(None, nodes)) // per_node, 1)}
+    context = ray.data.DataContext.get_current()
+    context.execution_options.preserve_order = True
+    context.enable_progress_bars = False
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    # Blocks go to Ray's object store one by one, and spill to disk from there.
+    blocks: Any = [ray.put(pa.table({"window": [_packed(window)]})) for window in windows(records)]
+    scored = ray.data.from_arrow_refs(blocks).map_batches(
+        _Worker,
+        fn_constructor_args=[recipe],
+        batch_size=1,
+        batch_format="pyarrow",
+        compute=ray.data.ActorPoolStrategy(size=count),
+        max_restarts=3,
+        max_task_retries=3,
+        **share,
+    )
+    try:
+        for row in scored.iter_rows():
+            if isinstance(found := json.loads(row["verdicts"]), str):
+                raise GuardError(found)
+            yield from map(Verdict.model_validate, found)
+    except ray.exceptions.RayError as error:
+        raise GuardError(f"A Ray worker failed for good: {str(error).strip().splitlines()[-1]}") from error
+
+
+def _connect() -> None:
+    """To the cluster in RAY_ADDRESS or on this machine; else to a new, local one."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if not ray.is_initialized():
+        try:
+            with redirect_stdout(sys.stderr):
+                ray.init(include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
+        except ConnectionError as error:
+            raise InputError(f"Cannot reach the Ray cluster: {error} Check RAY_ADDRESS.") from error
+
+
+def _packed(window: list[Placed]) -> str:
+    return json.dumps(
+        [(place, None, str(data)) if isinstance(data, InputError) else (place, data, None) for place, data in window]
+    )

@@ -1,0 +1,166 @@
+"""The routes."""
+
+from __future__ import annotations
+
+import asyncio
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.resources import files
+
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
+
+from rfs_guardrail.backends.wire import Json
+from rfs_guardrail.core import Guard
+from rfs_guardrail.errors import GuardError, InputError, UpstreamError
+from rfs_guardrail.files import append_entry
+from rfs_guardrail.trace.records import Record
+
+from . import maths
+from .batching import Batcher
+from .chat import Chat
+from .failures import Refusal, json_response
+from .gate import Gate
+from .options import ServerOptions
+from .requests import ALIASES, ChatRequest, parsed
+from .streaming import EventStream
+from .telemetry import Telemetry
+from .writers import Forward, OwnWriter, UpstreamWriter
+
+MOST_RECORDS = 256
+_PAGE = {"/": "index.html", "/chat.css": "chat.css", "/chat.js": "chat.js", "/text.js": "text.js"}
+_MEDIA = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class Service:
+    def __init__(self, guard: Guard, options: ServerOptions) -> None:
+        self.telemetry = Telemetry()
+        self._options, self._reader = options, guard._reader
+        self._batcher = Batcher(guard._scorer, self.telemetry)
+        self._writer = UpstreamWriter(guard.upstream, self._reader.card.name) if guard.upstream else OwnWriter(guard)
+
+    @asynccontextmanager
+    async def lifespan(self, _: FastAPI) -> AsyncIterator[None]:
+        yield
+        self._batcher.close()
+        self.telemetry.close()
+
+    async def chat(self, request: Request) -> Response:
+        asked = ChatRequest.of(parsed(request.scope["body"]), request.headers, self._options)
+        await self._check_size(asked.body, len(request.scope["body"]))
+        chat = Chat(asked, self._writer, self._batcher, self.telemetry)
+
+        async def stream(send: Forward) -> None:
+            with self.telemetry.span("chat", request.headers):
+                await chat.stream(send)
+
+        if asked.body.get("stream"):
+            return EventStream(stream, self._options.keep_alive, self.telemetry)
+        with self.telemetry.span("chat", request.headers):
+            return json_response(await chat.complete())
+
+    async def score(self, request: Request) -> Response:
+        """One record, or a list of them, in which a bad one is `unscored`."""
+        body = parsed(request.scope["body"])
+        many = isinstance(body, list)
+        if many and len(body) > MOST_RECORDS:
+            raise Refusal(413, f"The list has {len(body):,} records, and the limit is {MOST_RECORDS}. Send fewer.")
+        placed = [(f"record {index}", record) for index, record in enumerate(body)] if many else [("the record", body)]
+        with self.telemetry.span("records", request.headers):
+            verdicts = [judged.verdict for judged in await asyncio.gather(*map(self._batcher.judge, placed))]
+            for verdict in verdicts:
+                self.telemetry.count_verdict(verdict)
+        if not many and verdicts[0].cause == "bad_record":
+            raise InputError(verdicts[0].detail)
+        printed = [verdict.model_dump(mode="json") for verdict in verdicts]
+        return json_response(printed if many else printed[0])
+
+    async def models(self) -> Response:
+        aliases = () if self._options.fixed_policy else (name for name in ALIASES if name != self._options.policy)
+        endings = ["", *(f":{name}" for name in aliases)]
+        blank = {"object": "model", "created": 0, "owned_by": "rfs-guard"}
+        found = [blank | model | {"id": model["id"] + end} for model in await self._writer.models() for end in endings]
+        return json_response({"object": "list", "data": found})
+
+    async def feedback(self, request: Request) -> Response:
+        """The client sends the whole record, so any replica can take it."""
+        record = Record.of(parsed(request.scope["body"]))
+        if record.correct is None or not record.answered:
+            raise InputError("Give a record with its `response`, and with `correct` as true or false.")
+        entry = record.model_dump(exclude_none=True) | {"id": uuid.uuid4().hex, "labelled_by": "user"}
+        try:
+            await asyncio.to_thread(append_entry, self._options.feedback, entry)
+        except InputError as error:
+            raise Refusal(500, str(error)) from error
+        return json_response({"id": entry["id"]})
+
+    async def maths(self, request: Request) -> Response:
+        return json_response(await asyncio.to_thread(maths.trees, parsed(request.scope["body"])))
+
+    async def health(self) -> Response:
+        return json_response({"status": "ok"})
+
+    async def ready(self) -> Response:
+        try:
+            await self._writer.check()
+        except UpstreamError as error:
+            if error.status != 404:  # it is up, and only lacks a list of models
+                raise Refusal(503, "The upstream does not answer. Start it, or check its URL and key.") from error
+        return json_response({"status": "ready"})
+
+    async def metrics(self) -> Response:
+        return Response(generate_latest(self.telemetry.registry), media_type=CONTENT_TYPE_LATEST)
+
+    async def _check_size(self, body: Json, size: int) -> None:
+        """A token is at least a byte, so most requests need no counting."""
+        limit = self._reader.settings.max_tokens
+        asked = body.get("max_completion_tokens") or body.get("max_tokens") or 0
+        if asked > limit:
+            raise Refusal(413, f"The request asks for {asked:,} tokens, and the limit is {limit:,}. Ask for fewer.")
+        if size > limit:
+            contents = [message.get("content") or "" for message in body["messages"]]
+            parts = [
+                part for content in contents for part in ([{"text": content}] if isinstance(content, str) else content)
+            ]
+            text = "\n".join(str(part.get("text", "")) for part in parts)
+            if await asyncio.to_thread(self._reader.exceeds, text, limit):
+                raise Refusal(413, f"The messages have over {limit:,} tokens, which is the limit. Shorten them.")
+
+
+def create_app(guard: Guard, options: ServerOptions) -> ASGIApp:
+    service = Service(guard, options)
+    app = FastAPI(openapi_url=None, lifespan=service.lifespan, redirect_slashes=False)
+    app.post("/v1/chat/completions")(service.chat)
+    app.post("/v1/score")(service.score)
+    app.post("/v1/feedback")(service.feedback)
+    app.post("/maths")(service.maths)
+    app.get("/v1/models")(service.models)
+    app.get("/health")(service.health)
+    app.get("/ready")(service.ready)
+    app.get("/metrics")(service.metrics)
+    for path in _PAGE:
+        app.get(path)(_page)
+    for kind in (HTTPException, GuardError):
+        app.add_exception_handler(kind, _failed)
+    app.add_middleware(Gate, options=options, telemetry=service.telemetry)
+    return app
+
+
+async def _page(request: Request) -> Response:
+    name = _PAGE[request.scope["route"].path]
+    content = (files(__package__) / "page" / name).read_bytes()
+    return Response(content, media_type=_MEDIA[name.partition(".")[2]], headers=_PAGE_HEADERS)
+
+
+async def _failed(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        error = Refusal(error.status_code, f"{error.detail}. The chat route is POST /v1/chat/completions.")
+    return Refusal.of(error).response()

@@ -1,0 +1,161 @@
+"""One chat request, from its first attempt to its verdicts."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+import uuid
+from collections.abc import Iterator
+from functools import partial
+
+from rfs_guardrail.backends.remote import varied
+from rfs_guardrail.backends.reply import REASONING_KEYS
+from rfs_guardrail.backends.wire import Json
+from rfs_guardrail.trace.prompt import with_hint
+from rfs_guardrail.verdict import Attempt
+
+from .batching import Batcher
+from .choices import Choice, worst
+from .requests import ChatRequest
+from .telemetry import Telemetry
+from .writers import Forward, OwnWriter, UpstreamWriter, Written
+
+_TOKEN_IDS = ("prompt_token_ids", "token_ids", "response_token_ids")
+
+
+class Chat:
+    def __init__(
+        self, request: ChatRequest, writer: OwnWriter | UpstreamWriter, batcher: Batcher, telemetry: Telemetry
+    ) -> None:
+        self._request, self._writer, self._batcher, self._telemetry = request, writer, batcher, telemetry
+        self._choices = [Choice(index, request) for index in range(request.choices)]
+        self._head: Json = {}
+        self._usage: Json = {}
+        self._identity: Json = {}
+        self._begun: set[int] = set()
+        self._hidden = () if request.body.get("return_token_ids") or not request.policy else _TOKEN_IDS
+
+    async def complete(self) -> Json:
+        await self._run(None)
+        choices = [self._shown(choice.delivered()) for choice in self._choices]
+        usage = {"usage": self._usage} if self._usage else {}
+        return self._stamped(self._head, "chat.completion") | {"choices": choices} | usage | worst(self._choices)
+
+    async def stream(self, send: Forward) -> None:
+        """If the policy may reject an answer, nothing is sent until all are chosen. Finish reasons always wait."""
+        live = not (self._request.policy and self._request.policy.may_reject)
+        await self._run(send if live else None)
+        ends = []
+        for choice in self._choices:
+            whole = choice.delivered()
+            message, finish = whole.pop("message"), whole.pop("finish_reason")
+            own = {"guard": whole.pop("guard")} if "guard" in whole else {}
+            rest = (
+                {"index": choice.index, "delta": {"content": choice.note}}
+                if live
+                else whole | {"delta": _delta(message)}
+            )
+            for chunk in self._pieces(self._head, rest):
+                await send(chunk)
+            ends.append([{"index": choice.index, "delta": {}, "finish_reason": finish, **own}])
+        if self._usage and (self._request.body.get("stream_options") or {}).get("include_usage"):
+            ends.append([])
+        head = self._stamped(self._head, "chat.completion.chunk")
+        for choices in ends[:-1]:
+            await send(head | {"choices": choices})
+        await send(
+            head | {"choices": ends[-1]} | ({"usage": self._usage} if self._usage else {}) | worst(self._choices)
+        )
+
+    async def _run(self, send: Forward | None) -> None:
+        """First attempts share a request. Servers that ignore `n` are asked again for the rest."""
+        number = 0
+        while waiting := [choice for choice in self._choices if not choice.over]:
+            batch = [choice for choice in waiting if not choice.tried] or waiting[:1]
+            request = varied(self._request.body, number, retry=batch[0].tried)
+            if request.get("n"):
+                request["n"] = len(batch)
+            if hint := batch[0].hint:
+                request["messages"] = with_hint(request["messages"], hint)
+            with self._telemetry.span("write"):
+                forward = partial(self._forward, send, batch, {})
+                written = await self._writer.write(request, forward, guarded=self._request.policy is not None)
+            self._note(written.reply.head)
+            pairs = zip(batch, written.reply.choices(), strict=False)
+            await asyncio.gather(*(self._judge(choice, whole, written, request) for choice, whole in pairs))
+            number += 1
+
+    async def _judge(self, choice: Choice, whole: Json, written: Written, request: Json) -> None:
+        record, attempt = written.reply.record(whole, request), written.attempt
+        if attempt:
+            record = {key: record[key] for key in ("messages", "model", "finish_reason")} | {
+                "response": attempt.response
+            }
+        elif self._request.policy:
+            attempt = await self._attempt(record, choice)
+        if attempt and self._request.policy:
+            self._telemetry.count_verdict(attempt.verdict)
+        choice.add(whole, record, attempt)
+
+    async def _attempt(self, record: Json, choice: Choice) -> Attempt:
+        return (await self._batcher.judge(("the upstream's reply", record))).attempt(record["response"])
+
+    async def _forward(self, send: Forward | None, batch: list[Choice], places: dict[int, int], chunk: Json) -> None:
+        for part in chunk["choices"] if send else ():
+            place = places.setdefault(part["index"], part["index"] if len(batch) > 1 else len(places))
+            if send and 0 <= place < len(batch):
+                for piece in self._pieces(chunk, part | {"index": batch[place].index, "delta": _delta(part["delta"])}):
+                    await send(piece)
+
+    def _pieces(self, head: Json, part: Json) -> Iterator[Json]:
+        """Reasoning and content go in chunks of their own, since some UIs give each chunk one type."""
+        head, delta = self._stamped(head, "chat.completion.chunk"), part["delta"]
+        thought = {key: delta[key] for key in REASONING_KEYS if delta.get(key)}
+        rest = {key: value for key, value in delta.items() if key not in (*REASONING_KEYS, "role") and value}
+        pieces = [{"delta": piece} for piece in (thought, rest) if piece]
+        if part["index"] not in self._begun:
+            self._begun.add(part["index"])
+            pieces = pieces or [{"delta": {}}]
+            pieces[0]["delta"] = {"role": "assistant"} | pieces[0]["delta"]
+        extras = {
+            key: value for key, value in self._shown(part).items() if key not in ("index", "delta", "finish_reason")
+        }
+        if any(extras.values()):
+            pieces = pieces or [{"delta": {}}]
+            pieces[-1] |= extras
+        return (head | {"choices": [{"index": part["index"], **piece, "finish_reason": None}]} for piece in pieces)
+
+    def _stamped(self, head: Json, kind: str) -> Json:
+        """All that a client gets has one id, however many requests it took."""
+        if not self._identity:
+            own = {
+                "id": f"chatcmpl-{uuid.uuid4().hex}",
+                "created": int(time.time()),
+                "model": self._request.body.get("model"),
+            }
+            self._identity = {key: head.get(key) or value for key, value in own.items()}
+        kept = {key: value for key, value in self._shown(head).items() if key not in ("choices", "usage")}
+        return kept | self._identity | {"object": kind}
+
+    def _shown(self, part: Json) -> Json:
+        return {key: value for key, value in part.items() if key not in self._hidden}
+
+    def _note(self, head: Json) -> None:
+        self._head = {key: value for key, value in head.items() if key != "guard"}
+        self._usage = _summed(self._usage, head.get("usage") or {})
+
+
+def _delta(message: Json) -> Json:
+    """In a stream, tool calls are numbered."""
+    calls = [{"index": index, **call} for index, call in enumerate(message.get("tool_calls") or ())]
+    return message | {"tool_calls": calls}
+
+
+def _summed(first: Json, second: Json) -> Json:
+    total = first | second
+    for key in first.keys() & second.keys():
+        if isinstance(first[key], dict) and isinstance(second[key], dict):
+            total[key] = _summed(first[key], second[key])
+        elif isinstance(first[key], int) and isinstance(second[key], int):
+            total[key] = first[key] + second[key]
+    return total

@@ -1,0 +1,46 @@
+"""Errors in OpenAI's shape."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Mapping
+
+from starlette.responses import Response
+
+from rfs_guardrail.backends.wire import Json
+from rfs_guardrail.errors import GuardError, InputError, UpstreamError
+
+_log = logging.getLogger("rfs_guardrail")
+_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error", 502: "upstream_error"}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+_ABOUT_THE_REQUEST = (400, 404, 413, 422, 429)
+
+
+class Refusal(GuardError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @classmethod
+    def of(cls, error: Exception) -> Refusal:
+        if isinstance(error, Refusal):
+            return error
+        if isinstance(error, InputError):
+            return cls(400, str(error))
+        if isinstance(error, UpstreamError):
+            return cls(error.status if error.status and error.status in _ABOUT_THE_REQUEST else 502, str(error))
+        _log.error("A request failed.", exc_info=error)
+        return cls(500, "The server failed. Its log has the cause.")
+
+    def body(self) -> Json:
+        kind = _TYPES.get(self.status, "invalid_request_error" if self.status < 500 else "server_error")
+        return {"error": {"message": str(self), "type": kind, "param": None, "code": str(self.status)}}
+
+    def response(self) -> Response:
+        return json_response(self.body(), self.status, _HEADERS.get(self.status))
+
+
+def json_response(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    """As ASCII: a model's text may hold what UTF-8 cannot."""
+    return Response(json.dumps(value), status, headers, "application/json")

@@ -1,0 +1,62 @@
+"""A verdict as a note under the answer, in the Markdown that every chat UI renders: a quote with bold text."""
+
+from __future__ import annotations
+
+from rfs_guardrail.backends.wire import Json, loads
+from rfs_guardrail.render.markdown import escape
+from rfs_guardrail.render.text import step_note
+from rfs_guardrail.verdict import Verdict
+
+_OPENING = "> **rfs-guard: "
+_LONGEST_QUOTE = 240
+
+
+def note_after(answer: str, verdict: Verdict) -> str:
+    """What to append. Nothing for an answer that passed, or for one that a program will parse."""
+    if verdict.status == "passed" or verdict.cause == "tool_call" or _is_json(answer):
+        return ""
+    lines = [f"{_OPENING}{'flagged' if verdict.status == 'flagged' else 'not checked'}.** {escape(verdict.detail)}"]
+    for number, step in enumerate(verdict.steps, 1):
+        if step.flagged:
+            text = step.text if len(step.text) <= _LONGEST_QUOTE else f"{step.text[:_LONGEST_QUOTE]}\u2026"
+            where = step_note(step).replace("FLAGGED", step.phase)
+            lines += [">", f"> **Step {number}** ({where}): {escape(text)}"]
+    fence = "\n```" * (sum(line.lstrip().startswith("```") for line in answer.split("\n")) % 2)
+    return f"{fence}\n\n" + "\n".join(lines)
+
+
+def withheld(verdict: Verdict) -> str:
+    return f"{_OPENING}answer withheld.** {escape(verdict.summary)}"
+
+
+def without_notes(message: Json) -> Json:
+    """UIs send our notes back as history. The model would imitate them."""
+    content = message.get("content")
+    if message.get("role") != "assistant":
+        return message
+    if isinstance(content, list):
+        parts = [
+            p | {"text": _cut(p["text"])} if isinstance(p, dict) and isinstance(p.get("text"), str) else p
+            for p in content
+        ]
+        return message | {"content": parts}
+    return message | {"content": _cut(content)} if isinstance(content, str) else message
+
+
+def _cut(text: str) -> str:
+    if _OPENING not in text:
+        return text
+    kept: list[str] = []
+    in_note = False
+    for line in text.split("\n"):
+        if line.startswith(_OPENING) and kept and not kept[-1].strip():
+            kept.pop()
+        in_note = line.startswith(_OPENING) or (in_note and line.startswith(">"))
+        if not in_note:
+            kept.append(line)
+    return "\n".join(kept)
+
+
+def _is_json(answer: str) -> bool:
+    bare = answer.strip().removeprefix("```json").removeprefix("```").removesuffix("```")
+    return isinstance(loads(bare.encode(errors="replace")), dict | list)

@@ -1,0 +1,39 @@
+"""TeX as MathML trees, which the chat page turns into elements. No markup from a model is ever parsed there."""
+
+from __future__ import annotations
+
+import html
+import re
+from xml.etree.ElementTree import Element
+
+from latex2mathml.converter import convert_to_element
+
+from rfs_guardrail.errors import InputError
+
+MOST_FORMULAS = 200
+_LONGEST = 2_000
+_MACRO = re.compile(r"\\(?:[egx]?def|let|(?:re)?new(?:command|environment)|Declare)")  # these can expand without end
+_ATTRIBUTES = {"accent", "columnalign", "displaystyle", "fence", "form", "linethickness", "mathvariant", "stretchy"}
+Tree = tuple[str, dict[str, str], list["Tree | str"]]
+
+
+def trees(formulas: object) -> list[Tree | None]:
+    """None for one that is better shown as it was written."""
+    if not isinstance(formulas, list) or len(formulas) > MOST_FORMULAS or not all(isinstance(f, str) for f in formulas):
+        raise InputError(f"Send a list of at most {MOST_FORMULAS} formulas.")
+    return [_converted(formula) for formula in formulas]
+
+
+def _converted(formula: str) -> Tree | None:
+    if len(formula) > _LONGEST or _MACRO.search(formula):
+        return None
+    try:
+        return _tree(convert_to_element(formula))
+    except Exception:  # noqa: BLE001 - the library's errors have no common root
+        return None
+
+
+def _tree(element: Element) -> Tree:
+    attributes = {name: value for name, value in element.attrib.items() if name in _ATTRIBUTES}
+    text: list[Tree | str] = [html.unescape(element.text)] if element.text else []
+    return element.tag, attributes, [*text, *map(_tree, element)]

@@ -1,0 +1,109 @@
+"""Reads a chat request: what goes on to the model, and how its answer is to be guarded."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from rfs_guardrail.backends.wire import Json
+from rfs_guardrail.errors import InputError, explain
+from rfs_guardrail.policies import Policy, PolicyName, named_policy
+
+from .failures import Refusal
+from .highlights import without_notes
+from .options import ServerOptions
+
+UNGUARDED = "unguarded"
+ALIASES = (*get_args(PolicyName), UNGUARDED)
+MOST_CHOICES = 16
+
+
+class _Turn(BaseModel):
+    role: str
+    content: str | list[Json] | None = None
+    tool_calls: list[Json] | None = None
+
+
+class _Shape(BaseModel):
+    """The fields that we read. The others are the model server's business."""
+
+    model_config = ConfigDict(strict=True)
+
+    model: str | None = None
+    messages: Annotated[list[_Turn], Field(min_length=1)]
+    n: Annotated[int, Field(ge=1, le=MOST_CHOICES)] | None = None
+    stream: bool | None = None
+    stream_options: Json | None = None
+    response_format: Json | None = None
+    chat_template_kwargs: Json | None = None
+    tools: list[Json] | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    max_tokens: int | None = None
+    max_completion_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class ChatRequest:
+    body: Json
+    """Without our alias and our notes."""
+    policy: Policy | None
+    """None for a call that is not guarded."""
+    highlights: bool
+    details: bool
+
+    @classmethod
+    def of(cls, body: object, headers: Mapping[str, str], options: ServerOptions) -> ChatRequest:
+        if not isinstance(body, dict):
+            raise InputError("The body must be a JSON object with `model` and `messages`.")
+        try:
+            _Shape.model_validate(body)
+        except ValidationError as error:
+            raise InputError(f"{explain(error)}.") from None
+        body = body | {"messages": [without_notes(message) for message in body["messages"]]}
+        model, _, alias = str(body.get("model")).rpartition(":")
+        if alias in ALIASES:
+            body["model"] = model
+        name = _policy_name(alias if alias in ALIASES else None, headers, options)
+        wants_json = _wants_json(body)
+        return cls(
+            body,
+            None if name == UNGUARDED else named_policy(name, options.max_attempts),
+            highlights=options.highlights and headers.get("x-guard-highlights") != "off" and not wants_json,
+            details=headers.get("x-guard-details") == "on",
+        )
+
+    @property
+    def choices(self) -> int:
+        return self.body.get("n") or 1
+
+
+def parsed(body: bytes) -> Any:
+    def refuse(word: str) -> None:
+        raise ValueError(f"{word} is not a number")
+
+    try:
+        return json.loads(body, parse_constant=refuse)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"The body is not JSON ({error}).") from None
+
+
+def _policy_name(alias: str | None, headers: Mapping[str, str], options: ServerOptions) -> str:
+    task = headers.get("x-openwebui-task", "").strip() not in ("", "{{TASK}}", "None")  # a title or tag call
+    name = UNGUARDED if task else headers.get("x-guard-policy") or alias or options.policy
+    if name not in ALIASES:
+        raise InputError(f"X-Guard-Policy must be one of {', '.join(ALIASES)}.")
+    if options.fixed_policy and name != options.policy:
+        raise Refusal(403, f"This server's policy is fixed as {options.policy}. Leave out the alias or header.")
+    return name
+
+
+def _wants_json(body: Json) -> bool:
+    constrained = any(
+        body.get(key) for key in ("guided_json", "structured_outputs", "json_schema", "grammar", "format")
+    )
+    return constrained or (body.get("response_format") or {}).get("type", "text") != "text"

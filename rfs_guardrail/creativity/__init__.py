@@ -1,0 +1,1 @@
+"""CLAWS's three classes: hallucinated, creative and typical solutions."""

@@ -1,0 +1,36 @@
+"""The Gradio and Chainlit examples, in Chromium."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+from servers import answers, closed_port, wait_until
+from test_page import HOSTILE, picture
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+@pytest.mark.parametrize("name", ["gradio", "chainlit"])
+def test_an_example_shows_a_flagged_step(name, page, server, model_folder, tmp_path):
+    server.script.append({"content": f"It is 42. {HOSTILE}"})
+    port, script = str(closed_port()), EXAMPLES / f"{name}_chat.py"
+    settings = {"MODEL": str(model_folder), "UPSTREAM": server.url, "GRADIO_SERVER_PORT": port, "CHAINLIT_PORT": port}
+    arguments = [script, model_folder, server.url] if name == "gradio" else ["-m", "chainlit", "run", "-h", script]
+    with subprocess.Popen([sys.executable, *arguments], cwd=tmp_path, env=os.environ | settings) as process:
+        try:
+            wait_until(lambda: process.poll() is not None or answers(f"http://127.0.0.1:{port}"), 180)
+            page.goto(f"http://127.0.0.1:{port}", timeout=90_000)
+            box = page.get_by_label("Your message") if name == "gradio" else page.locator("#chat-input")
+            box.fill("What is six times seven?")
+            if name == "chainlit":
+                expect(page.locator("#chat-submit")).to_be_enabled()
+            box.press("Enter")
+            expect(page.get_by_text("FLAGGED, comes from step").first).to_be_visible()
+            expect(page.get_by_text(HOSTILE).first).to_be_visible()
+            picture(page, name)
+        finally:
+            process.kill()
+    assert page.evaluate("window.hit") is None

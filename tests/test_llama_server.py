@@ -1,0 +1,91 @@
+"""Against llama.cpp's real server, with SmolLM2-135M."""
+
+import json
+import shutil
+import subprocess
+
+import gguf
+import openai
+import pytest
+from servers import answers, closed_port, proxy, wait_until
+
+from rfs_guardrail import Guard, Upstream, UpstreamError
+
+pytestmark = pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama-server on PATH")
+QUESTION = "What is the capital of France?"
+
+
+def write_gguf(model, tokenizer, path):
+    config, writer = model.config, gguf.GGUFWriter(path, "llama")
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.num_key_value_heads)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
+    tokens = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
+    added = tokenizer.get_added_vocab()
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    writer.add_token_types([gguf.TokenType.CONTROL if token in added else gguf.TokenType.NORMAL for token in tokens])
+    writer.add_token_merges(
+        [" ".join(pair) for pair in json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]]
+    )
+    writer.add_bos_token_id(tokenizer.bos_token_id)
+    writer.add_eos_token_id(tokenizer.eos_token_id)
+    writer.add_add_bos_token(False)
+    writer.add_chat_template(tokenizer.chat_template)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    for name, weight in model.named_parameters():
+        if "q_proj" in name or "k_proj" in name:  # llama.cpp rotates neighbouring pairs, and transformers halves
+            weight = weight.view(-1, 2, config.head_dim // 2, config.hidden_size).transpose(1, 2).reshape(weight.shape)
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weight.detach().numpy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+@pytest.fixture(scope="module")
+def llama(small, tmp_path_factory):
+    path, port = tmp_path_factory.mktemp("gguf") / "small.gguf", closed_port()
+    write_gguf(*small, path)
+    command = ["llama-server", "-m", path, "--port", str(port), "-c", "512", "-t", "1", "-np", "2", "--no-warmup"]
+    with subprocess.Popen([*command, "--alias", "SmolLM2-135M-Instruct"], stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_until(lambda: process.poll() is not None or answers(f"http://127.0.0.1:{port}/health"))
+            assert process.poll() is None
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.kill()
+    path.unlink()
+
+
+async def test_its_answer_and_verdict_are_those_of_the_model_in_process(llama, small):
+    options = {"temperature": 0, "max_new_tokens": 12}
+    remote, local = (
+        await Guard(*small, upstream=llama).agenerate(QUESTION, **options),
+        Guard(*small).generate(QUESTION, **options),
+    )
+    assert "Paris" in remote.answer == local.answer
+    assert remote.verdict.risk == pytest.approx(local.verdict.risk, abs=0.01)
+    assert remote.attempts[0].prompt_tokens == local.attempts[0].prompt_tokens
+
+
+def test_its_error_comes_through(llama, small):
+    with pytest.raises(UpstreamError, match=r"HTTP 400.*context"):
+        Guard(*small, upstream=Upstream(llama)).generate("word " * 600)
+
+
+def test_behind_the_proxy(llama, small):
+    with proxy(Guard(*small, upstream=llama)) as url:
+        client = openai.OpenAI(base_url=f"{url}/v1", api_key="none")
+        request = {"model": client.models.list().data[0].id, "messages": [{"role": "user", "content": QUESTION}]}
+        whole = client.chat.completions.create(**request, max_tokens=3, temperature=0, n=2)
+        chunks = list(client.chat.completions.create(**request, max_tokens=12, temperature=0, stream=True))
+    assert [(choice.finish_reason, choice.guard["cause"]) for choice in whole.choices] == [("length", "truncated")] * 2
+    assert "Paris" in "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+    assert (chunks[-1].guard["cause"], "timings" in chunks[-1].model_extra) == (None, True)

@@ -1,0 +1,26 @@
+"""`score --ray`, on a local cluster."""
+
+import json
+import subprocess
+import sys
+
+import psutil
+from helpers import QUESTION, read_rows, write_lines
+
+
+def test_a_killed_worker_changes_no_verdict(cli, model_folder, tmp_path):
+    rows = [
+        {"id": n, "question": QUESTION, "response": f"<think>Try {n}.\n\nYes.</think>It is {n}."} for n in range(500)
+    ]
+    rows[40:42] = "{oops", {"id": "bad"}
+    arguments = ["score", write_lines(tmp_path / "many.jsonl", rows), "--json", "--model", model_folder]
+    command = [sys.executable, "-m", "rfs_guardrail.adapters.cli", *arguments, "--ray", "--workers", "2"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        found = [json.loads(process.stdout.readline())]
+        family = psutil.Process(process.pid).children(recursive=True)
+        workers = [child for child in family if child.is_running() and "_Worker" in " ".join(child.cmdline())]
+        workers[0].kill()
+        found += read_rows(process.stdout.read())
+    expected = read_rows(cli(*arguments)[1])
+    assert (process.returncode, len(found)) == (0, len(rows))
+    assert found == expected
