@@ -7,9 +7,10 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass
 from typing import Any
+from unittest.mock import patch
 
 import pyarrow as pa
 import ray
@@ -52,11 +53,13 @@ class _Worker:
     def _score(self, window: str) -> str:
         if isinstance(self._scorer, GuardError):
             return json.dumps(str(self._scorer))
-        records = [(place, InputError(error) if error else data) for place, data, error in json.loads(window)]
+        records = [Placed(place, InputError(error) if error else data) for place, data, error in json.loads(window)]
         return json.dumps([judged.verdict.model_dump(mode="json") for judged in self._scorer.judge(records)])
 
 
-def score_on_ray(records: Iterable[Placed], recipe: Recipe, workers: int | None = None) -> Iterator[Verdict]:
+def score_on_ray(
+    records: Iterable[tuple[str, object]], recipe: Recipe, workers: int | None = None
+) -> Iterator[Verdict]:
     """In the order of the records. A row is one window of a local run, so the same records share a forward pass."""
     _connect()
     resources = ray.cluster_resources()
@@ -94,17 +97,29 @@ def score_on_ray(records: Iterable[Placed], recipe: Recipe, workers: int | None 
 
 
 def _connect() -> None:
-    """To the cluster in RAY_ADDRESS or on this machine; else to a new, local one."""
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    if not ray.is_initialized():
-        try:
-            with redirect_stdout(sys.stderr):
-                ray.init(include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
-        except ConnectionError as error:
-            raise InputError(f"Cannot reach the Ray cluster: {error} Check RAY_ADDRESS.") from error
+    """To the cluster in RAY_ADDRESS; else to a new one on this machine."""
+    if ray.is_initialized():
+        return
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    try:
+        with redirect_stdout(sys.stderr), _private_cluster() if address == "local" else nullcontext():
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except Exception as error:  # Ray raises the plain kind when its start times out
+        raise GuardError(f"Cannot start or reach Ray ({error}). Check RAY_ADDRESS, or leave out --ray.") from error
+
+
+@contextmanager
+def _private_cluster() -> Iterator[None]:
+    """On loopback, and without the API server, which contacts outside hosts even with usage reports turned off."""
+    with (
+        patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
+        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        patch("ray._private.node.Node.start_api_server"),
+    ):
+        yield
 
 
 def _packed(window: list[Placed]) -> str:
     return json.dumps(
-        [(place, None, str(data)) if isinstance(data, InputError) else (place, data, None) for place, data in window]
+        [(place, None, str(data)) if isinstance(data, InputError) else (place, data, None) for place, data, _ in window]
     )

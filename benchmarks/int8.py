@@ -9,7 +9,7 @@ import numpy as np
 
 from rfs_guardrail import Guard
 from rfs_guardrail.settings import DEFAULT_MODEL
-from rfs_guardrail.trace.record_files import read_lines
+from rfs_guardrail.trace.record_files import read_rows
 
 
 def main() -> None:
@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("--records", type=int, default=12)
     parser.add_argument("--against", default="float32", choices=["float32", "bfloat16"])
     options = parser.parse_args()
-    records = [record for _, record in islice(read_lines(options.file), options.records)]
+    records = [record for _, record in islice(read_rows(options.file), options.records)]
     runs = []
     for dtype in (options.against, "int8"):
         runs.append(Guard(options.model, dtype=dtype, device="cpu").score_batch(records))

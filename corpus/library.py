@@ -8,6 +8,7 @@ from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.evaluation.examples import gather
 from rfs_guardrail.evaluation.split import is_test, place
 from rfs_guardrail.evaluation.store import EvidenceStore
+from rfs_guardrail.scoring import Scorer
 from rfs_guardrail.settings import Settings
 from rfs_guardrail.trace.record_files import read_records
 from rfs_guardrail.trace.records import Record
@@ -68,7 +69,7 @@ class Library:
     def read(self, name: str, records: list[Record]) -> list[Example]:
         stem = _stem(name)
         if new := [record for record in records if (stem, record.id) not in self._examples]:
-            found = gather(self.reader(name), new, EvidenceStore(self.work / f"{stem}.evidence"))
+            found = gather(Scorer(self.reader(name)), new, EvidenceStore(self.work / f"{stem}.evidence"))
             self._examples |= {(stem, record.id): None for record in new}
             self._examples |= {(stem, example.record.id): example for example in found if example}
         return [example for record in records if (example := self._examples[stem, record.id])]

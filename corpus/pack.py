@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from rfs_guardrail.evaluation.sampling import posed
-from rfs_guardrail.trace.record_files import read_lines, read_records
+from rfs_guardrail.trace.record_files import read_records, read_rows
 
 KEPT = {
     "schema_version",
@@ -36,7 +36,7 @@ def unpack(packed: Path, out: Path) -> None:
     """The questions are those that choose.py wrote to the same folder."""
     questions = [record for path in out.parent.glob("*.questions") for record in read_records(path)]
     asked = {record.id: posed(record).model_dump(exclude_none=True) for record in questions}
-    rows = (asked[row["group"]] | row for _, row in read_lines(packed))
+    rows = (asked[row["group"]] | row for _, row in read_rows(packed))
     out.write_text("".join(json.dumps(row) + "\n" for row in rows), "utf-8")
 
 

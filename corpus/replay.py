@@ -17,11 +17,11 @@ from measure import heading
 
 from rfs_guardrail import Attempt, Block, BlockedError, Policy, Retry, Verdict
 from rfs_guardrail.calibration.profile import shipped
-from rfs_guardrail.evaluation.answers import answer_text
-from rfs_guardrail.evaluation.matching import agreeing
 from rfs_guardrail.evaluation.metrics import estimate
 from rfs_guardrail.evaluation.split import is_test
 from rfs_guardrail.rounds import Rounds
+from rfs_guardrail.trace.answers import answer_text
+from rfs_guardrail.trace.matching import agreeing
 
 MOST = 4
 ORDERS = 24

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from rfs_guardrail.errors import BlockedError, GuardError, InputError, UpstreamError
 from rfs_guardrail.policies import Block, Flag, Policy, Retry
-from rfs_guardrail.settings import RFSSettings, Sampling, Settings
+from rfs_guardrail.settings import Helpers, RFSSettings, Sampling, Settings
 from rfs_guardrail.trace.formats import ThinkFormat
 from rfs_guardrail.verdict import Attempt, Chunk, Result, StepVerdict, Verdict
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rfs_guardrail.client import RemoteScorer
     from rfs_guardrail.core import Guard
     from rfs_guardrail.render.terminal import Reporter
+    from rfs_guardrail.signals.registry import Signal, register_signal
 
 __all__ = [
     "Attempt",
@@ -24,6 +25,7 @@ __all__ = [
     "Flag",
     "Guard",
     "GuardError",
+    "Helpers",
     "InputError",
     "Policy",
     "RFSSettings",
@@ -33,6 +35,7 @@ __all__ = [
     "Retry",
     "Sampling",
     "Settings",
+    "Signal",
     "StepVerdict",
     "ThinkFormat",
     "Upstream",
@@ -40,11 +43,14 @@ __all__ = [
     "Verdict",
     "guard",
     "last_result",
+    "register_signal",
 ]
 _SLOW_TO_IMPORT = {
     "Guard": "rfs_guardrail.core",
     "RemoteScorer": "rfs_guardrail.client",
     "Reporter": "rfs_guardrail.render.terminal",
+    "Signal": "rfs_guardrail.signals.registry",
+    "register_signal": "rfs_guardrail.signals.registry",
     "Upstream": "rfs_guardrail.backends.upstream",
     "guard": "rfs_guardrail.adapters.langchain",
     "last_result": "rfs_guardrail.adapters.langchain",

@@ -15,9 +15,10 @@ from rfs_guardrail.backends.tools import with_calls
 from rfs_guardrail.backends.upstream import Upstream
 from rfs_guardrail.policies import Policy, as_policy
 from rfs_guardrail.rounds import Rounds
-from rfs_guardrail.scoring import Scorer
+from rfs_guardrail.scoring import Placed, Scorer
 from rfs_guardrail.settings import Sampling, validated
 from rfs_guardrail.trace.prompt import Messages, as_messages, with_hint
+from rfs_guardrail.trace.records import Record
 from rfs_guardrail.verdict import Attempt, Chunk, Result
 
 Event = Chunk | Attempt | Result
@@ -59,12 +60,12 @@ class Call:
             sampling, number = self._sampling, len(self._rounds.attempts)
             if number and sampling.seed is not None:  # no caller's seed is this large
                 sampling = sampling.model_copy(update={"seed": sampling.seed + (number << 64)})
-            completion = Completion(reader, prompt, sampling, fresh=number > 0)
+            completion = Completion(reader, prompt, sampling, fresh=number > 0, lean=True)
             with closing(decode(reader, [completion])) as tokens:
                 for _ in tokens:
                     yield from (chunk for chunk in completion.take_chunks() if self._live)
                     yield None
-            yield from self._add(attempt_of(self._scorer, completion))
+            yield from self._add(self._judge_own(completion))
         yield from self._deliver()
 
     def through(self, upstream: Upstream) -> Generator[Event | None, None, None]:
@@ -97,9 +98,16 @@ class Call:
         request = request_of(model, self._turns(), self._sampling, self._tools, reader.settings.template_arguments)
         return RemoteAttempt(reader, varied(upstream.options | request, number, retry=number > 0))
 
+    def _judge_own(self, completion: Completion) -> Attempt:
+        assert completion.result
+        judged = self._scorer.judge_own(*completion.result, Record(messages=self._messages), self._rounds.attempts)
+        attempt = judged.attempt("")
+        counts = {"prompt_tokens": completion.prompt_size, "completion_tokens": completion.written}
+        return attempt.model_copy(update={"answer": completion.before_stop(attempt.answer), **counts})
+
     def _judge(self, remote: RemoteAttempt) -> Attempt:
         record = remote.record() | {"sections": self._sections}
-        (judged,) = self._scorer.judge([("the upstream's reply", record)])
+        (judged,) = self._scorer.judge([Placed("the upstream's reply", record, self._rounds.attempts)])
         attempt = judged.attempt(record["response"], record["usage"])
         calls = with_parsed_arguments(record).get("tool_calls", ())
         return attempt.model_copy(update={"answer": with_calls(attempt.answer, calls)})
@@ -115,16 +123,3 @@ class Call:
             chunks = (Chunk(phase="reasoning", text=result.reasoning), Chunk(phase="answer", text=result.answer))
             yield from (chunk for chunk in chunks if chunk.text)
         yield result
-
-
-def attempt_of(scorer: Scorer, completion: Completion) -> Attempt:
-    assert completion.result
-    trace, outcome = completion.result
-    return Attempt(
-        answer=completion.before_stop(trace.text("answer")),
-        reasoning=trace.text("reasoning"),
-        response=trace.response,
-        verdict=scorer.assessor.verdict(trace, outcome),
-        prompt_tokens=completion.prompt_size,
-        completion_tokens=completion.written,
-    )

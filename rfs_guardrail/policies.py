@@ -9,7 +9,7 @@ from functools import reduce
 from typing import Literal
 
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.evaluation.matching import agreeing
+from rfs_guardrail.trace.matching import agreeing
 from rfs_guardrail.verdict import Attempt
 
 Action = Literal["accept", "flag", "retry", "block"]
@@ -72,6 +72,8 @@ class Retry(Policy):
     """Start no attempt once the earlier ones have written this many tokens."""
     max_seconds: float | None = None
     """Start no attempt once the earlier ones have taken this long."""
+    spare_creative: bool = False
+    """Deliver an answer that a three-class profile calls creative. Its verdict stays what it is."""
 
     may_retry = True
 
@@ -85,6 +87,8 @@ class Retry(Policy):
 
     def choose(self, attempts: Sequence[Attempt]) -> Attempt:
         best = super().choose(attempts)
+        if best.verdict.status != "passed" and self._spares(attempts[-1]):
+            return attempts[-1]
         whole = [attempt for attempt in attempts if attempt.verdict.cause is None]
         if self.choice == "lowest_risk" or len(whole) < 3 or best.verdict.status != "flagged":
             return best
@@ -99,7 +103,7 @@ class Retry(Policy):
         return f'An earlier attempt may have gone wrong at this step:\n"{quote}"\nWork it out again from the start.'
 
     def decide(self, best: Attempt, attempts: Sequence[Attempt]) -> Action:
-        if best.verdict.status == "passed":
+        if best.verdict.status == "passed" or self._spares(best):
             return "accept"
         last = attempts[-1].verdict
         leave = last.status == "unscored" and (self.on_unscored == "flag" or last.cause in _SAME_AGAIN)
@@ -109,6 +113,9 @@ class Retry(Policy):
             or sum(attempt.seconds for attempt in attempts) >= (self.max_seconds or math.inf)
         )
         return "flag" if leave or spent else "retry"
+
+    def _spares(self, attempt: Attempt) -> bool:
+        return self.spare_creative and attempt.verdict.claws_class == "creative"
 
 
 @dataclass(frozen=True, kw_only=True)

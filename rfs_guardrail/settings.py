@@ -19,6 +19,7 @@ RETRY_TOP_P = 0.95
 RETRY_TOP_K = 50
 INSTRUCTION = "Explain briefly, then end with a line 'Answer: ...'."
 DType = Literal["auto", "float32", "bfloat16", "float16", "int8"]
+ClawsClass = Literal["hallucinated", "creative", "typical"]
 EmbeddingPool = Literal["mean", "last", "max"]
 
 
@@ -53,10 +54,25 @@ class RFSSettings(Frozen):
     """The entry of `hidden_states` that embeds steps (eq. 11). Negative values count from the end."""
     embedding_pool: EmbeddingPool = "mean"
     """How a step's tokens become its embedding (eq. 11)."""
+    semantic_map: Literal["hidden", "embedder", "judge"] = "hidden"
+    """What says how alike two steps are: the model's own states, or one of the `Helpers` (eq. 4)."""
     similarity: Annotated[float, Field(ge=-1, le=1)] = 0.9
     """Phi: reasoning steps count when their cosine with the answer step is above it (eq. 5)."""
     trace_pool: Literal["max", "mean"] = "max"
     """How the answer steps' scores become the trace's."""
+
+
+PUBLISHED = RFSSettings()
+
+
+class Helpers(Frozen):
+    """The further models that some signals need. None is loaded unless such a signal is asked for."""
+
+    nli: str = "facebook/bart-large-mnli"
+    embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    ner: str = "dslim/bert-base-NER"
+    judge: str | None = None
+    """A model's name, a server's URL, or MODEL@URL. None is the scorer itself."""
 
 
 class Settings(Frozen):
@@ -68,15 +84,19 @@ class Settings(Frozen):
     """The markers around reasoning. None detects them."""
     template_arguments: dict[str, Any] = Field(default_factory=dict)
     """Passed to the chat template, for example `{"enable_thinking": False}`."""
-    rfs: RFSSettings = RFSSettings()
+    rfs: RFSSettings = PUBLISHED
+    signals: tuple[str, ...] = ()
+    """Further signals to put in each verdict, by name."""
+    helpers: Helpers | None = None
+    """None takes those that the profile was fitted with, or else the defaults."""
     threshold: Annotated[float, Field(ge=0, le=1)] | None = None
     """Flag above this risk, in place of the profile's own threshold."""
     false_alarm_rate: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The share of right answers that may be flagged. None keeps the profile's own."""
     max_tokens: PositiveInt = 32_768
     """The longest prompt and response that is scored. The model's context is a limit too."""
-    max_steps: PositiveInt = 1_000
-    """The most steps that are scored. Evidence takes 4 bytes x heads x steps squared."""
+    max_steps: PositiveInt = 2_048
+    """The most steps that are scored. Memory grows with their square."""
     batch_tokens: PositiveInt = 4_096
     """The most tokens, padding included, in one forward pass over several records."""
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from rfs_guardrail.errors import Cause, UnscorableError
-from rfs_guardrail.settings import Frozen
+from rfs_guardrail.settings import ClawsClass, Frozen
 from rfs_guardrail.trace.phases import Phase
 from rfs_guardrail.trace.splitter import Step
 from rfs_guardrail.trace.trace import Trace
@@ -41,6 +41,8 @@ class Verdict(Frozen, extra="ignore"):
     profile: str | None = None
     signals: dict[str, int | float | None] = Field(default_factory=dict)
     claws: dict[str, float] = Field(default_factory=dict)
+    claws_class: ClawsClass | None = None
+    """From a three-class profile, for a prompt with CLAWS's five sections."""
     steps: tuple[StepVerdict, ...] = ()
     """Reasoning steps, then answer steps."""
 
@@ -58,9 +60,10 @@ class Verdict(Frozen, extra="ignore"):
         """What the status rests on."""
         if self.reason or self.risk is None or self.threshold is None:
             return self.reason or ""
+        kind = f"; looks {self.claws_class}" if self.claws_class else ""
         if self.calibrated:
-            return f"{self.risk:.0%} risk of being wrong (threshold {self.threshold:.0%})"
-        return f"uncalibrated ranking score {self.risk:.2f} (threshold {self.threshold:.2f}), not a probability"
+            return f"{self.risk:.0%} risk of being wrong (threshold {self.threshold:.0%}){kind}"
+        return f"uncalibrated ranking score {self.risk:.2f} (threshold {self.threshold:.2f}), not a probability{kind}"
 
     @property
     def summary(self) -> str:
@@ -97,18 +100,20 @@ class Attempt(Frozen):
     prompt_tokens: int
     completion_tokens: int
     seconds: float = 0
+    _sample: Any = PrivateAttr(None)  # its evidence, if a signal compares later attempts with it
 
 
 class Judged(NamedTuple):
     verdict: Verdict
     trace: Trace | None = None
     """None for a bad record."""
+    sample: Any = None
 
     def attempt(self, text: str, usage: Mapping[str, Any] | None = None) -> Attempt:
         """`text` stands in if there is no trace. `usage` has OpenAI's keys."""
         trace, counts = self.trace, usage or {}
         response = trace.response if trace else text
-        return Attempt(
+        attempt = Attempt(
             answer=trace.text("answer") if trace else text,
             reasoning=trace.text("reasoning") if trace else "",
             response=response,
@@ -117,6 +122,8 @@ class Judged(NamedTuple):
             completion_tokens=counts.get("completion_tokens")
             or int(self.verdict.signals.get("length") or len(response) // 4),
         )
+        attempt._sample = self.sample
+        return attempt
 
 
 class Result(Frozen):

@@ -19,6 +19,7 @@ def test_a_killed_worker_changes_no_verdict(cli, model_folder, tmp_path):
         found = [json.loads(process.stdout.readline())]
         family = psutil.Process(process.pid).children(recursive=True)
         workers = [child for child in family if child.is_running() and "_Worker" in " ".join(child.cmdline())]
+        assert not any("dashboard.py" in " ".join(child.cmdline()) for child in family)  # it would contact other hosts
         workers[0].kill()
         found += read_rows(process.stdout.read())
     expected = read_rows(cli(*arguments)[1])

@@ -113,7 +113,7 @@ async def test_scoring_is_batched_off_the_loop_and_skips_those_who_left(guard, m
     batches, gate, judge = [], threading.Event(), guard._scorer.judge
 
     def slow(window):
-        batches.append([record["id"] for _, record in window])
+        batches.append([record["id"] for _, record, _ in window])
         gate.wait(30)
         return judge(window)
 

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import io
+import runpy
 import sys
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
 from rfs_guardrail.errors import GuardError
 from rfs_guardrail.render.text import inert
 
-from . import checking, fitting, gathering, serving
+from . import calibrating, checking, evaluating, labelling, sampling, serving
 
 app = typer.Typer(
     help="Says how likely a local reasoning model's answer is wrong, and at which step.",
@@ -19,10 +22,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (checking.ask, checking.score, gathering.sample, gathering.label, fitting.calibrate):
+for command in (checking.ask, checking.score, sampling.sample, labelling.label, calibrating.calibrate):
     app.command()(command)
-app.command("eval")(fitting.evaluate)
+app.command("eval")(evaluating.evaluate)
 app.command()(serving.serve)
+
+
+@app.callback()
+def _load_plugins(
+    plugin: Annotated[
+        list[Path] | None,
+        typer.Option(exists=True, dir_okay=False, help="Run this Python file first, to register signals."),
+    ] = None,
+) -> None:
+    for path in plugin or ():
+        runpy.run_path(str(path))
 
 
 def main() -> None:

@@ -16,8 +16,9 @@ from rfs_guardrail.render.terminal import Reporter, status_line, watch
 from rfs_guardrail.render.text import inert
 from rfs_guardrail.settings import DEFAULT_MODEL, MAX_NEW_TOKENS, Sampling, default_model, validated
 from rfs_guardrail.trace.prompt import as_messages
-from rfs_guardrail.trace.record_files import STANDARD_INPUT, read_lines
-from rfs_guardrail.verdict import Result
+from rfs_guardrail.trace.record_files import STANDARD_INPUT, no_records, read_rows
+from rfs_guardrail.trace.tables import line_of
+from rfs_guardrail.verdict import Result, Verdict
 
 from . import common
 
@@ -41,6 +42,8 @@ def ask(
     seed: common.Seed = None,
     profile: common.ProfileName = None,
     false_alarm_rate: common.FalseAlarms = None,
+    signal: common.Signals = None,
+    helper: common.HelperModels = None,
     steps: common.Steps = "paragraphs",
     dtype: common.Precision = "auto",
     device: common.Device = "auto",
@@ -57,7 +60,7 @@ def ask(
     )
     options = {"max_new_tokens": max_new_tokens, "thinking_budget": thinking_budget, "temperature": temperature}
     sampling = validated(Sampling, options | {"seed": seed})
-    settings = common.settings_of(steps=steps, false_alarm_rate=false_alarm_rate)
+    settings = common.settings_of(signal, helper, steps=steps, false_alarm_rate=false_alarm_rate)
     fitted = common.load_profile(profile)
     loaded = common.load_model(model or default_model(bool(server)), dtype, device, trust_remote_code)
     from rfs_guardrail.core import Guard
@@ -89,25 +92,32 @@ def score(
     model: common.Model = DEFAULT_MODEL,
     profile: common.ProfileName = None,
     false_alarm_rate: common.FalseAlarms = None,
+    signal: common.Signals = None,
+    helper: common.HelperModels = None,
     steps: common.Steps = "paragraphs",
     dtype: common.Precision = "auto",
     device: common.Device = "auto",
     trust_remote_code: common.Trust = False,
+    column: common.Columns = None,
     ray: Annotated[bool, Option("--ray", help="Score on the Ray cluster in RAY_ADDRESS, or on a local one.")] = False,
     workers: Annotated[
         int | None, Option(min=1, help="With --ray. The default is one per GPU, or per machine.")
     ] = None,
     full: Full = False,
     as_json: common.AsJson = False,
+    as_csv: Annotated[bool, Option("--csv", help="Print a table for a spreadsheet.")] = False,
     fail_on_flag: FailOnFlag = False,
 ) -> None:
     """Score answers that were written elsewhere: one verdict for each record, in order."""
-    total = sum(1 for _ in read_lines(file)) if file != STANDARD_INPUT and file.is_file() else None
-    lines = read_lines(file)
+    if as_csv and as_json:
+        raise InputError("--csv and --json each choose what is printed. Give one of them.")
+    columns = common.column_map(column)
+    total = sum(1 for _ in read_rows(file, columns)) if file != STANDARD_INPUT and file.is_file() else None
+    lines = read_rows(file, columns)
     if not (first := list(islice(lines, 1))):
-        raise InputError(f"{file} has no records. Give one JSON object per line.")
+        raise no_records(file)
     fitted = common.load_profile(profile)
-    settings = common.settings_of(steps=steps, false_alarm_rate=false_alarm_rate)
+    settings = common.settings_of(signal, helper, steps=steps, false_alarm_rate=false_alarm_rate)
     if ray or workers:
         require("ray", "ray", "pyarrow")
         from ..ray import Recipe, score_on_ray
@@ -120,16 +130,31 @@ def score(
         from rfs_guardrail.scoring import Scorer
 
         verdicts = Scorer(reader, fitted).verdicts(chain(first, lines))
-    console, counts = Console(), Counter[str]()
+    counts = Counter[str]()
     for number, verdict in enumerate(common.tracked(verdicts, "Scoring", total), 1):
         counts[verdict.status] += 1
         if as_json:
             common.print_json(verdict.model_dump(mode="json"))
-        elif full or total == 1 or verdict.status == "flagged":
-            console.print(f"\n{inert(str(verdict.id or f'Record {number}'))}", style="bold", markup=False, emoji=False)
-            Reporter(console, full=full).show(verdict)
-            console.print()
+        elif as_csv:
+            _print_row(verdict, header=number == 1)
         else:
-            console.print(status_line(verdict, None if verdict.id else f"Record {number}: "), soft_wrap=True)
+            _print_verdict(verdict, number, whole=full or total == 1, full=full)
     common.note(", ".join(f"{counts[status]} {status}" for status in ("passed", "flagged", "unscored")))
     raise Exit(int(fail_on_flag and counts["passed"] < counts.total()))
+
+
+def _print_verdict(verdict: Verdict, number: int, *, whole: bool, full: bool) -> None:
+    console = Console()
+    if whole or verdict.status == "flagged":
+        console.print(f"\n{inert(str(verdict.id or f'Record {number}'))}", style="bold", markup=False, emoji=False)
+        Reporter(console, full=full).show(verdict)
+        console.print()
+    else:
+        console.print(status_line(verdict, None if verdict.id else f"Record {number}: "), soft_wrap=True)
+
+
+def _print_row(verdict: Verdict, *, header: bool) -> None:
+    row = {key: getattr(verdict, key) for key in ("id", "status", "risk", "threshold", "calibrated", "reason")}
+    row["flagged_steps"] = "\n\n".join(step.text for step in verdict.flagged_steps)
+    cells = [inert(cell) if isinstance(cell, str) else cell for cell in row.values()]
+    print(("\ufeff" + line_of(list(row)) if header else "") + line_of(cells), end="", flush=True)

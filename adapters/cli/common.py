@@ -6,8 +6,9 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -27,7 +28,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-RecordFile = Annotated[Path, Argument(metavar="FILE", help="JSON Lines, plain or gzipped; - for standard input.")]
+RecordFile = Annotated[
+    Path, Argument(metavar="FILE", help="JSON Lines, JSON, CSV or TSV, plain or gzipped; - for standard input.")
+]
 Model = Annotated[str, Option("--model", help="A Hugging Face model's name, or a folder.")]
 Precision = Annotated[DType, Option("--dtype", help="auto picks what this machine is fast at and has memory for.")]
 Device = Annotated[str, Option("--device", help="auto, cpu, cuda, cuda:1 or mps.")]
@@ -56,6 +59,16 @@ UpstreamUrl = Annotated[
 UpstreamModel = Annotated[str | None, Option("--upstream-model", help="The model's name on that server.")]
 UpstreamKey = Annotated[str | None, Option("--upstream-key", envvar="RFS_GUARD_UPSTREAM_KEY", help="Its API key.")]
 Timeout = Annotated[float, Option("--timeout", help="The longest that it may be silent, in seconds.")]
+Signals = Annotated[
+    list[str] | None,
+    Option("--signal", help="A further signal, such as ccp or rfs:heads=16; or baselines, or ablations. Repeatable."),
+]
+HelperModels = Annotated[
+    list[str] | None, Option("--helper", metavar="KIND=MODEL", help="Another nli, embedder, ner or judge for signals.")
+]
+Columns = Annotated[
+    list[str] | None, Option("--column", metavar="KEY=NAME", help="Read a record's KEY from this column. Repeatable.")
+]
 
 
 def errors() -> Console:
@@ -66,8 +79,24 @@ def note(text: str) -> None:
     errors().print(text, soft_wrap=True)
 
 
-def settings_of(**values: object) -> Settings:
-    return validated(Settings, values)
+def settings_of(signals: Sequence[str] | None = None, helpers: list[str] | None = None, **values: object) -> Settings:
+    """Signals' names are checked here, before the model loads."""
+    settings = validated(Settings, values | {"signals": signals or (), "helpers": _pairs(helpers, "--helper") or None})
+    if signals:
+        from rfs_guardrail.signals.registry import resolve
+
+        resolve(signals)
+    return settings
+
+
+def column_map(pairs: list[str] | None) -> dict[str, str]:
+    return _pairs(pairs, "--column")
+
+
+def _pairs(given: list[str] | None, option: str) -> dict[str, str]:
+    if bad := [pair for pair in given or () if not all(pair.partition("="))]:
+        raise InputError(f"{option} takes KEY=NAME, not {bad[0]!r}.")
+    return dict(pair.partition("=")[::2] for pair in given or ())
 
 
 def print_json(value: object) -> None:
@@ -89,18 +118,24 @@ def load_profile(name: str | None) -> Profile | None:
     return find_profile(name)
 
 
-def load_model(name: str, dtype: DType, device: str, trust: bool) -> tuple[Any, Any]:
+def report_loading() -> None:
     """transformers draws the bars for downloading and loading; they are for terminals only."""
     with errors().status("Starting"):
         from transformers.utils import logging as transformers_logging
 
-        from rfs_guardrail.capture.loading import load
+        import_module("rfs_guardrail.capture.loading")
 
     if not sys.stderr.isatty():
         transformers_logging.disable_progress_bar()
     log = logging.getLogger("rfs_guardrail")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
+
+
+def load_model(name: str, dtype: DType, device: str, trust: bool) -> tuple[Any, Any]:
+    report_loading()
+    from rfs_guardrail.capture.loading import load
+
     return load(name, dtype, device, trust_remote_code=trust)
 
 

@@ -39,6 +39,8 @@ def serve(
     thinking_budget: common.Budget = None,
     profile: common.ProfileName = None,
     false_alarm_rate: common.FalseAlarms = None,
+    signal: common.Signals = None,
+    helper: common.HelperModels = None,
     steps: common.Steps = "paragraphs",
     dtype: common.Precision = "auto",
     device: common.Device = "auto",
@@ -57,7 +59,7 @@ def serve(
     if feedback != _DEFAULT.feedback:
         common.check_writable(feedback)
     server = common.upstream_of(upstream, upstream_model, upstream_key, timeout)
-    settings = common.settings_of(steps=steps, false_alarm_rate=false_alarm_rate, max_tokens=max_tokens)
+    settings = common.settings_of(signal, helper, steps=steps, false_alarm_rate=false_alarm_rate, max_tokens=max_tokens)
     with running.bound(host, port, options) as listener:
         fitted = common.load_profile(profile)
         loaded = common.load_model(model or default_model(bool(server)), dtype, device, trust_remote_code)

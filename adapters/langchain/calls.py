@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from langchain_core.messages import AIMessage, BaseMessage
 
 from rfs_guardrail.errors import Cause, InputError, UnscorableError
+from rfs_guardrail.scoring import Placed
 from rfs_guardrail.trace.records import Record
 from rfs_guardrail.verdict import Attempt, Judged, Verdict
 
@@ -104,7 +105,7 @@ def call_of(model: Any, asked: Sequence[BaseMessage], reply: AIMessage, **detail
     return Call(asked, reply, client, name_of(model), judged_by=judged_by, **details)
 
 
-def judge(guard: Guard, call: Call) -> Attempt:
+def judge(guard: Guard, call: Call, earlier: Sequence[Attempt] = ()) -> Attempt:
     """What cannot be read gets an unscored verdict: the model has answered, and the policy decides what follows."""
     try:
         record = call.record()
@@ -112,7 +113,7 @@ def judge(guard: Guard, call: Call) -> Attempt:
             verdict = Verdict.model_validate(call.reply.response_metadata[KEY])
             judged = Judged(verdict, guard._reader.dialect.trace(record))
         else:
-            (judged,) = guard._scorer.judge([(None, record)])
+            (judged,) = guard._scorer.judge([Placed(None, record, earlier)])
     except InputError as error:
         return unscored("bad_record", str(error), call.text)
     if call.client in _DROPS_REASONING and judged.trace and not judged.trace.reasoning_steps and not call.calls_tool:

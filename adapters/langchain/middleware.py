@@ -87,7 +87,7 @@ class GuardMiddleware(AgentMiddleware):
         asked = [request.system_message, *request.messages] if request.system_message else request.messages
         call = call_of(request.model, asked, _reply(response), structured=response.structured_response is not None)
         if not call.calls_tool:
-            rounds.add(judge(self._guard, call), response)
+            rounds.add(judge(self._guard, call, rounds.attempts), response)
         return not call.calls_tool
 
     def _deliver(self, rounds: Rounds[ModelResponse]) -> ModelResponse:

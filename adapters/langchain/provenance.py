@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from pydantic import BaseModel
 
-from rfs_guardrail.evaluation.answers import answer_text
+from rfs_guardrail.trace.answers import answer_text
 from rfs_guardrail.trace.records import Record
 
 from .calls import Call

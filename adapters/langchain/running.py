@@ -162,7 +162,8 @@ class _Run:
         """If several calls wrote parts of the value, the worst verdict stands."""
         whole = streamed(value) if stream else value
         call = None
-        if judged := [(judge(self._runner.guard, call), call) for call in sources(self._watcher.calls, whole)]:
+        guard, earlier = self._runner.guard, self.rounds.attempts
+        if judged := [(judge(guard, call, earlier), call) for call in sources(self._watcher.calls, whole)]:
             attempt, call = max(judged, key=lambda pair: _doubt(pair[0]))
         else:
             warnings.warn(f"rfs-guardrail: {_NO_CALL}", stacklevel=1)

@@ -126,7 +126,7 @@ class WrappedWriter:
 
     def _judge(self, messages: list[BaseMessage], reply: AIMessage) -> None:
         call = call_of(self._model, messages, reply, structured=self._structured, sections=self._sections)
-        self._rounds.add(judge(self._guard, call), reply)
+        self._rounds.add(judge(self._guard, call, self._rounds.attempts), reply)
 
     def _deliver(self) -> AIMessage:
         chosen, result = self._rounds.deliver(), self._rounds.result

@@ -17,6 +17,7 @@ from rfs_guardrail.backends.wire import Json
 from rfs_guardrail.core import Guard
 from rfs_guardrail.errors import GuardError, InputError, UpstreamError
 from rfs_guardrail.files import append_entry
+from rfs_guardrail.scoring import Placed
 from rfs_guardrail.trace.records import Record
 
 from . import maths
@@ -73,7 +74,8 @@ class Service:
         many = isinstance(body, list)
         if many and len(body) > MOST_RECORDS:
             raise Refusal(413, f"The list has {len(body):,} records, and the limit is {MOST_RECORDS}. Send fewer.")
-        placed = [(f"record {index}", record) for index, record in enumerate(body)] if many else [("the record", body)]
+        records = body if many else [body]  # none is compared with its neighbours, which may be another client's
+        placed = [Placed(f"record {index}" if many else "the record", data, ()) for index, data in enumerate(records)]
         with self.telemetry.span("records", request.headers):
             verdicts = [judged.verdict for judged in await asyncio.gather(*map(self._batcher.judge, placed))]
             for verdict in verdicts:

@@ -11,6 +11,7 @@ from functools import partial
 from rfs_guardrail.backends.remote import varied
 from rfs_guardrail.backends.reply import REASONING_KEYS
 from rfs_guardrail.backends.wire import Json
+from rfs_guardrail.scoring import Placed
 from rfs_guardrail.trace.prompt import with_hint
 from rfs_guardrail.verdict import Attempt
 
@@ -98,7 +99,8 @@ class Chat:
         choice.add(whole, record, attempt)
 
     async def _attempt(self, record: Json, choice: Choice) -> Attempt:
-        return (await self._batcher.judge(("the upstream's reply", record))).attempt(record["response"])
+        judged = await self._batcher.judge(Placed("the upstream's reply", record, choice.attempts))
+        return judged.attempt(record["response"])
 
     async def _forward(self, send: Forward | None, batch: list[Choice], places: dict[int, int], chunk: Json) -> None:
         for part in chunk["choices"] if send else ():

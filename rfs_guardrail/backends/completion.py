@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections import deque
+from dataclasses import replace
 
 from torch import Tensor
 
 from rfs_guardrail.backends.picker import Picker
+from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.reading import LiveReading
-from rfs_guardrail.capture.rescoring import Outcome
+from rfs_guardrail.capture.rescoring import Outcome, rescore
+from rfs_guardrail.capture.wants import all_heads_fit
 from rfs_guardrail.errors import UnscorableError
 from rfs_guardrail.settings import Sampling
 from rfs_guardrail.trace.prompt import Prompt
@@ -22,8 +25,11 @@ _BUDGET_GRACE = 48  # tokens that the model gets to finish its sentence
 
 
 class Completion:
-    def __init__(self, reader: Reader, prompt: Prompt, sampling: Sampling, *, fresh: bool = False) -> None:
-        """`fresh` samples even if the settings ask for greedy decoding."""
+    def __init__(
+        self, reader: Reader, prompt: Prompt, sampling: Sampling, *, fresh: bool = False, lean: bool = False
+    ) -> None:
+        """`fresh` samples even if the settings ask for greedy decoding. `lean` evidence serves only a verdict."""
+        self._wants = replace(reader.wants, all_heads=not lean)
         self._reader = reader
         self._prompt = prompt
         self._prompt_tokens = encode_prompt(reader.tokenizer, prompt)
@@ -82,7 +88,7 @@ class Completion:
         self._last_text = self._detokenizer.push(token)
         self._feed(self._last_text)
         self._labels.settle(self._splitter.spans, self._splitter.settled)
-        if self.reading.tally and self._excess():
+        if self.reading.tally and (self._excess() or not all_heads_fit(self._reader.card, len(self._splitter.spans))):
             self.reading.tally = None
         self.reading.pool()
 
@@ -93,13 +99,20 @@ class Completion:
         if not trace.flaw and not self.before_stop(trace.text("answer")).strip():
             trace = trace.model_copy(update={"flaw": "no_answer"})
         error = error or self._excess()
-        if error or not trace.scorable or self.reading.tally is None:
+        reading, self.reading = self.reading, self._new_reading()  # frees the keys and values
+        written = self.ids[self.prompt_size :]
+        if error or not trace.scorable:
             self.result = trace, error or trace.error()
-        else:
-            self.reading.pool(final=True)
-            self.reading.tally.measures = self._measures
-            self.result = trace, self.reading.tally.evidence(trace, self.ids[self.prompt_size :])
-        self.reading = self._new_reading()  # frees the keys and values
+        elif reading.tally:
+            reading.pool(final=True)
+            reading.tally.measures = self._measures
+            self.result = trace, reading.tally.evidence(trace, written)
+        else:  # so many steps that they are pooled a layer at a time, which takes a second pass
+            del reading
+            ((_, outcome),) = rescore(
+                self._reader, [trace.model_copy(update={"token_ids": tuple(written)})], self._wants
+            )
+            self.result = trace, replace(outcome, trace=trace) if isinstance(outcome, Evidence) else outcome
 
     def before_stop(self, answer: str) -> str:
         return answer[: min((answer.index(stop) for stop in self._stops if stop in answer), default=None)]
@@ -119,7 +132,7 @@ class Completion:
         self._unsent = ready[len(sent) :]
 
     def _new_reading(self) -> LiveReading:
-        return LiveReading(self._reader.tally(self._prompt_tokens, self._labels))
+        return LiveReading(self._reader.tally(self._prompt_tokens, self._labels, self._wants))
 
     def _excess(self) -> UnscorableError | None:
         return self._reader.excess(len(self.ids), len(self._splitter.spans))

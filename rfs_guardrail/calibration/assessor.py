@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import hashlib
-import math
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from rfs_guardrail.calibration.detector import Detector
-from rfs_guardrail.calibration.features import extract
+from rfs_guardrail.calibration.features import Array, extract, with_signals
 from rfs_guardrail.calibration.profile import Profile, same_model, shipped
-from rfs_guardrail.capture.evidence import Evidence, ModelCard
-from rfs_guardrail.errors import ProfileError, UnscorableError
-from rfs_guardrail.settings import RFSSettings, Settings
+from rfs_guardrail.capture.evidence import ModelCard
+from rfs_guardrail.errors import ProfileError
+from rfs_guardrail.settings import PUBLISHED, Settings
 from rfs_guardrail.signals import uncertainty
+from rfs_guardrail.signals.case import Case
 from rfs_guardrail.signals.claws import section_shares
-from rfs_guardrail.signals.rfs import Routing, routing_focus
+from rfs_guardrail.signals.registry import Signal, measured
+from rfs_guardrail.signals.rfs import Routing
 from rfs_guardrail.trace.trace import Trace
 from rfs_guardrail.verdict import StepVerdict, Verdict
 
-PUBLISHED = RFSSettings()
 _FEWEST_OF_A_KIND = 0.05
 _MOST_FLAGGED = 3
 
@@ -66,14 +67,6 @@ class Assessor:
         profiles = [self._given, *self._shipped.values(), shipped()["portable"]]
         return hashlib.sha256("".join(p.model_dump_json() for p in profiles if p).encode()).hexdigest()[:16]
 
-    def verdict(self, trace: Trace, outcome: Evidence | UnscorableError, writer: str | None = None) -> Verdict:
-        """`writer` is the model that wrote the text, if it may be another than the scorer."""
-        if isinstance(outcome, Evidence):
-            if outcome.finite and math.isfinite(uncertainty.perplexity(outcome)):
-                return self._scored(outcome, writer)
-            outcome = UnscorableError("not_finite", "the model gave NaN or infinity. Try bfloat16 or float32.")
-        return Verdict.unscored(outcome, trace.steps)
-
     def choose(self, reasons: bool, writer: str | None) -> Choice:
         """A profile that saw no answers like this one, with or without reasoning, gives way to the portable one."""
         portable = shipped()["portable"]
@@ -96,11 +89,15 @@ class Assessor:
         own = self.settings.threshold
         return profile.threshold(self.settings.false_alarm_rate) if own is None else own
 
-    def _scored(self, evidence: Evidence, writer: str | None) -> Verdict:
-        trace = evidence.trace
+    def verdict(self, case: Case, signals: Sequence[Signal] = (), writer: str | None = None) -> Verdict:
+        """`writer` is the model that wrote the text, if it may be another than the scorer."""
+        evidence, trace = case.evidence, case.evidence.trace
         profile, step_detector, step_threshold, calibrated = self.choose(trace.reasoning_steps > 0, writer)
-        routing = routing_focus(evidence, self.settings.rfs)
-        features = extract(evidence, routing if self.settings.rfs == PUBLISHED else routing_focus(evidence, PUBLISHED))
+        routing, shares = case.routing(self.settings.rfs), section_shares(evidence)
+        values = measured(signals, case)
+        stepwise = measured([signal for signal in signals if signal.name in step_detector.signals], case, stepwise=True)
+        features = with_signals(extract(evidence, case.routing(PUBLISHED)), values, stepwise)
+        calibrated &= all(name in values for name in profile.answer.signals)
         risk, threshold = float(profile.answer.risk(features.answer)[0]), self.threshold(profile)
         risks = step_detector.risk(features.steps).tolist()
         flagged = _suspects(risks, trace.reasoning_steps, step_threshold) if risk > threshold else set()
@@ -118,14 +115,25 @@ class Assessor:
                 "perplexity": uncertainty.perplexity(evidence),
                 "entropy": uncertainty.entropy(evidence),
                 "length": uncertainty.length(evidence),
-            },
-            claws=section_shares(evidence),
+            }
+            | _shown([signal.name for signal in signals if signal.name not in ("length", "perplexity")], values),
+            claws=shares,
+            claws_class=profile.classes.class_of(shares) if profile.classes and not flaw else None,
             steps=_steps(trace, routing, risks, flagged),
         )
 
     def _reads_like(self, profile: Profile) -> bool:
         settings = self.settings
         return profile.data.step_mode == settings.steps and settings.rfs.stop_words == PUBLISHED.stop_words
+
+
+def _shown(names: list[str], values: dict[str, Array]) -> dict[str, float | None]:
+    """A signal with several terms has no one value until it is fitted, so its terms are numbered."""
+    shown: dict[str, float | None] = {}
+    for name in names:
+        terms = values[name].tolist() if name in values else [None]
+        shown |= {name: terms[0]} if len(terms) == 1 else {f"{name}.{n}": term for n, term in enumerate(terms)}
+    return shown
 
 
 def _suspects(risks: list[float], split: int, threshold: float) -> set[int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from pydantic import Field
 
-from rfs_guardrail.calibration.features import Array, Table
+from rfs_guardrail.calibration.features import SIGNAL, Array, Table, family
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.settings import Frozen
 
@@ -35,6 +35,11 @@ class Term(Frozen):
 class Detector(Frozen):
     bias: float
     terms: tuple[Term, ...] = Field(min_length=1)
+
+    @property
+    def signals(self) -> list[str]:
+        """The further signals that it weighs."""
+        return [family(term.feature) for term in self.terms if term.feature.startswith(SIGNAL)]
 
     def risk(self, table: Table) -> Array:
         logits = self.bias + np.sum([term.weight * term.standardised(table) for term in self.terms], axis=0)

@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rfs_guardrail.calibration.features import Features, Table, family
 from rfs_guardrail.trace.records import Record
+
+
+class Cost(NamedTuple):
+    """Of one signal for one answer, beyond the forward pass that all share."""
+
+    seconds: float
+    """Without the time that other samples took to write."""
+    tokens: float
+    """Those of the other samples, and of further passes of a language model."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +29,7 @@ class Example:
     signals: dict[str, float]
     steps: int
     reasoning_steps: int
+    costs: dict[str, Cost] = field(default_factory=dict)
 
     @property
     def group(self) -> str:
@@ -29,12 +40,13 @@ class Example:
         return self.record.wrong
 
     @property
-    def step_labels(self) -> list[bool]:
-        """True for the first wrong step. Those after it may be right or wrong, so they have no label."""
+    def step_labels(self) -> dict[int, bool]:
+        """True for a wrong step. Those after a first error have no label, nor those that only some votes went to."""
         first = self.record.first_error
         if first is None:
-            return []
-        return [False] * self.steps if first < 0 else [False] * first + [True]
+            votes = enumerate(self.record.step_votes or (), self.reasoning_steps)
+            return {step: share > 0.5 for step, share in votes if not 0 < share <= 0.5}
+        return {step: step == first for step in range(self.steps if first < 0 else first + 1)}
 
 
 @dataclass(frozen=True)

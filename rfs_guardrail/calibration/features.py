@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from rfs_guardrail.capture.evidence import Evidence
-from rfs_guardrail.capture.tally import probe_layers
+from rfs_guardrail.capture.wants import probe_layers
 from rfs_guardrail.signals.claws import section_shares
 from rfs_guardrail.signals.hedging import hedges
 from rfs_guardrail.signals.rfs import Routing
@@ -19,6 +20,7 @@ from rfs_guardrail.signals.rfs import Routing
 Array = NDArray[np.floating]
 Table = dict[str, Array]
 """For each feature `[rows, width]`: one row for an answer, or one for each step. NaN means that it does not apply."""
+SIGNAL = "signal."
 _Columns = dict[str, Tensor]
 
 
@@ -29,7 +31,16 @@ class Features:
 
 
 def family(name: str) -> str:
-    return name.partition(".")[0]
+    """Each further signal is a family of its own."""
+    return name.removeprefix(SIGNAL) if name.startswith(SIGNAL) else name.partition(".")[0]
+
+
+def with_signals(features: Features, answer: Mapping[str, Array], steps: Mapping[str, Array]) -> Features:
+    """Values are squeezed, since a baseline's may span orders of magnitude."""
+    return Features(
+        features.answer | {SIGNAL + name: np.arcsinh(values)[None] for name, values in answer.items()},
+        features.steps | {SIGNAL + name: np.arcsinh(values)[:, None] for name, values in steps.items()},
+    )
 
 
 def extract(evidence: Evidence, routing: Routing | None) -> Features:
@@ -88,13 +99,8 @@ def _step_scalars(evidence: Evidence, routing: Routing | None) -> _Columns:
     tokens, sizes, index = evidence.tokens, evidence.step_tokens(), torch.arange(evidence.steps)
     found = {"length.step": sizes.log1p(), "position.index": index.log1p(), "position.share": (index + 1) / len(index)}
     found["position.last"] = index == len(index) - 1
-    inside = tokens["step"] >= 0
     for name, values in (("entropy", tokens["entropy"]), ("surprise", -tokens["logprob"])):
-        for how in ("mean", "amax"):
-            by_step = torch.zeros(len(index)).scatter_reduce(
-                0, tokens["step"][inside], values[inside], how, include_self=False
-            )
-            found[f"uncertainty.{how}_{name}"] = _log(by_step)
+        found |= {f"uncertainty.{how}_{name}": _log(evidence.by_step(values, how)) for how in ("mean", "amax")}
     rates = [hedges(step.text) for step in evidence.trace.steps]
     found |= {f"hedging.{kind}": _log1p([rate[kind] for rate in rates]) for kind in rates[0]}
     if routing:
@@ -112,9 +118,8 @@ def _step_vectors(evidence: Evidence, looks: _Columns) -> _Columns:
 
 def _looks(evidence: Evidence) -> _Columns:
     """`[steps, heads]`: the share of each head's attention that goes from a step to each target."""
-    rows, between = evidence.attention["sum"][:, 1:], evidence.between_steps("sum")
-    own = between.diagonal(dim1=1, dim2=2)
-    looks = {"first_token": rows[..., 0], "own_step": own, "earlier_steps": between.sum(2) - own}
+    rows, (own, earlier) = evidence.attention["sum"][:, 1:], evidence.own_and_earlier()
+    looks = {"first_token": rows[..., 0], "own_step": own, "earlier_steps": earlier}
     if "problem" in evidence.sections:
         looks["problem"] = rows[..., 1 + list(evidence.sections).index("problem")]
     sizes = evidence.step_tokens(pooled=True).clamp_min(1)

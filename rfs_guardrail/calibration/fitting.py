@@ -14,9 +14,11 @@ from rfs_guardrail.calibration.fusion import Fusion
 from rfs_guardrail.calibration.needs import FEWEST_TO_FIT, check_labels, right_answers_needed
 from rfs_guardrail.calibration.profile import Profile, Provenance, same_model
 from rfs_guardrail.capture.evidence import ModelCard
+from rfs_guardrail.creativity.fitting import fit_classes
 from rfs_guardrail.errors import ProfileError
 from rfs_guardrail.evaluation import metrics
 from rfs_guardrail.evaluation.split import place
+from rfs_guardrail.settings import Helpers
 from rfs_guardrail.trace.segmenter import StepMode
 
 PORTABLE_FAMILIES = ("length", "position", "uncertainty", "hedging", "rfs", "focus")
@@ -35,6 +37,7 @@ def fit_profile(
     false_alarm_rate: float = 0.1,
     step_mode: StepMode = "paragraphs",
     step_examples: Sequence[Example] = (),
+    helpers: Helpers | None = None,
 ) -> Profile:
     """With no card, a portable profile. `step_examples` serve the step detector alone."""
     examples = sorted((example for example in examples if example.wrong is not None), key=_order)
@@ -51,6 +54,8 @@ def fit_profile(
     if wrong.any():
         lengths = np.array([example.signals["length"] for example in held])
         quality |= {"auroc": metrics.auroc(wrong, risks), "length_auroc": metrics.auroc(wrong, lengths)}
+    classes, class_quality = fit_classes(fit, held)
+    quality |= class_quality
     return Profile(
         name=name,
         model=card,
@@ -72,6 +77,8 @@ def fit_profile(
         answer=answer,
         step=step,
         step_threshold=step_threshold,
+        helpers=helpers,
+        classes=classes,
     )
 
 
@@ -110,9 +117,9 @@ def _fit_steps(
 ) -> tuple[Detector | None, float | None]:
     """Fit on labelled steps. Then add the answers that are labelled only as a whole, and fit again."""
     known = [example for example in examples if example.step_labels]
-    if len({example.group for example in known if any(example.step_labels)}) < _FEWEST_WRONG_STEPS:
+    if len({example.group for example in known if any(example.step_labels.values())}) < _FEWEST_WRONG_STEPS:
         return None, None
-    parts = [(example.features.steps, dict(enumerate(example.step_labels)), example.group) for example in known]
+    parts = [(example.features.steps, example.step_labels, example.group) for example in known]
     rows = Rows.of(parts, families)
     if len(set(rows.groups[~rows.wrong])) < _FEWEST_WRONG_STEPS:
         return None, None

@@ -13,8 +13,8 @@ from sklearn.model_selection import StratifiedGroupKFold
 from rfs_guardrail.calibration.detector import LIMIT, Detector, Term
 from rfs_guardrail.calibration.example import Rows
 from rfs_guardrail.calibration.features import Array, family
+from rfs_guardrail.evaluation.split import FOLDS
 
-FOLDS = 5
 _RIDGES = np.array([0.1, 0.3, 1.0, 3.0, 10.0, 30.0])  # times the number of columns
 _STRENGTHS = (0.003, 0.01, 0.03, 0.1, 0.3)
 _LEAST_GAIN = 0.001  # nats per row

@@ -16,12 +16,13 @@ from rfs_guardrail.calibration.detector import Detector
 from rfs_guardrail.calibration.features import family
 from rfs_guardrail.calibration.needs import right_answers_needed
 from rfs_guardrail.capture.evidence import ModelCard
+from rfs_guardrail.creativity.prototype import Prototype
 from rfs_guardrail.errors import ProfileError, explain
 from rfs_guardrail.files import check_version, write_whole
-from rfs_guardrail.settings import Frozen
+from rfs_guardrail.settings import Frozen, Helpers
 from rfs_guardrail.trace.segmenter import StepMode
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LARGEST_FILE = 2**25
 _HUB_CACHE = re.compile(r"models--.+--([^/]+)/snapshots/[^/]+$")
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -44,7 +45,7 @@ class Provenance(Frozen):
 
 
 class Profile(Frozen):
-    schema_version: Literal[1] = 1
+    schema_version: Literal[1, 2] = 2
     name: str
     model: ModelCard | None
     """The scoring model. None for a portable profile, whose risk is only a ranking score."""
@@ -59,6 +60,14 @@ class Profile(Frozen):
     answer: Detector
     step: Detector | None
     step_threshold: Share | None
+    helpers: Helpers | None = None
+    """The models behind its further signals."""
+    classes: Prototype | None = None
+    """Tells CLAWS's three classes apart."""
+
+    @property
+    def signals(self) -> list[str]:
+        return [*self.answer.signals, *(self.step.signals if self.step else ())]
 
     def threshold(self, false_alarm_rate: float | None = None) -> float:
         """Split conformal: at most this share of right answers like the held-out ones has a higher risk."""

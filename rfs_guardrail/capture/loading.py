@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, get_args
 
 import psutil
 import torch
+from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from rfs_guardrail.capture import int8
@@ -25,7 +28,7 @@ def load(name: str, dtype: DType = "auto", device: str = "auto", *, trust_remote
     if dtype == "int8" and kind != "cpu":
         raise InputError("int8 runs on the CPU only. Choose another dtype, or load a quantized model yourself.")
     trust = {"trust_remote_code": trust_remote_code}
-    try:
+    with loading_errors(name):
         config = AutoConfig.from_pretrained(name, **trust)
         tokenizer = AutoTokenizer.from_pretrained(name, **trust)
         if dtype == "auto":
@@ -37,12 +40,18 @@ def load(name: str, dtype: DType = "auto", device: str = "auto", *, trust_remote
             device_map=device if device != "auto" or kind == "cuda" else kind,
             **trust,
         )
-    except (OSError, ValueError) as error:
-        raise ModelLoadError(f"Cannot load {name!r}: {_cause(error)}") from error
     if dtype == "int8":
         _log.info("Converting the weights to int8, which can take a minute.")
         int8.quantize(model)
     return model, tokenizer
+
+
+@contextmanager
+def loading_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, SafetensorError) as error:
+        raise ModelLoadError(f"Cannot load {name!r}: {_cause(error)}") from error
 
 
 def cpu_dtype(parameters: int, free_bytes: int, *, fast_int8: bool, fast_bfloat16: bool) -> DType:

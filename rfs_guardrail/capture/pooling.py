@@ -53,9 +53,9 @@ def pool_fused(rule: Rule, queries: Tensor, keys: Tensor, bins: Bins, sums: Tens
 
 def pool_slabs(
     rule: Rule, queries: Tensor, keys: Tensor, values: Tensor | None, bins: Bins, sums: Tensor, peaks: Tensor | None
-) -> list[Tensor]:
-    """Pool explicit weights. Given values, the same weights also yield the layer's output, as the list's one item."""
-    outputs = [] if values is None else [blank_output(queries, values)]
+) -> Tensor | None:
+    """Pool explicit weights. Given values, the same weights also yield the layer's output."""
+    output = None if values is None else blank_output(queries, values)
     values = None if values is None else values.float()
     for rows, seen, weights in slabs(rule, queries, keys):
         present, members = bins.members(rows)
@@ -67,9 +67,9 @@ def pool_slabs(
             by_column = peaks.new_zeros(*weights.shape[:2], bins.width)
             by_column.scatter_reduce_(2, columns.expand_as(weights), weights, "amax")
             peaks.scatter_reduce_(1, bins.rows[rows, None].expand_as(by_column), by_column, "amax")
-        if values is not None:
-            outputs[0][:, rows] = weigh(weights, values[:, seen])
-    return outputs
+        if output is not None and values is not None:
+            output[:, rows] = weigh(weights, values[:, seen])
+    return output
 
 
 def pool_states(how: str, states: Tensor, bins: Bins, totals: Tensor) -> None:

@@ -14,10 +14,11 @@ from rfs_guardrail.capture.attention import Rule, attend
 from rfs_guardrail.capture.evidence import ModelCard
 from rfs_guardrail.capture.int8 import count_parameters
 from rfs_guardrail.capture.reading import Reading
-from rfs_guardrail.capture.tally import Tally, wanted_states
+from rfs_guardrail.capture.tally import Tally
 from rfs_guardrail.capture.tap import Tap, rope_types
+from rfs_guardrail.capture.wants import Wants
 from rfs_guardrail.errors import InputError, UnscorableError, UnsupportedModelError
-from rfs_guardrail.settings import Settings
+from rfs_guardrail.settings import PUBLISHED, Settings
 from rfs_guardrail.trace.dialect import Dialect
 from rfs_guardrail.trace.tokens import PromptTokens, TokenLabels
 
@@ -36,6 +37,7 @@ class Reader:
             raise InputError("The tokenizer gives no character offsets. Load it with AutoTokenizer.from_pretrained.")
         if not -self.card.depth - 1 <= settings.rfs.layer <= self.card.depth:
             raise InputError(f"rfs.layer is {settings.rfs.layer}. Choose one from 0 to {self.card.depth}.")
+        self.wants = Wants(frozenset({PUBLISHED, settings.rfs}))
         ends = getattr(self.model.generation_config, "eos_token_id", None)
         self.end_ids = {*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id} - {None}
         self.dialect = Dialect(tokenizer, settings, self.end_ids)
@@ -46,14 +48,14 @@ class Reader:
         if "longrope" in rope_types(config):
             self.rope_switch = config.rope_parameters.get("original_max_position_embeddings")
 
-    def tap(self) -> closing[Tap]:
-        return closing(Tap(self.model, wanted_states(self.card.depth, self.settings.rfs)))
+    def tap(self, wants: Wants | None = None) -> closing[Tap]:
+        return closing(Tap(self.model, (wants or self.wants).states(self.card.depth)))
 
     def labels(self) -> TokenLabels:
         return TokenLabels(self.settings.rfs.stop_words)
 
-    def tally(self, prompt: PromptTokens, labels: TokenLabels) -> Tally:
-        return Tally(self.card, self.settings.rfs, prompt, labels)
+    def tally(self, prompt: PromptTokens, labels: TokenLabels, wants: Wants) -> Tally:
+        return Tally(self.card, wants, prompt, labels)
 
     def exceeds(self, text: str, limit: int) -> bool:
         """Whether text has over `limit` tokens. It is counted in pieces, so huge text is refused quickly."""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from rfs_guardrail.capture.attention import Rule, attend
+from rfs_guardrail.capture.details import Details
 from rfs_guardrail.capture.tally import Tally
 
 if TYPE_CHECKING:
@@ -56,9 +57,9 @@ class Reading(ABC):
 class WholeReading(Reading):
     """Text that is known beforehand. It takes one forward pass, and pools as it goes."""
 
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, tally: Tally, details: Details, steps: int) -> None:
         super().__init__()
-        self.tally = tally
+        self.tally, self.details, self._steps = tally, details, steps
         self.keep = 0
         """How many tokens' keys and values a later reading will inherit."""
         tally.advance(len(tally.labels.steps))
@@ -70,12 +71,17 @@ class WholeReading(Reading):
         end = len(self.tally.prompt.ids)
         split = end - self.position
         prompt = attend(rule, queries[:, :split], keys[:, :end], values[:, :end])
-        return torch.cat([prompt, *self.tally.add_attention(layer, rule, queries[:, split:], keys, values)], 1)
+        response = self.tally.add_attention(layer, rule, queries[:, split:], keys, values)
+        assert response is not None
+        self.tally.close_layer(layer, self._steps)
+        self.details.see_attention(layer, rule, queries[:, split - 1 :], keys)
+        return torch.cat([prompt, response], 1)
 
     def observe(self, layer: int, states: Tensor) -> None:
         split = len(self.tally.prompt.ids) - self.position
         self.tally.add_prompt_state(layer, states[split - 1])
         self.tally.add_states(layer, states[split:])
+        self.details.see_states(layer, states[split - 1 :])
 
 
 class LiveReading(Reading):

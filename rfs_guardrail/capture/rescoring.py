@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 import torch
 
+from rfs_guardrail.capture.details import Details
 from rfs_guardrail.capture.evidence import Evidence, measure
 from rfs_guardrail.capture.reader import Reader, memory_watched
 from rfs_guardrail.capture.reading import WholeReading
 from rfs_guardrail.capture.tap import Tap
+from rfs_guardrail.capture.wants import Wants
 from rfs_guardrail.errors import InputError, UnscorableError
 from rfs_guardrail.trace.prompt import shared_length
 from rfs_guardrail.trace.tokens import PromptTokens, TokenLabels, encode_prompt, encode_response
@@ -36,7 +38,7 @@ class _Job:
         return len(self.prompt.ids) + len(self.response)
 
 
-def rescore(reader: Reader, traces: Sequence[Trace]) -> Iterator[tuple[int, Outcome]]:
+def rescore(reader: Reader, traces: Sequence[Trace], wants: Wants | None = None) -> Iterator[tuple[int, Outcome]]:
     """Each trace's index with its outcome, in the order in which they finish."""
     jobs = []
     for index, trace in enumerate(traces):
@@ -47,8 +49,8 @@ def rescore(reader: Reader, traces: Sequence[Trace]) -> Iterator[tuple[int, Outc
         except InputError as error:
             yield index, UnscorableError("bad_record", str(error))
     if jobs:
-        with reader.tap() as tap:
-            yield from _run(reader, tap, sorted(jobs, key=lambda job: job.prompt.ids))
+        with reader.tap(wants) as tap:
+            yield from _run(reader, tap, wants or reader.wants, sorted(jobs, key=lambda job: job.prompt.ids))
 
 
 def _encode(reader: Reader, index: int, trace: Trace) -> _Job:
@@ -66,21 +68,23 @@ def _encode(reader: Reader, index: int, trace: Trace) -> _Job:
     return job
 
 
-def _run(reader: Reader, tap: Tap, jobs: list[_Job]) -> Iterator[tuple[int, Outcome]]:
-    for batch in _batches(reader, jobs, packs=tap.packs):
+def _run(reader: Reader, tap: Tap, wants: Wants, jobs: list[_Job]) -> Iterator[tuple[int, Outcome]]:
+    for batch in _batches(reader, wants, jobs, packs=tap.packs):
         try:
             with memory_watched(sum(job.size for job, _ in batch)):
                 found = _read(reader, tap, batch)
         except UnscorableError as error:
             # Later readings may inherit from these, so they start anew; these are tried one by one.
             for job, _ in batch:
-                yield from _run(reader, tap, [job]) if len(jobs) > 1 else [(job.index, error)]
-            yield from _run(reader, tap, jobs[jobs.index(batch[-1][0]) + 1 :])
+                yield from _run(reader, tap, wants, [job]) if len(jobs) > 1 else [(job.index, error)]
+            yield from _run(reader, tap, wants, jobs[jobs.index(batch[-1][0]) + 1 :])
             return
         yield from ((job.index, evidence) for (job, _), evidence in zip(batch, found, strict=True))
 
 
-def _batches(reader: Reader, jobs: list[_Job], *, packs: bool) -> Iterator[list[tuple[_Job, WholeReading]]]:
+def _batches(
+    reader: Reader, wants: Wants, jobs: list[_Job], *, packs: bool
+) -> Iterator[list[tuple[_Job, WholeReading]]]:
     """Jobs are sorted by prompt, so each shares the most with its neighbours."""
     batch: list[tuple[_Job, WholeReading]] = []
     source, shared, size = None, 0, 0
@@ -88,7 +92,8 @@ def _batches(reader: Reader, jobs: list[_Job], *, packs: bool) -> Iterator[list[
         if batch and (not packs or size + job.size - shared > reader.settings.batch_tokens):
             yield batch
             batch, size = [], 0
-        reading = WholeReading(reader.tally(job.prompt, job.labels))
+        tally = reader.tally(job.prompt, job.labels, wants)
+        reading = WholeReading(tally, Details(wants.details, reader.card), len(job.trace.steps))
         if source is not None and shared:
             reading.inherit(source, shared)
         batch.append((job, reading))
@@ -108,12 +113,13 @@ def _read(reader: Reader, tap: Tap, batch: list[tuple[_Job, WholeReading]]) -> l
     for (job, reading), final in zip(batch, finals, strict=True):
         predictors = final[-len(job.response) - 1 : -1].split(_LOGIT_ROWS)
         targets = torch.tensor(job.response, device=final.device).split(_LOGIT_ROWS)
-        for states, tokens in zip(predictors, targets, strict=True):
+        for number, (states, tokens) in enumerate(zip(predictors, targets, strict=True)):
             logits = tap.logits(states)
+            reading.details.see_logits(number * _LOGIT_ROWS, logits, tap.lens)
             reading.tally.measures.append(measure(logits, tokens.to(logits.device)))
         trace = job.trace
         if not trace.end_known and job.response[-1] not in reader.end_ids:
             ending = tap.logits(final[-1:])[0].softmax(0, dtype=torch.float32)[list(reader.end_ids)].sum()
             trace = trace.model_copy(update={"flaw": "truncated"}) if ending < _UNLIKELY_END else trace
-        found.append(reading.tally.evidence(trace, job.response))
+        found.append(reading.tally.evidence(trace, job.response, reading.details.found(trace, job.labels)))
     return found

@@ -9,24 +9,11 @@ from torch import Tensor
 
 from rfs_guardrail.capture.attention import Rule, attend
 from rfs_guardrail.capture.evidence import TOKEN_MEASURES, Evidence, ModelCard
+from rfs_guardrail.capture.focus import Focus
 from rfs_guardrail.capture.pooling import Bins, pool_fused, pool_slabs, pool_states
-from rfs_guardrail.settings import RFSSettings
+from rfs_guardrail.capture.wants import Wants, all_heads_fit
 from rfs_guardrail.trace.tokens import PromptTokens, TokenLabels
 from rfs_guardrail.trace.trace import Trace
-
-_PROBE_DEPTHS = (0.35, 0.5, 0.65, 0.8)
-
-
-def probe_layers(depth: int) -> list[int]:
-    """The entries of `hidden_states` that a profile's probes may read."""
-    return sorted({max(round(depth * share), 1) for share in _PROBE_DEPTHS})
-
-
-def wanted_states(depth: int, settings: RFSSettings) -> dict[int, set[str]]:
-    """For each entry of `hidden_states` that is kept, how it is pooled."""
-    wanted = {1: {"mean"}} | {layer: {"mean", "last"} for layer in probe_layers(depth)}
-    wanted.setdefault(settings.layer % (depth + 1), set()).add(settings.embedding_pool)
-    return wanted
 
 
 def prefers_fused(device: torch.device) -> bool:
@@ -37,18 +24,20 @@ def prefers_fused(device: torch.device) -> bool:
 class Tally:
     """Takes the response's tokens in one or more consecutive runs. Totals stay on their layer's device."""
 
-    def __init__(self, card: ModelCard, settings: RFSSettings, prompt: PromptTokens, labels: TokenLabels) -> None:
+    def __init__(self, card: ModelCard, wants: Wants, prompt: PromptTokens, labels: TokenLabels) -> None:
         self.prompt = prompt
         self.labels = labels
         self.measures: list[Tensor] = []
         self.run = range(0)
         """The response tokens that are being added."""
-        self._card = card
-        self._wanted = wanted_states(card.depth, settings)
+        self._card, self._wants = card, wants
+        self._wanted = wants.states(card.depth)
         self._bins: dict[torch.device, Bins] = {}
-        self._attention: dict[str, dict[int, Tensor]] = {"sum": {}} | (
-            {"max": {}} if settings.step_pool == "max" else {}
+        self._open: dict[str, dict[int, Tensor]] = {"sum": {}} | (
+            {"max": {}} if "max" in wants.focused_heads(card) else {}
         )
+        self._closed: dict[str, list[Tensor]] = {}
+        self._focus: dict[str, Focus] = {}
         self._states: dict[str, Tensor] = {}
 
     def advance(self, end: int) -> None:
@@ -57,17 +46,31 @@ class Tally:
 
     def add_attention(
         self, layer: int, rule: Rule, queries: Tensor, keys: Tensor, values: Tensor | None
-    ) -> list[Tensor]:
-        """Pool the run's queries. Given values, return the layer's output for them in a list."""
+    ) -> Tensor | None:
+        """Pool the run's queries. Given values, return the layer's output for them."""
         bins = self._bins_on(keys.device)
-        for totals in self._attention.values():
+        for totals in self._open.values():
             total = totals.get(layer, torch.zeros(len(queries), 0, 0, device=keys.device))
             totals[layer] = _grown(total, (len(queries), bins.height, bins.width))
-        sums, peaks = self._attention["sum"][layer], self._attention.get("max", {}).get(layer)
+        sums, peaks = self._open["sum"][layer], self._open.get("max", {}).get(layer)
         if rule.fusable and peaks is None and prefers_fused(keys.device):
             pool_fused(rule, queries, keys, bins, sums)
-            return [] if values is None else [attend(rule, queries, keys, values)]
+            return None if values is None else attend(rule, queries, keys, values)
         return pool_slabs(rule, queries, keys, values, bins, sums, peaks)
+
+    def close_layer(self, layer: int, steps: int) -> None:
+        """Unless all heads are kept, only the most focused matrices outlive their layer. That bounds the memory."""
+        lead = len(self.prompt.names) + 2
+        found = {how: totals.pop(layer) for how, totals in self._open.items()}
+        found = {how: _grown(total, (len(total), steps + 1, steps + lead)) for how, total in found.items()}
+        if not (self._wants.all_heads and all_heads_fit(self._card, steps)):
+            for pool, focus in self._focuses(steps).items():
+                focus.offer(found["max" if pool == "max" else "sum"][:, 1:, lead:])
+            sums = found["sum"]
+            own = torch.nn.functional.pad(sums[:, 1:, lead:].diagonal(dim1=1, dim2=2), (1, 0))[..., None]
+            found = {"sum": torch.cat([sums[..., :lead], own, sums[..., lead:].sum(2, keepdim=True) - own], 2)}
+        for how, total in found.items():
+            self._closed.setdefault(how, []).append(total)
 
     def add_states(self, layer: int, states: Tensor) -> None:
         bins = self._bins_on(states.device)
@@ -80,25 +83,32 @@ class Tally:
     def add_prompt_state(self, layer: int, state: Tensor) -> None:
         self._states[f"prompt.{layer}"] = state.to(torch.float32, copy=True)
 
-    def evidence(self, trace: Trace, ids: list[int]) -> Evidence:
+    def evidence(self, trace: Trace, ids: list[int], details: dict[str, Tensor] | None = None) -> Evidence:
         """The only copy to the host."""
         height, steps = len(trace.steps) + 1, torch.tensor(self.labels.steps)
         tokens = {"id": torch.tensor(ids), "step": steps, "pooled": torch.tensor(self.labels.pooled)}
         tokens |= dict(zip(TOKEN_MEASURES, torch.cat(self.measures).T.contiguous().cpu(), strict=True))
-        attention = {}
-        for how, totals in self._attention.items():
-            device, width = totals[0].device, height + len(self.prompt.names) + 1
-            layers = [_grown(total, (len(total), height, width)).to(device) for total in totals.values()]
-            attention[how] = torch.cat(layers).cpu()
+        for layer in list(self._open["sum"]):
+            self.close_layer(layer, len(trace.steps))
+        closed, self._closed = self._closed, {}
+        attention = {how: torch.cat([t.to(totals[0].device) for t in totals]).cpu() for how, totals in closed.items()}
+        attention |= {f"focused.{pool}": focus.heads.cpu() for pool, focus in self._focus.items()}
         counts = torch.bincount(steps + 1, minlength=height)[1:, None]
         states = {key: total.cpu() for key, total in self._states.items()}
         for key, total in states.items():
             if not key.startswith("prompt"):
                 by_step = _grown(total, (height, total.shape[1]))[1:]
-                states[key] = (by_step / counts if key.startswith("mean") else by_step).where(counts > 0, 0.0)
+                states[key] = by_step / counts.clamp_min(1) if key.startswith("mean") else by_step
+                states[key][counts[:, 0] == 0] = 0
         sizes = Counter(self.prompt.sections)
         sections = {name: sizes[index] for index, name in enumerate(self.prompt.names)}
-        return Evidence(self._card, trace, sections, tokens, attention, states)
+        return Evidence(self._card, trace, sections, tokens, attention, states, details or {})
+
+    def _focuses(self, steps: int) -> dict[str, Focus]:
+        if not self._focus:
+            sizes = torch.bincount(torch.tensor(self.labels.steps)[torch.tensor(self.labels.pooled)], minlength=steps)
+            self._focus = {pool: Focus(pool, n, sizes) for pool, n in self._wants.focused_heads(self._card).items()}
+        return self._focus
 
     def _bins_on(self, device: torch.device) -> Bins:
         if device not in self._bins:

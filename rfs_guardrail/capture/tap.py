@@ -110,6 +110,17 @@ class Tap:
                 vars(self._decoder)["forward"] = forward
         return logits
 
+    def lens(self, states: Tensor) -> Tensor:
+        """The logits that an inner layer's states would give. The final states have had this norm already."""
+        norms = (getattr(self._decoder, name, None) for name in ("norm", "final_layernorm", "final_layer_norm", "ln_f"))
+        norm = next(filter(None, norms), None)
+        if norm is None:
+            raise UnsupportedModelError(
+                "This model's final norm was not found, so it has no logit lens. Leave out rhd."
+            )
+        with torch.inference_mode():
+            return self.logits(norm(states.to(self._output.last_hidden_state.device)))
+
     def attend(self, rule: Rule, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         count = queries.shape[1]
         keys, values = keys[:, -count:], values[:, -count:]  # readings keep the earlier ones themselves

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.evaluation.answers import last_box
+from rfs_guardrail.trace.answers import last_box
 from rfs_guardrail.trace.records import Record
 
 GUIDELINE = (

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import average_precision_score, roc_auc_score
 
 from rfs_guardrail.calibration.features import Array
 from rfs_guardrail.settings import Frozen
@@ -29,12 +30,38 @@ class Estimate(Frozen):
         return f"{self.value:.2f} ({self.low:.2f} to {self.high:.2f})"
 
 
+Measures = dict[str, Estimate]
+
+
 def auroc(wrong: Labels, scores: Array, weights: Array | None = None) -> float:
-    return float(roc_auc_score(wrong, scores, sample_weight=weights)) if _mixed(wrong) else np.nan
+    if not _mixed(wrong):
+        return np.nan
+    caught, raised = _at_each_score(wrong, scores, weights)
+    return float(raised @ (caught.cumsum() - caught / 2) / caught.sum() / raised.sum())
 
 
 def auprc(wrong: Labels, scores: Array) -> float:
-    return float(average_precision_score(wrong, scores)) if _mixed(wrong) else np.nan
+    """As average precision."""
+    if not _mixed(wrong):
+        return np.nan
+    caught, raised = _at_each_score(wrong, scores)
+    return float(caught @ (caught.cumsum() / (caught + raised).cumsum()) / caught.sum())
+
+
+def _at_each_score(wrong: Labels, scores: Array, weights: Array | None = None) -> tuple[Any, Any]:
+    """Wrong and right answers, from the highest score down. scikit-learn's checks would take most of a bootstrap."""
+    levels, weight = np.unique(-scores, return_inverse=True)[1], 1.0 if weights is None else weights
+    return np.bincount(levels, wrong * weight), np.bincount(levels, ~wrong * weight)
+
+
+def scaled_f1(wrong: Labels, scores: Array) -> float:
+    """The RFS paper's: flag the upper half of the scores' range."""
+    return f1(wrong, scores >= (scores.min() + scores.max()) / 2)
+
+
+def class_f1(labels: Indices, chosen: Indices, count: int) -> Array:
+    both = np.bincount(labels, minlength=count) + np.bincount(chosen, minlength=count)
+    return 2 * np.bincount(labels[labels == chosen], minlength=count) / np.maximum(both, 1)
 
 
 def share(flags: NDArray[np.bool_] | Array) -> float:
@@ -72,10 +99,29 @@ def ordered_pairs(wrong: Labels, scores: Array) -> float:
     return float(np.sign(scores[wrong, None] - scores[~wrong]).mean() + 1) / 2
 
 
-def hit(scores: Array, target: int, top: int) -> float:
-    """The chance that `target` is among the `top` highest scores when ties are broken at random."""
-    above, tied = (scores > scores[target]).sum(), (scores == scores[target]).sum()
-    return float(np.clip((top - above) / tied, 0, 1))
+def hit(scores: Array, targets: int | list[int], top: int) -> float:
+    """The chance that one of `targets` is among the `top` highest scores when ties are broken at random."""
+    best = np.max(scores[targets])
+    tied, wanted = int((scores == best).sum()), int(np.sum(scores[targets] == best))
+    places = int(np.clip(top - (scores > best).sum(), 0, tied))
+    return 1 - math.comb(tied - wanted, places) / math.comb(tied, places)
+
+
+def across(wrong: Labels, scores: Array, groups: Groups) -> Measures:
+    measures: dict[str, Callable[[Indices], float]] = {
+        "auroc": lambda rows: auroc(wrong[rows], scores[rows]),
+        "auprc": lambda rows: auprc(wrong[rows], scores[rows]),
+    }
+    return estimates(measures, groups)
+
+
+def mean_of(values: Array) -> Callable[[Indices], float]:
+    return lambda rows: share(values[rows])
+
+
+def estimates(measures: dict[str, Callable[[Indices], float]], groups: Groups) -> Measures:
+    found = {name: estimate(measure, groups) for name, measure in measures.items()}
+    return {name: value for name, value in found.items() if value}
 
 
 def estimate(measure: Callable[[Indices], float], groups: Groups) -> Estimate | None:

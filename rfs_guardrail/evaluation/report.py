@@ -6,22 +6,17 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
+from pydantic import Field
 
 from rfs_guardrail.calibration.assessor import Assessor
 from rfs_guardrail.calibration.example import Example
 from rfs_guardrail.calibration.features import Array
+from rfs_guardrail.creativity.report import Setting
 from rfs_guardrail.evaluation import metrics
-from rfs_guardrail.evaluation.metrics import Estimate, Groups, Indices, Labels, estimate
+from rfs_guardrail.evaluation.metrics import Groups, Indices, Labels, Measures
+from rfs_guardrail.evaluation.scores import answer_scores, step_scores
+from rfs_guardrail.evaluation.step_report import RankTest, rank_test, step_measures
 from rfs_guardrail.settings import Frozen
-
-Measures = dict[str, Estimate]
-_ANSWER_BASELINES = ("length", "perplexity", "entropy", "rfs")
-_STEP_BASELINES = {
-    "length": "length.step",
-    "position": "position.index",
-    "entropy": "uncertainty.mean_entropy",
-    "rfs": "rfs.published",
-}
 
 
 class Section(Frozen):
@@ -53,6 +48,10 @@ class Report(Frozen):
     domains: dict[str, Section]
     labelled_steps: int
     steps: dict[str, Measures]
+    step_tests: dict[str, RankTest] = Field(default_factory=dict)
+    costs: dict[str, dict[str, float]] = Field(default_factory=dict)
+    """The mean `seconds` and `tokens` for one answer, beyond the forward pass."""
+    classes: dict[str, Setting] = Field(default_factory=dict)
 
 
 def evaluate(assessor: Assessor, examples: Sequence[Example], unscored: int = 0) -> Report:
@@ -66,8 +65,16 @@ def evaluate(assessor: Assessor, examples: Sequence[Example], unscored: int = 0)
     seen = {key for profile in profiles.values() for key in profile.data.question_hashes}
     stepwise = [(example, choice.step.risk(example.features.steps)) for example, choice in pairs if example.step_labels]
 
+    wrong, groups = np.array([example.wrong for example in examples]), np.array([example.group for example in examples])
+    scores = {"risk": risks} | answer_scores(examples, wrong, groups)
+    labelled = [example for example, _ in stepwise]
+    by_step = {"risk": [values for _, values in stepwise]} | step_scores(labelled) if stepwise else {}
+    scored = {name: list(zip(labelled, values, strict=True)) for name, values in by_step.items()}
+
     def section(rows: Indices) -> Section:
-        return _section([examples[row] for row in rows], risks[rows], flagged[rows])
+        return _section(
+            wrong[rows], groups[rows], {name: values[rows] for name, values in scores.items()}, flagged[rows]
+        )
 
     names = sorted(set(domains)) if len(set(domains)) > 1 else []
     return Report(
@@ -80,15 +87,22 @@ def evaluate(assessor: Assessor, examples: Sequence[Example], unscored: int = 0)
         overall=section(np.arange(len(examples))),
         domains={str(name): section(np.flatnonzero(domains == name)) for name in names if name},
         labelled_steps=sum(len(example.step_labels) for example, _ in stepwise),
-        steps=_steps(stepwise) if stepwise else {},
+        steps={name: step_measures(some) for name, some in scored.items()},
+        step_tests={name: test for name, some in scored.items() if (test := rank_test(some))},
+        costs=_costs(examples, {name for profile in profiles.values() for name in profile.signals}),
     )
 
 
-def _section(examples: list[Example], risks: Array, flagged: Labels) -> Section:
-    wrong, groups = np.array([example.wrong for example in examples]), np.array([example.group for example in examples])
-    scores = {"risk": risks} | {name: np.array([e.signals[name] for e in examples]) for name in _ANSWER_BASELINES}
-    scores = {name: np.nan_to_num(values) for name, values in scores.items() if np.isfinite(values).any()}
-    ranking = {name: _across(wrong, values, groups) | _within(wrong, values, groups) for name, values in scores.items()}
+def _costs(examples: Sequence[Example], fused: set[str]) -> dict[str, dict[str, float]]:
+    means = {name: np.mean([example.costs[name] for example in examples], 0) for name in examples[0].costs}
+    if fused & means.keys():
+        means["risk"] = means["risk"] + sum(means[name] for name in fused & means.keys())
+    return {name: {"seconds": float(f"{s:.3g}"), "tokens": round(tokens)} for name, (s, tokens) in means.items()}
+
+
+def _section(wrong: Labels, groups: Groups, scores: dict[str, Array], flagged: Labels) -> Section:
+    risks = scores["risk"]
+    ranking = {name: _ranking(wrong, values, risks, groups) for name, values in scores.items()}
     decisions: dict[str, Callable[[Indices], float]] = {
         "recall": lambda rows: metrics.share(flagged[rows][wrong[rows]]),
         "false_alarms": lambda rows: metrics.share(flagged[rows][~wrong[rows]]),
@@ -99,23 +113,25 @@ def _section(examples: list[Example], risks: Array, flagged: Labels) -> Section:
         ),
     }
     return Section(
-        answers=len(examples),
+        answers=len(wrong),
         wrong=int(wrong.sum()),
         questions=len(set(groups)),
         mixed_questions=len(list(metrics.mixed_questions(wrong, groups))),
         ranking=ranking,
-        decisions=_estimates(decisions, groups),
+        decisions=metrics.estimates(decisions, groups),
         reliability=metrics.reliability(wrong, risks),
         accuracy_by_coverage={name: metrics.accuracy_by_coverage(wrong, values) for name, values in scores.items()},
     )
 
 
-def _across(wrong: Labels, scores: Array, groups: Groups) -> Measures:
-    measures: dict[str, Callable[[Indices], float]] = {
-        "auroc": lambda rows: metrics.auroc(wrong[rows], scores[rows]),
-        "auprc": lambda rows: metrics.auprc(wrong[rows], scores[rows]),
+def _ranking(wrong: Labels, scores: Array, risks: Array, groups: Groups) -> Measures:
+    further: dict[str, Callable[[Indices], float]] = {
+        "scaled_f1": lambda rows: metrics.scaled_f1(wrong[rows], scores[rows]),
+        "auroc_below_risk": lambda rows: (
+            metrics.auroc(wrong[rows], risks[rows]) - metrics.auroc(wrong[rows], scores[rows])
+        ),
     }
-    return _estimates(measures, groups)
+    return metrics.across(wrong, scores, groups) | _within(wrong, scores, groups) | metrics.estimates(further, groups)
 
 
 def _within(wrong: Labels, scores: Array, groups: Groups) -> Measures:
@@ -131,41 +147,4 @@ def _within(wrong: Labels, scores: Array, groups: Groups) -> Measures:
         return metrics.auroc(wrong[rows], scores[rows], weights[rows])
 
     measures = {"paired_auroc": paired, "within_question_auroc": lambda chosen: metrics.share(ordered[chosen])}
-    return _estimates(measures, np.array([groups[rows[0]] for rows in questions], str))
-
-
-def _steps(stepwise: list[tuple[Example, Array]]) -> dict[str, Measures]:
-    examples = [example for example, _ in stepwise]
-    scores = {"risk": [risks for _, risks in stepwise]}
-    for name, feature in _STEP_BASELINES.items():
-        if all(feature in example.features.steps for example in examples):
-            scores[name] = [np.nan_to_num(example.features.steps[feature][:, 0]) for example in examples]
-    return {name: _step_measures(examples, values) for name, values in scores.items()}
-
-
-def _step_measures(examples: list[Example], scores: list[Array]) -> Measures:
-    """AUROC sets first wrong steps against all steps that are known to be right. Hits rank all of a trace's steps."""
-    pairs = list(zip(examples, scores, strict=True))
-    faulty = [(example, values) for example, values in pairs if any(example.step_labels)]
-    found = _across_steps(pairs)
-    if faulty and (within := _across_steps(faulty).get("auroc")):
-        found["auroc_in_wrong_solutions"] = within
-    for top in (1, 3):
-        hits = np.array([metrics.hit(values, len(example.step_labels) - 1, top) for example, values in faulty])
-        found |= _estimates({f"hit_at_{top}": _mean_of(hits)}, np.array([example.group for example, _ in faulty], str))
-    return found
-
-
-def _across_steps(pairs: list[tuple[Example, Array]]) -> Measures:
-    wrong = np.concatenate([example.step_labels for example, _ in pairs])
-    groups = np.array([example.group for example, _ in pairs for _ in example.step_labels])
-    return _across(wrong, np.concatenate([values[: len(example.step_labels)] for example, values in pairs]), groups)
-
-
-def _mean_of(values: Array) -> Callable[[Indices], float]:
-    return lambda rows: metrics.share(values[rows])
-
-
-def _estimates(measures: dict[str, Callable[[Indices], float]], groups: Groups) -> Measures:
-    found = {name: estimate(measure, groups) for name, measure in measures.items()}
-    return {name: value for name, value in found.items() if value}
+    return metrics.estimates(measures, np.array([groups[rows[0]] for rows in questions], str))

@@ -39,8 +39,8 @@ class SampleRun:
 
     def __init__(self, questions: Sequence[Record], path: Path, samples: int, instruction: str = INSTRUCTION) -> None:
         self.path = path
-        if path.suffix == ".gz":
-            raise InputError(f"Samples are added a line at a time, so {path} cannot be gzipped. Use a .jsonl name.")
+        if path.suffix.lower() in (".gz", ".csv", ".tsv"):
+            raise InputError(f"Samples are added a line at a time, so {path} cannot be gzipped or a table. Use .jsonl.")
         self._wanted: dict[str, Record] = {}
         for question in questions:
             name = str(question.id if question.id is not None else question.question_key)
@@ -91,6 +91,7 @@ class SampleRun:
         elif outcome.cause == "out_of_memory":
             raise UnscorableError(outcome.cause, "lower the batch size and run again. Finished samples are kept.")
         stale = {"reasoning", "steps", "correct", "first_error", "tool_calls", "samples", "labelled_by"}
+        stale |= {"claws_class", "step_votes", "token_ids", "prompt_token_ids", "label", "is_correct", "correctness"}
         return self._wanted[name].model_dump(exclude_none=True, exclude=stale) | {
             "schema_version": FORMAT_VERSION,
             "id": name,

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from rfs_guardrail.capture.evidence import Evidence
 
+SECTIONS = ("guideline", "problem", "solutions", "instruction", "response")
+
 
 def received(evidence: Evidence, attention: Tensor) -> Tensor:
     """Turns a last dimension of Evidence's columns into one of the prompt's sections, then the response."""
@@ -22,3 +24,9 @@ def section_shares(evidence: Evidence) -> dict[str, float]:
     last_layer = evidence.attention["sum"][-evidence.card.heads[-1] :].sum((0, 1))
     per_token = received(evidence, last_layer) / torch.tensor(list(sizes.values()))
     return dict(zip(sizes, (per_token / per_token.sum()).tolist(), strict=True))
+
+
+def five_shares(evidence: Evidence) -> list[float]:
+    """In the paper's order. An absent section has none."""
+    shares = section_shares(evidence)
+    return [shares.get(name, 0.0) for name in SECTIONS]

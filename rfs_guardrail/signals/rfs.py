@@ -11,9 +11,6 @@ from torch import Tensor
 from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.settings import RFSSettings
 
-_LARGE_MODEL = 13e9
-_HEADS_AT_ONCE = 16
-
 
 @dataclass(frozen=True)
 class Routing:
@@ -30,8 +27,8 @@ class Routing:
     """For each answer step, the reasoning steps that its flow leads back to."""
 
 
-def routing_focus(evidence: Evidence, settings: RFSSettings) -> Routing | None:
-    """None where there is no reasoning, or no answer."""
+def routing_focus(evidence: Evidence, settings: RFSSettings, similarity: Tensor | None = None) -> Routing | None:
+    """None where there is no reasoning, or no answer. `similarity` replaces that of the model's own states."""
     split = evidence.trace.reasoning_steps
     if not 0 < split < evidence.steps:
         return None
@@ -43,8 +40,9 @@ def routing_focus(evidence: Evidence, settings: RFSSettings) -> Routing | None:
     ]
     flows = [reason_flow(step, weights[step].tolist(), links, settings) for step in range(split, evidence.steps)]
     enhanced = torch.tensor([row[:split] for row, _ in flows])
-    unit = torch.nn.functional.normalize(evidence.embeddings(settings.layer, settings.embedding_pool), dim=1)
-    similarity = unit[split:] @ unit[:split].T  # eq. 11
+    if similarity is None:
+        unit = torch.nn.functional.normalize(evidence.embeddings(settings.layer, settings.embedding_pool), dim=1)
+        similarity = unit[split:] @ unit[:split].T  # eq. 11
     scores = (enhanced * (similarity > settings.similarity)).sum(1)  # eq. 5
     return Routing(
         direct=weights[split:, :split],
@@ -58,12 +56,7 @@ def routing_focus(evidence: Evidence, settings: RFSSettings) -> Routing | None:
 
 def routing_map(evidence: Evidence, settings: RFSSettings) -> Tensor:
     """`[steps, steps]`: where each step looks among the earlier ones, by the most focused heads."""
-    pooled = evidence.between_steps("max" if settings.step_pool == "max" else "sum")
-    sizes = evidence.step_tokens(pooled=True).clamp_min(1).float()
-    scale = 1 / (sizes[:, None] * sizes) if settings.step_pool == "mean" else 1.0  # eq. 1
-    entropy = torch.cat([_entropy(heads * scale) for heads in pooled.split(_HEADS_AT_ONCE)])  # eq. 2
-    count = settings.heads or (16 if evidence.card.parameters >= _LARGE_MODEL else 8)
-    heads = pooled[entropy.argsort(stable=True)[:count]] * scale
+    heads = evidence.focused_heads(settings)
     # Eq. 3. The sum and the mean differ by a factor, which scaling the rows removes.
     weights = (heads.amax(0) if settings.head_pool == "max" else heads.mean(0)).tril(-1)
     for distance, factor in enumerate(settings.recency, 1):
@@ -92,10 +85,6 @@ def reason_flow(
         sources = kept
         reached.update(kept)
     return enhanced, reached
-
-
-def _entropy(heads: Tensor) -> Tensor:
-    return -heads.clamp_min(1e-37).log_().mul_(heads).sum((1, 2))
 
 
 def _sources(row: list[float], reached: set[int], most: int) -> tuple[int, ...]:

@@ -1,6 +1,9 @@
-"""Length, and how unsure the model was of its tokens."""
+"""Length, and how unsure the model was of its tokens. Throughout the signals, higher means more likely wrong."""
 
 from __future__ import annotations
+
+import torch
+from torch import Tensor
 
 from rfs_guardrail.capture.evidence import Evidence
 
@@ -9,10 +12,28 @@ def length(evidence: Evidence) -> int:
     return len(evidence.tokens["id"])
 
 
+def surprise(evidence: Evidence) -> float:
+    """The mean negative log-probability."""
+    return float(-evidence.tokens["logprob"].double().mean())
+
+
 def perplexity(evidence: Evidence) -> float:
-    return float((-evidence.tokens["logprob"].double().mean()).exp())
+    return float(torch.tensor(surprise(evidence), dtype=torch.float64).exp())
 
 
 def entropy(evidence: Evidence) -> float:
     """The mean over the response, in nats."""
     return float(evidence.tokens["entropy"].mean())
+
+
+def step_perplexities(evidence: Evidence) -> Tensor:
+    return evidence.by_step(-evidence.tokens["logprob"]).exp()
+
+
+def logit_entropy(evidence: Evidence) -> float:
+    return float(evidence.tokens["top_entropy"].mean())
+
+
+def window_entropy(evidence: Evidence) -> float:
+    """With LLM-Check's window of one token."""
+    return float(evidence.tokens["entropy"].max())

@@ -33,6 +33,13 @@ class Dialect:
         offered = {"tools": list(tools)} if tools else {}
         return render(self._tokenizer, messages, self._settings.template_arguments | offered)
 
+    def unthinking_prompt(self, question: str) -> Prompt:
+        """For a reply at once. Reasoning that the template opens regardless is closed."""
+        prompt = render(self._tokenizer, question, self._settings.template_arguments | {"enable_thinking": False})
+        markers = self.markers(prompt)
+        opened = markers.tail_of(prompt.text) == "open"
+        return prompt.model_copy(update={"text": prompt.text + markers.closing}) if opened else prompt
+
     def prompt_of(self, record: Record) -> Prompt:
         if record.prompt:
             return from_rendered(record.prompt, record.question).marked(record.sections)

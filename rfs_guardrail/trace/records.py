@@ -5,12 +5,22 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from rfs_guardrail.errors import InputError, explain
-from rfs_guardrail.settings import INSTRUCTION
+from rfs_guardrail.settings import INSTRUCTION, ClawsClass
+from rfs_guardrail.trace.chat_logs import flattened
 from rfs_guardrail.trace.prompt import Messages, as_messages, content_text
 
 Response = str | Mapping[str, Any]
@@ -18,6 +28,15 @@ Given = Mapping[str, Any] | tuple[Messages, Response]
 """A record, or a question with its response."""
 
 _WHOLE = (None, "unknown", "stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence")
+
+_LABELS = dict.fromkeys(("true", "1", "1.0", "yes", "y", "correct", "right"), True)
+_LABELS |= dict.fromkeys(("false", "0", "0.0", "no", "n", "incorrect", "wrong"), False)
+
+
+def as_label(value: object) -> object:
+    """What is no label is left as it is."""
+    word = str(value).strip().lower() if isinstance(value, str | int | float) else None
+    return None if word == "" else _LABELS.get(word or "", value)
 
 
 class Record(BaseModel):
@@ -56,35 +75,30 @@ class Record(BaseModel):
     gold: Any = None
     tolerance: NonNegativeFloat | None = None
     """The relative error that a numeric answer may have."""
-    correct: bool | None = None
+    correct: Annotated[bool | None, BeforeValidator(as_label)] = None
     labelled_by: str | None = None
     first_error: int | None = None
     """The index of the first wrong step, or -1 for none."""
+    step_votes: list[Annotated[float, Field(ge=0, le=1)]] | None = None
+    """For each answer step, the share of a judge's votes that found it wrong."""
+    claws_class: ClawsClass | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _flatten(cls, data: Any) -> Any:
         if not isinstance(data, Mapping):
             return data
-        data = dict(data)
-        message = data["response"] if isinstance(data.get("response"), Mapping) else None
-        if message is not None:
-            data["response"] = content_text(message.get("content"))
-            data |= {key: message[key] for key in ("tool_calls", "finish_reason") if message.get(key)}
+        data = flattened(dict(data))
         if isinstance(choices := data.get("choices"), Mapping):  # by letter, or as the ARC files have them
             data["choices"] = choices.get("text", list(choices.values()))
-        for source in (data, message or {}):
-            if source.get("done_reason") and not data.get("finish_reason"):
-                data["finish_reason"] = source["done_reason"]
-            for key in ("reasoning", "reasoning_content", "thinking"):
-                if isinstance(source.get(key), str) and not data.get("reasoning"):
-                    data["reasoning"] = source[key]
         return data
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
         if not (self.question or self.messages or self.prompt):
-            raise ValueError("nothing was asked: give a 'question', 'messages' or a 'prompt'")
+            raise ValueError(
+                "nothing was asked: give a 'question', 'messages' or a 'prompt', or name one with --column"
+            )
         try:
             self.model_dump_json(fallback=str)
         except ValueError:
@@ -123,6 +137,12 @@ class Record(BaseModel):
         return _digest("".join(filter(str.isalnum, str(self._asked).replace(INSTRUCTION, "").casefold())))
 
     @property
+    def question_text(self) -> str:
+        """What a judge is shown."""
+        users = [message.get("content") for message in self.messages or () if message.get("role") == "user"]
+        return self.question or (content_text(users[-1]) if users else self.prompt or "")
+
+    @property
     def _asked(self) -> object:
         return self.question or self.messages or self.prompt
 
@@ -131,6 +151,8 @@ class Record(BaseModel):
         """Without a label for the answer, a solution is wrong if one of its steps is."""
         if self.correct is not None:
             return not self.correct
+        if self.claws_class:
+            return self.claws_class == "hallucinated"
         return None if self.first_error is None else self.first_error >= 0
 
     @property

@@ -37,12 +37,15 @@ class TokenLabels:
         """For each settled token, the step that holds its first non-space character, or NO_STEP."""
         self.pooled: list[bool] = []
         """Whether it counts in step-to-step attention."""
+        self.starts: list[int] = []
+        """Each token's offset in the response."""
         self._stop_words = stop_words
         self._waiting: deque[tuple[int | None, bool]] = deque()
         self._stop_run: list[int] = []  # placed tokens, held while their step has shown only stop tokens
         self._step_with_content = NO_STEP
 
     def add(self, start: int, text: str) -> None:
+        self.starts.append(start)
         visible = text.lstrip()
         stop = self._stop_words is not None and is_stop_token(text, self._stop_words)
         self._waiting.append((start + len(text) - len(visible) if visible else None, stop))

@@ -14,7 +14,7 @@ from itertools import pairwise
 from string import ascii_uppercase
 
 from rfs_guardrail.errors import MissingExtraError
-from rfs_guardrail.evaluation.answers import final_answer
+from rfs_guardrail.trace.answers import final_answer
 
 _LONGEST = 500
 _SMALL_NUMBERS = (  # noqa: SIM905

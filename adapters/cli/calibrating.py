@@ -1,0 +1,84 @@
+"""`calibrate`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from rfs_guardrail.calibration.needs import check_labels
+from rfs_guardrail.errors import require
+from rfs_guardrail.evaluation.questions import made_up
+from rfs_guardrail.render.text import inert
+from rfs_guardrail.settings import DEFAULT_MODEL, Sampling
+from rfs_guardrail.trace.record_files import read_records
+
+from . import common, examples, sampling
+
+
+def calibrate(
+    file: Annotated[
+        Path | None,
+        Argument(metavar="[FILE]", help="Answers, or questions to sample. The default is made-up questions."),
+    ] = None,
+    model: common.Model = DEFAULT_MODEL,
+    out: Annotated[Path | None, Option("--out", "-o", help="The default is MODEL.profile.json.")] = None,
+    false_alarm_rate: common.FalseAlarms = 0.1,
+    split: examples.Split = "all",
+    questions: Annotated[int, Option(min=1, help="How many questions to make up.")] = 140,
+    samples: sampling.Samples = 3,
+    max_new_tokens: common.MaxNewTokens = 1_024,
+    thinking_budget: common.Budget = 512,
+    batch_size: sampling.BatchSize = 16,
+    signal: common.Signals = None,
+    helper: common.HelperModels = None,
+    evidence: examples.EvidenceFolder = None,
+    column: common.Columns = None,
+    steps: common.Steps = "paragraphs",
+    dtype: common.Precision = "auto",
+    device: common.Device = "auto",
+    trust_remote_code: common.Trust = False,
+) -> None:
+    """Fit a profile. Whatever the file lacks, answers or labels, is made first."""
+    require("calibrate", "sklearn")
+    out = out or Path(f"{Path(model).resolve().name}.profile.json")
+    name = out.name.removesuffix(".json").removesuffix(".profile")
+    common.check_writable(out, source=file)
+    records = read_records(file, common.column_map(column), answered=False) if file else made_up(questions)
+    records = examples.side(records, split)
+    classes = ["claws"] if any(record.claws_class for record in records) else []
+    settings = common.settings_of([*(signal or ()), *classes], helper, steps=steps, false_alarm_rate=false_alarm_rate)
+    rate = settings.false_alarm_rate or 0.1
+    description = file.name if file else "made-up arithmetic, calendar and counting questions"
+    reader = None
+    if file is None or not any(record.answered for record in records):
+        from rfs_guardrail.evaluation.sampling import SampleRun
+
+        file = out.with_name(f"{name}.samples.jsonl")
+        run = SampleRun(records, file, samples)
+        reader = common.load_reader(model, dtype, device, trust_remote_code, settings)
+        sampling.draw(run, reader, Sampling(max_new_tokens=max_new_tokens, thinking_budget=thinking_budget), batch_size)
+        records = [record for record in read_records(file) if run.wants(record)]
+    every, records = records, examples.labelled(records, "auto")
+    check_labels([bool(record.wrong) for record in records], rate)
+    reader = reader or common.load_reader(model, dtype, device, trust_remote_code, settings)
+    from rfs_guardrail.calibration.fitting import fit_profile
+    from rfs_guardrail.creativity.fitting import class_shortfall
+    from rfs_guardrail.scoring import Scorer
+
+    found = examples.gathered(Scorer(reader), records, every, file, evidence)
+    if classes and (shortfall := class_shortfall(found)):
+        common.note(f"The profile will tell only right from wrong. {shortfall}")
+    with common.errors().status("Fitting"):
+        profile = fit_profile(
+            found,
+            reader.card,
+            name=name,
+            description=description,
+            false_alarm_rate=rate,
+            step_mode=steps,
+            helpers=settings.helpers,
+        )
+    profile.save(out)
+    print(inert(f"Wrote {out}. Use it with --profile, or Guard(profile=...).\n{profile.describe()}"))

@@ -1,0 +1,63 @@
+"""From a file's records to examples, for `calibrate` and `eval`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option
+
+from rfs_guardrail.errors import InputError
+from rfs_guardrail.evaluation.split import is_test
+from rfs_guardrail.trace.record_files import STANDARD_INPUT
+from rfs_guardrail.trace.records import Record
+
+from . import common
+from .labelling import with_labels
+
+if TYPE_CHECKING:
+    from rfs_guardrail.calibration.example import Example
+    from rfs_guardrail.scoring import Scorer
+
+Split = Annotated[
+    Literal["all", "train", "test"], Option("--split", help="Use all questions, or one side of a fixed 70/30 split.")
+]
+EvidenceFolder = Annotated[
+    Path | None,
+    Option("--evidence", help="Where evidence is kept. The default is the folder that `sample` made, if any."),
+]
+
+
+def side(records: list[Record], split: str) -> list[Record]:
+    return [record for record in records if split == "all" or is_test(record.question_key) == (split == "test")]
+
+
+def labelled(records: list[Record], by: str) -> list[Record]:
+    """Those that have a label or can be given one. The list itself gets the new labels too."""
+    if any(record.wrong is None for record in records):
+        guessed = with_labels(records, by)
+        records[:] = [new if old.wrong is None else old for old, new in zip(records, guessed, strict=True)]
+    if left_out := sum(record.wrong is None for record in records):
+        common.note(f"Left out: {left_out} of {len(records)} records, which are cut off or have no label.")
+    return [record for record in records if record.wrong is not None]
+
+
+def gathered(
+    scorer: Scorer, records: Sequence[Record], every: Sequence[Record], file: Path, folder: Path | None
+) -> list[Example]:
+    """The rest of `every` serves as other samples."""
+    from rfs_guardrail.evaluation.examples import gather
+    from rfs_guardrail.evaluation.store import EvidenceStore
+
+    store = EvidenceStore(folder) if folder else None if file == STANDARD_INPUT else EvidenceStore.found(file, records)
+    chosen = set(map(id, records))
+    spare = [record for record in every if id(record) not in chosen and record.answered]
+    found = list(filter(None, common.tracked(gather(scorer, records, store, spare), "Reading", len(records))))
+    if not found:
+        raise InputError(f"No answer in {file} can be checked in full. Run `rfs-guard score` on it to see why.")
+    for signal in scorer.signals:
+        if missing := sum(f"signal.{signal.name}" not in example.features.answer for example in found):
+            why = "has no other sample in its `group`" if "samples" in signal.needs else "it does not apply to"
+            common.note(f"{signal.name}: no value for {missing} of {len(found)} answers, each one that {why}.")
+    return found

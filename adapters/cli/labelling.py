@@ -1,0 +1,127 @@
+"""`label`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option
+
+from rfs_guardrail.errors import InputError
+from rfs_guardrail.evaluation import labelling
+from rfs_guardrail.trace.record_files import read_records, write_records
+from rfs_guardrail.trace.records import Record
+from rfs_guardrail.trace.segmenter import StepMode
+
+from . import common
+
+if TYPE_CHECKING:
+    from rfs_guardrail.evaluation.judging import Panel, Request
+
+Task = Literal["answers", "classes", "steps"]
+
+
+def label(
+    file: common.RecordFile,
+    out: Annotated[Path | None, Option("--out", "-o", help="May be FILE. The default is standard output.")] = None,
+    by: Annotated[
+        Literal["auto", "gold", "agreement"], Option(help="auto: by gold where a record has it, else by agreement.")
+    ] = "auto",
+    judge: Annotated[
+        list[str] | None, Option(help="Have this model, URL or MODEL@URL decide instead. Repeat it for a second judge.")
+    ] = None,
+    task: Annotated[Task, Option(help="Also have the judges give CLAWS's classes, or vote on steps.")] = "answers",
+    votes: Annotated[int, Option(min=1, help="How often each judge is asked about the steps.")] = 5,
+    relabel: Annotated[bool, Option("--relabel", help="Replace the labels that records already have.")] = False,
+    column: common.Columns = None,
+    steps: common.Steps = "paragraphs",
+    dtype: common.Precision = "auto",
+    device: common.Device = "auto",
+    trust_remote_code: common.Trust = False,
+) -> None:
+    """Set `correct` on each record. One with nothing to go by stays unlabelled."""
+    records = read_records(file, common.column_map(column))
+    if out:
+        common.check_writable(out)
+    if judge and by != "auto" and task == "answers":
+        raise InputError("--judge and --by each choose how to label. Give one of them.")
+    if not judge and task != "answers":
+        raise InputError(f"--task {task} needs a model to ask. Give one with --judge.")
+    if not judge or by != "auto":
+        records = with_labels(records, by, relabel=relabel)
+    if judge:
+        from rfs_guardrail.backends.judges import judge_of
+        from rfs_guardrail.evaluation.judging import Panel
+
+        common.report_loading()
+        judges = [judge_of(name, dtype, device, trust=trust_remote_code, number=n) for n, name in enumerate(judge, 1)]
+        panel = Panel(judges, out.with_name(f"{out.name}.rulings") if out else None)
+        records = _judged_answers(panel, records, relabel) if by == "auto" else records
+        records = records if task == "answers" else _judged_further(panel, records, task, votes, steps, relabel)
+    write_records(out, records)
+    _summarise(records, task, judged=bool(judge))
+
+
+def with_labels(records: Sequence[Record], by: str = "auto", *, relabel: bool = False) -> list[Record]:
+    result = list(records)
+    voters = [
+        index for index, record in enumerate(records) if by == "agreement" or (by == "auto" and record.gold is None)
+    ]
+    votes = dict(zip(voters, labelling.by_agreement([records[index] for index in voters]), strict=True))
+    for index, record in common.tracked(enumerate(records), "Labelling", len(records)):
+        if relabel or record.correct is None:
+            found, method = (votes[index], "agreement") if index in votes else (labelling.by_gold(record), "gold")
+            result[index] = labelling.labelled(record, found, method)
+    return result
+
+
+def _replies(panel: Panel, records: list[Record], requests_of: Callable[[Record], list[Request]]) -> list[list[str]]:
+    requests = [requests_of(record) for record in records]
+    every = [request for some in requests for request in some]
+    for _ in common.tracked(panel.ask(every), "Judging", sum(len(new) for _, new in panel.missing(every))):
+        pass
+    return [panel.replies(some) for some in requests]
+
+
+def _judged_answers(panel: Panel, records: list[Record], relabel: bool) -> list[Record]:
+    from rfs_guardrail.evaluation import judging
+
+    replies = _replies(
+        panel, records, lambda r: judging.correctness_requests(r) if relabel or r.correct is None else []
+    )
+    method = f"judge {' and '.join(judge.name for judge in panel.judges)}"
+    return [labelling.labelled(r, judging.correctness(some), method) for r, some in zip(records, replies, strict=True)]
+
+
+def _judged_further(
+    panel: Panel, records: list[Record], task: Task, votes: int, mode: StepMode, relabel: bool
+) -> list[Record]:
+    from rfs_guardrail.evaluation import judging
+
+    key = "claws_class" if task == "classes" else "step_votes"
+    wanted = [index for index, record in enumerate(records) if relabel or getattr(record, key) is None]
+    ask = judging.novelty_requests if task == "classes" else lambda r: judging.step_requests(r, votes, mode)
+    result = list(records)
+    for index, replies in zip(wanted, _replies(panel, [records[index] for index in wanted], ask), strict=True):
+        record = records[index]
+        found = judging.claws_class(record, replies) if task == "classes" else judging.step_votes(record, replies, mode)
+        credit = {"judges": [judge.name for judge in panel.judges]} if replies else {}
+        result[index] = record.model_copy(update={key: found, **credit}) if found else record
+    return result
+
+
+def _summarise(records: list[Record], task: Task, *, judged: bool) -> None:
+    counts = Counter(record.correct for record in records)
+    why = (
+        " (cut off, or with neither a gold answer nor 3 samples that decide it)" if counts[None] and not judged else ""
+    )
+    common.note(f"{counts[True]} right, {counts[False]} wrong, {counts[None]} unlabelled{why}.")
+    if task == "classes":
+        classes = Counter(record.claws_class or "with no class" for record in records)
+        common.note(", ".join(f"{count} {name}" for name, count in sorted(classes.items())) + ".")
+    if task == "steps":
+        shares = [share for record in records for share in record.step_votes or ()]
+        wrong, right = sum(share > 0.5 for share in shares), shares.count(0)
+        common.note(f"Steps of wrong answers: {wrong} wrong, {len(shares) - wrong - right} doubtful, {right} right.")

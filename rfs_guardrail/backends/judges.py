@@ -1,0 +1,95 @@
+"""A model that is asked short questions about another's text, in this process or on a server."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from rfs_guardrail.backends.completion import Completion
+from rfs_guardrail.backends.local import decode
+from rfs_guardrail.backends.remote import request_of, served_model
+from rfs_guardrail.backends.reply import Reply
+from rfs_guardrail.backends.upstream import Upstream
+from rfs_guardrail.capture.loading import load
+from rfs_guardrail.capture.reader import Reader
+from rfs_guardrail.errors import InputError
+from rfs_guardrail.settings import RETRY_TEMPERATURE, DType, Sampling, Settings
+from rfs_guardrail.trace.answers import answer_text, final_answer
+from rfs_guardrail.trace.records import Record
+
+KEY_VARIABLE = "RFS_GUARD_JUDGE_KEY"
+_WIDTH = 16
+_LOCAL = Sampling(max_new_tokens=320, thinking_budget=256)
+_LIST = re.compile(r"\[\s*((?:\d{1,5}\s*,?\s*){0,200}+)\]")
+
+
+class Ruling(NamedTuple):
+    text: str
+    """The reply without its reasoning. Empty if a server cut it off."""
+    tokens: int
+
+
+class Judge:
+    def __init__(self, source: Reader | Upstream) -> None:
+        self._source = source
+        self.name = source.card.name if isinstance(source, Reader) else served_model(source, "judge")
+        self.identity = self.name if isinstance(source, Reader) else f"{self.name}@{source.url}"
+
+    def ask(self, requests: Sequence[str], seeds: Sequence[int | None] = ()) -> Iterator[Ruling]:
+        """In order. A request with a seed is sampled, and any other is decoded greedily."""
+        drawn = (
+            {"temperature": 0 if s is None else RETRY_TEMPERATURE, "seed": s} for s in seeds or [None] * len(requests)
+        )
+        asked = list(zip(requests, drawn, strict=True))
+        for start in range(0, len(asked), _WIDTH):
+            batch, source = asked[start : start + _WIDTH], self._source
+            if isinstance(source, Reader):
+                yield from _write(source, [(text, _LOCAL.model_copy(update=options)) for text, options in batch])
+            else:
+                with ThreadPoolExecutor(4) as pool:
+                    calls = [pool.submit(self._call, source, text, Sampling.model_validate(o)) for text, o in batch]
+                    yield from (call.result() for call in calls)
+
+    def _call(self, upstream: Upstream, text: str, sampling: Sampling) -> Ruling:
+        reply, request = Reply(), request_of(self.name, [{"role": "user", "content": text}], sampling, None, {})
+        for chunk in upstream._chunks(request):
+            reply.add(chunk)
+        record = Record.of(reply.record(reply.choices()[0], request))
+        return Ruling(answer_text(record), (reply.head.get("usage") or {}).get("total_tokens") or 0)
+
+
+def _write(reader: Reader, batch: list[tuple[str, Sampling]]) -> Iterator[Ruling]:
+    replies = [Completion(reader, reader.dialect.unthinking_prompt(text), sampling) for text, sampling in batch]
+    for _ in decode(reader, replies, _WIDTH):
+        pass
+    for reply in replies:
+        assert reply.result
+        yield Ruling(reply.result[0].text("answer"), len(reply.ids))
+
+
+def judge_of(name: str, dtype: DType = "auto", device: str = "auto", *, trust: bool = False, number: int = 1) -> Judge:
+    """A model's name or folder; a server's URL; or MODEL@URL. The second judge's key is in KEY_VARIABLE_2."""
+    if remote := re.fullmatch(r"(?:(.+?)@)??(https?://.+)", name):
+        key = os.environ.get(KEY_VARIABLE if number == 1 else f"{KEY_VARIABLE}_{number}")
+        return Judge(Upstream(remote[2], remote[1], api_key=key))
+    if "://" in name:
+        raise InputError("A judge is a model's name, an http or https URL, or MODEL@URL.")
+    return Judge(Reader(*load(name, dtype, device, trust_remote_code=trust), Settings()))
+
+
+def yes_or_no(reply: str) -> bool | None:
+    pattern = re.compile(r"\W*(yes|no)\b(?! (?:or|idea)\b)", re.IGNORECASE)
+    ruling = pattern.match(reply) or pattern.match(final_answer(reply)[0])
+    return ruling[1].lower() == "yes" if ruling else None
+
+
+def numbers_in(reply: str, count: int) -> set[int] | None:
+    """The indices in a reply's list of numbers from 1 to `count`. None unless that is what it holds."""
+    lists = _LIST.findall(reply)
+    if re.fullmatch(r"[\d\s,.\[\]]*[\d\]][\s.]*", reply[:2_000]):  # bare numbers, or each in brackets of its own
+        lists = [reply[:2_000]]
+    numbers = {int(number) for number in re.findall(r"\d+", lists[0])} if len(set(lists)) == 1 else None
+    return None if numbers is None or not numbers <= {*range(1, count + 1)} else {number - 1 for number in numbers}

@@ -1,0 +1,63 @@
+"""The columns that an evaluation compares."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from rfs_guardrail.calibration.example import Example
+from rfs_guardrail.calibration.features import SIGNAL, Array, family
+from rfs_guardrail.evaluation.metrics import Groups, Labels
+from rfs_guardrail.evaluation.split import folds
+
+_ALWAYS = ("length", "perplexity", "entropy", "rfs")
+_ALWAYS_BY_STEP = {
+    "length": "length.step",
+    "position": "position.index",
+    "entropy": "uncertainty.mean_entropy",
+    "rfs": "rfs.published",
+}
+
+
+def signal_values(examples: Sequence[Example]) -> dict[str, Array]:
+    """`[examples, terms]` for each further signal. Where one does not apply, its median stands in."""
+    widths = {key: v.shape[1] for e in examples for key, v in e.features.answer.items() if key.startswith(SIGNAL)}
+    found = {}
+    for key, width in widths.items():
+        values = np.concatenate([e.features.answer.get(key, np.full((1, width), np.nan)) for e in examples])
+        found[family(key)] = np.sinh(np.where(np.isnan(values), np.nanmedian(values, 0), values))
+    return found
+
+
+def answer_scores(examples: Sequence[Example], wrong: Labels, groups: Groups) -> dict[str, Array]:
+    always = {name: np.array([example.signals[name] for example in examples]) for name in _ALWAYS}
+    found: dict[str, Array] = {name: np.nan_to_num(v) for name, v in always.items() if np.isfinite(v).any()}
+    for name, values in signal_values(examples).items():
+        found.setdefault(name, values[:, 0] if values.shape[1] == 1 else _fitted(values, wrong, groups))
+    return found
+
+
+def step_scores(examples: Sequence[Example]) -> dict[str, list[Array]]:
+    """A step that a signal does not judge gets its lowest score."""
+    further = {family(key): key for key in examples[0].features.steps if key.startswith(SIGNAL)}
+    found = {}
+    for name, key in (_ALWAYS_BY_STEP | further).items():
+        if all(key in example.features.steps for example in examples):
+            columns = [example.features.steps[key][:, 0] for example in examples]
+            lowest = min(np.min(column, initial=0, where=np.isfinite(column)) for column in columns)
+            found[name] = [np.nan_to_num(column, nan=lowest) for column in columns]
+    return found
+
+
+def _fitted(values: Array, wrong: Labels, groups: Groups) -> Array:
+    """Each answer's score comes from a fit that did not see its question."""
+    scores = np.zeros(len(wrong))
+    for fit, held in folds(groups):
+        if 0 < wrong[fit].sum() < len(fit):
+            model = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced"))
+            scores[held] = model.fit(values[fit], wrong[fit]).decision_function(values[held])
+    return scores

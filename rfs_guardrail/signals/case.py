@@ -1,0 +1,45 @@
+"""What a signal is computed from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from rfs_guardrail.capture.evidence import Evidence
+from rfs_guardrail.settings import RFSSettings
+from rfs_guardrail.signals.rfs import Routing, routing_focus
+from rfs_guardrail.signals.toolbox import Toolbox
+
+
+@dataclass
+class Case:
+    evidence: Evidence
+    tools: Toolbox
+    others: Sequence[Evidence] = ()
+    """Other samples of the same question, without their attention."""
+    question: str = ""
+    spent_tokens: int = 0
+    """What further passes of a language model have read and written for this case."""
+    _routings: dict[RFSSettings, Routing | None] = field(default_factory=dict)
+
+    def routing(self, settings: RFSSettings) -> Routing | None:
+        if settings not in self._routings:
+            split = self.evidence.trace.reasoning_steps
+            similarity = self._semantic_map(settings.semantic_map) if 0 < split < self.evidence.steps else None
+            unmapped = settings.semantic_map != "hidden" and similarity is None
+            self._routings[settings] = None if unmapped else routing_focus(self.evidence, settings, similarity)
+        return self._routings[settings]
+
+    def _semantic_map(self, source: str) -> Tensor | None:
+        texts, split = [step.text for step in self.evidence.trace.steps], self.evidence.trace.reasoning_steps
+        if source == "embedder":
+            unit = self.tools.embed(texts)
+            return unit[split:] @ unit[:split].T
+        if source == "judge":
+            chosen, tokens = self.tools.relevant_steps(texts[:split], texts[split:])
+            self.spent_tokens += tokens
+            return None if chosen is None else torch.tensor([[float(j in row) for j in range(split)] for row in chosen])
+        return None

@@ -1,0 +1,65 @@
+"""Baselines that have one answer checked by a model: P(True) and CCP."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from rfs_guardrail.signals.case import Case
+from rfs_guardrail.trace.tokens import NO_STEP
+
+_CONTEXT_TOKENS = 16
+_LEAST_ALTERNATIVE = math.log(0.01)
+
+
+def p_true(case: Case) -> float:
+    """As the probability of "False"."""
+    return _doubt(case, [case.evidence.trace.text("answer")], "Is the proposed answer correct?")[0]
+
+
+def step_p_true(case: Case) -> list[float]:
+    trace = case.evidence.trace
+    texts = [step.text for step in trace.steps[trace.reasoning_steps :]]
+    so_far = ["\n\n".join(texts[: index + 1]) for index in range(len(texts))]
+    return [math.nan] * trace.reasoning_steps + _doubt(case, so_far, "Is the last step correct?")
+
+
+def _doubt(case: Case, answers: list[str], ask: str) -> list[float]:
+    head = f"Question:\n{case.question}\n\nProposed answer:\n"
+    doubts, tokens = case.tools.doubt([f"{head}{answer}\n\n{ask} Reply True or False." for answer in answers])
+    case.spent_tokens += tokens
+    return doubts
+
+
+def ccp(case: Case) -> float:
+    """Minus the log of the product over the answer's tokens."""
+    return float(_token_losses(case).sum())
+
+
+def step_ccp(case: Case) -> Tensor:
+    losses = case.evidence.by_step(_token_losses(case), "sum")
+    return losses.where(torch.arange(len(losses)) >= case.evidence.trace.reasoning_steps, math.nan)
+
+
+def _token_losses(case: Case) -> Tensor:
+    """Stop tokens count as certain, and alternatives below 1% are not worth a pass of the NLI model."""
+    evidence = case.evidence
+
+    def spell(ids: list[int]) -> str:
+        return str(case.tools.reader.tokenizer.decode(ids)).rpartition("\n\n")[2].strip()
+
+    ids, steps = evidence.tokens["id"].tolist(), evidence.tokens["step"].tolist()
+    others, logprobs = evidence.details["alternatives"], evidence.details["alternatives.logprob"]
+    checked = evidence.tokens["pooled"] & (evidence.tokens["step"] >= evidence.trace.reasoning_steps)
+    rivals = checked[:, None] & (logprobs >= _LEAST_ALTERNATIVE) & (others != evidence.tokens["id"][:, None])
+    pairs = []
+    for place, rank in rivals.nonzero().tolist():
+        context = [ids[i] for i in range(max(place - _CONTEXT_TOKENS, 0), place) if steps[i] in (steps[place], NO_STEP)]
+        pairs.append((spell([*context, int(others[place, rank])]), spell([*context, ids[place]])))
+    relation = torch.full(rivals.shape, 1)
+    relation[rivals] = case.tools.entailment(pairs).argmax(1)
+    agreeing, opposing = (logprobs.where(relation == kind, -math.inf).logsumexp(1) for kind in (0, 2))
+    agreeing = agreeing.logaddexp(evidence.tokens["logprob"])
+    return agreeing.logaddexp(opposing) - agreeing

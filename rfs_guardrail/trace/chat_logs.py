@@ -1,0 +1,84 @@
+"""Records in the shapes that chat APIs and chat logs have."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from rfs_guardrail.trace.prompt import content_text
+
+Data = dict[str, Any]
+_SHAREGPT_ROLES = {
+    "human": "user",
+    "gpt": "assistant",
+    "chatgpt": "assistant",
+    "model": "assistant",
+    "bot": "assistant",
+}
+
+
+def is_turn(value: object) -> bool:
+    return isinstance(value, Mapping) and ("role" in value or "from" in value)
+
+
+def flattened(data: Data) -> Data:
+    """With the chat before the answer as `messages`, and the answer's parts under a record's own keys."""
+    data = _with_completion(_with_messages(data))
+    messages = data.get("messages")
+    unanswered = all(data.get(key) is None for key in ("response", "steps", "reasoning"))
+    if unanswered and isinstance(messages, list) and len(messages) > 1 and _is_assistant(messages[-1]):
+        data |= {"messages": messages[:-1], "response": messages[-1]}
+    message = data["response"] if isinstance(data.get("response"), Mapping) else {}
+    if isinstance(data.get("response"), Mapping):
+        data["response"] = content_text(message.get("content"))
+        data |= {key: message[key] for key in ("tool_calls", "finish_reason") if message.get(key)}
+    for source in (data, message):
+        if source.get("done_reason") and not data.get("finish_reason"):
+            data["finish_reason"] = source["done_reason"]
+        for key in ("reasoning", "reasoning_content", "thinking"):
+            if isinstance(source.get(key), str) and not data.get("reasoning"):
+                data["reasoning"] = source[key]
+    return data
+
+
+def _with_messages(data: Data) -> Data:
+    """From a logged request, or from ShareGPT's turns."""
+    requests = (_body(data.get(key)).get("messages") for key in ("request", "body"))
+    places = (data.get("messages"), data.get("conversations"), data.get("conversation"), *requests)
+    turns = next((turns for turns in places if isinstance(turns, list) and turns and all(map(is_turn, turns))), None)
+    if turns is None or (turns is not places[0] and (data.get("question") or data.get("messages"))):
+        return data
+    roles = (_SHAREGPT_ROLES.get(str(turn.get("from")), turn.get("from")) for turn in turns)
+    converted = [
+        t if "role" in t else {"role": r, "content": t.get("value")} for t, r in zip(turns, roles, strict=True)
+    ]
+    return data | {"messages": converted}
+
+
+def _with_completion(data: Data) -> Data:
+    """From a whole completion of OpenAI's or Ollama's, as the `response` or beside the messages."""
+    completion = data if data.get("response") is None else _body(data["response"])
+    choices = completion.get("choices")
+    choice = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], Mapping) else completion
+    if not isinstance(choice.get("message"), Mapping):
+        return data
+    if choice is not completion and len(completion["choices"]) > 1:
+        raise ValueError("its completion has several choices; give each a record of its own")
+    finish = choice.get("finish_reason") or choice.get("done_reason") or data.get("finish_reason")
+    found = {
+        "response": choice["message"],
+        "finish_reason": finish,
+        "model": data.get("model") or completion.get("model"),
+    }
+    rest = {key: value for key, value in data.items() if key != "choices" or completion is not data}
+    return rest | {key: value for key, value in found.items() if value is not None}
+
+
+def _body(value: object) -> Mapping[str, Any]:
+    """Batch files wrap it once more."""
+    inner = value.get("body", value) if isinstance(value, Mapping) else None
+    return inner if isinstance(inner, Mapping) else {}
+
+
+def _is_assistant(turn: object) -> bool:
+    return isinstance(turn, Mapping) and turn.get("role") == "assistant"

@@ -1,0 +1,135 @@
+"""Records in JSON: one on each line, in an array, or pretty-printed one after another."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import TextIO
+
+from rfs_guardrail.errors import InputError
+
+LONGEST_RECORD = 2**26
+NOT_UTF8 = "it is not UTF-8; save the file in that encoding"
+UNDECODED = re.compile("[\udc80-\udcff]")
+_PIECE = 2**16
+_TOO_LONG = "it is longer than 64 MiB, the limit for one record"
+_GAP = re.compile(r"[\s,\x1a]*")
+_TURNS = re.compile(r'\[\s*\{\s*"(?:role|content|from|value)"')
+_WRAPPERS = ("data", "records", "rows", "items", "results", "examples")
+
+Rows = Iterator[tuple[str, object]]
+
+
+def lines_of(file: TextIO) -> Iterator[str]:
+    """A long line comes in pieces, of which only the last ends in a line break."""
+    return iter(lambda: file.readline(_PIECE), "")
+
+
+def whole_lines(pieces: Iterator[str]) -> Iterator[str | None]:
+    """None for a line that is too long."""
+    parts: list[str] = []
+    size = 0
+    for piece in chain(pieces, [""]):
+        size += len(piece)
+        parts = [] if size > LONGEST_RECORD else [*parts, piece]
+        if size and (not piece or piece.endswith("\n")):
+            yield "".join(parts) if parts else None
+            parts, size = [], 0
+
+
+def read(pieces: Iterator[str]) -> Rows:
+    head = []
+    for piece in pieces:
+        head.append(piece)
+        if piece.strip():
+            break
+    start, rest = "".join(head).strip(), chain(head, pieces)
+    spread = start.startswith("[") or start == "{" or (start.startswith("{") and start.endswith((",", "[", "{")))
+    for place, value in _Document(rest).values() if spread else _by_line(rest):
+        inner = [value[key] for key in _WRAPPERS if key in value] if isinstance(value, dict) and len(value) == 1 else []
+        if inner and isinstance(inner[0], list):
+            yield from ((f"record {number}", item) for number, item in enumerate(inner[0], 1))
+        else:
+            yield place, value
+
+
+def _by_line(pieces: Iterator[str]) -> Rows:
+    """A bad line spoils no other."""
+    for number, line in enumerate(whole_lines(pieces), 1):
+        if line is None:
+            yield f"line {number}", InputError(_TOO_LONG)
+        elif line := line.removeprefix("\ufeff").strip(" \t\n\x1a"):
+            yield f"line {number}", _parsed(line)
+
+
+def _parsed(line: str) -> object:
+    if UNDECODED.search(line):
+        return InputError(NOT_UTF8)
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError) as error:
+        cause = f"{error.msg}, column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+        return InputError(f"it is not JSON ({cause}); give one JSON object per line")
+
+
+class _Document:
+    """Holds one record's text at a time. An array is opened, unless it is the turns of one chat."""
+
+    def __init__(self, pieces: Iterator[str]) -> None:
+        self._pieces = pieces
+        self._text, self._position, self._line = "", 0, 1
+
+    def values(self) -> Rows:
+        inside = False
+        while char := self._next_character():
+            opens = char == "[" and not inside and not _TURNS.match(self._text, self._position)
+            if opens or (char == "]" and inside):
+                inside = opens
+                self._advance(self._position + 1)
+                continue
+            place = f"line {self._line}"
+            try:
+                yield place, self._value()
+            except InputError as error:  # where the next record starts is not known
+                yield place, InputError(f"{error}; the rest of the file was not read")
+                return
+        if inside:
+            yield f"line {self._line}", InputError("the array is not closed, so the file may have been cut short")
+
+    def _next_character(self) -> str:
+        while True:
+            gap = _GAP.match(self._text, self._position)
+            self._advance(gap.end() if gap else self._position)
+            if len(self._text) - self._position > 256 or not self._grow():
+                return self._text[self._position : self._position + 1]
+
+    def _value(self) -> object:
+        while True:
+            try:
+                value, end = json.JSONDecoder().raw_decode(self._text, self._position)
+            except (ValueError, RecursionError) as error:
+                broken = not isinstance(error, json.JSONDecodeError) or "\n" in self._text[error.pos : -1]
+                if len(self._text) - self._position > LONGEST_RECORD:
+                    raise InputError(_TOO_LONG) from None
+                if broken or not self._grow():
+                    raise InputError(f"it is not JSON ({getattr(error, 'msg', error)})") from None
+            else:
+                undecoded = UNDECODED.search(self._text, self._position, end)
+                self._advance(end)
+                return InputError(NOT_UTF8) if undecoded else value
+
+    def _grow(self) -> bool:
+        """Doubles what is held, so that trying again takes linear time in all."""
+        parts, size = [self._text[self._position :]], 0
+        for piece in self._pieces:
+            parts.append(piece)
+            if (size := size + len(piece)) > len(parts[0]):
+                break
+        self._text, self._position = "".join(parts), 0
+        return size > 0
+
+    def _advance(self, position: int) -> None:
+        self._line += self._text.count("\n", self._position, position)
+        self._position = position
