@@ -1,15 +1,22 @@
 """What a verdict costs beside plain generation, and beside a plain forward pass with log-probabilities."""
 
+import statistics
 import time
+import timeit
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import workload
 from transformers import StoppingCriteria
 
 from rfs_guardrail import Guard, Result
+from rfs_guardrail.capture.evidence import Evidence
+from rfs_guardrail.capture.rescoring import rescore
+from rfs_guardrail.capture.tally import Tally
+from rfs_guardrail.trace.records import Record
 
 
 class Lockstep(StoppingCriteria):
@@ -70,20 +77,42 @@ def rescoring(guard: Guard, model: Any, tokenizer: Any, tokens: int, rounds: int
     workload.compare(f"re-scoring {len(ids)} tokens in {steps} steps", plain, guarded, rounds)
 
 
+def after_the_pass(guard: Guard, tokenizer: Any, steps: int) -> None:
+    """From the last logits to the verdict: gathering the evidence, every signal, and the profile."""
+    record, _ = workload.trace_of(tokenizer, 5 * steps, steps)
+    scorer, gathering, gather = guard._scorer, [], Tally.evidence
+
+    def timed(*arguments: Any) -> Evidence:
+        start = time.perf_counter()
+        found = gather(*arguments)
+        gathering.append(time.perf_counter() - start)
+        return found
+
+    with patch.object(Tally, "evidence", timed):
+        ((_, evidence),) = rescore(scorer.reader, [scorer.reader.dialect.trace(Record.of(record))], scorer.wants)
+    judge = partial(scorer.judge_own, evidence.trace, evidence, Record.of(record), [])
+    judging = statistics.median(timeit.repeat(judge, number=1, repeat=21))
+    times = f"{1000 * gathering[0]:.0f} ms to gather and {1000 * judging:.0f} ms to judge"
+    print(f"after the pass, {evidence.steps} steps, profile {judge().verdict.profile}: {times}")
+
+
 def main() -> None:
     parser = workload.parser(__doc__)
     parser.add_argument("--generate", type=int, nargs="*", default=[], metavar="TOKENS")
     parser.add_argument("--rescore", type=int, nargs="*", default=[], metavar="TOKENS")
     parser.add_argument("--rounds", type=int, default=3, help="of re-scoring; the median counts")
+    parser.add_argument("--after", type=int, nargs="*", default=[], metavar="STEPS")
     options = parser.parse_args()
-    if not options.generate and not options.rescore:
-        parser.error("give --generate or --rescore with a number of tokens")
+    if not options.generate + options.rescore + options.after:
+        parser.error("give --generate, --rescore or --after with a number")
     model, tokenizer = workload.model_of(options)
     guard = Guard(model, tokenizer)
     for tokens in options.generate:
         generating(guard, model, tokenizer, tokens)
     for tokens in options.rescore:
         rescoring(guard, model, tokenizer, tokens, options.rounds)
+    for steps in options.after:
+        after_the_pass(guard, tokenizer, steps)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from rfs_guardrail.capture.loading import load
 from rfs_guardrail.settings import DEFAULT_MODEL
 
 RANDOM_QWEN = "random-qwen3-8b"
+RANDOM_NARROW = "random-narrow"
 QUESTION = "Who was the maternal grandfather of the king who founded Eton College, and where was he born?"
 QWEN3_8B = {
     "vocab_size": 151_936,
@@ -26,26 +27,45 @@ QWEN3_8B = {
     "head_dim": 128,
     "max_position_embeddings": 40_960,
 }
+# As many heads in a layer, since they decide what pooling holds; but so narrow that a CPU reads 32,000 tokens.
+NARROW = QWEN3_8B | {
+    "vocab_size": 1_024,
+    "hidden_size": 128,
+    "intermediate_size": 256,
+    "head_dim": 16,
+    "num_hidden_layers": 2,
+}
+SHAPES = {RANDOM_QWEN: QWEN3_8B, RANDOM_NARROW: NARROW}
 WORDS = "so the sum of both parts is then twice that number and we check it again with another value".split()  # noqa: SIM905
 
 
-def parser(description: str | None) -> argparse.ArgumentParser:
+def parser(description: str | None, model: str = DEFAULT_MODEL) -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(description=description)
-    made.add_argument("--model", default=DEFAULT_MODEL, help=f"a model's name, or {RANDOM_QWEN} (no download)")
+    made.add_argument("--model", default=model, help=f"a model's name; or {' or '.join(SHAPES)} (no download)")
     made.add_argument("--dtype", default="auto")
     made.add_argument("--device", default="auto")
-    made.add_argument("--layers", type=int, default=36, help=f"of {RANDOM_QWEN}; fewer make a quick check")
+    made.add_argument("--layers", type=int, help="of a random model; fewer make a quick check")
     return made
 
 
 def model_of(options: argparse.Namespace) -> tuple[Any, Any]:
-    if options.model != RANDOM_QWEN:
+    if options.model not in SHAPES:
         return load(options.model, options.dtype, options.device)
     device = options.device if options.device != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
-    config = Qwen3Config(**QWEN3_8B | {"num_hidden_layers": options.layers})
+    config = Qwen3Config(**SHAPES[options.model] | ({"num_hidden_layers": options.layers} if options.layers else {}))
+    auto = "bfloat16" if options.model == RANDOM_QWEN else "float32"
     with torch.device(device):
-        model = AutoModelForCausalLM.from_config(config, dtype="bfloat16" if options.dtype == "auto" else options.dtype)
+        model = AutoModelForCausalLM.from_config(config, dtype=auto if options.dtype == "auto" else options.dtype)
     return model.eval(), _word_tokenizer(config.vocab_size)
+
+
+def name_of(options: argparse.Namespace, folder: str) -> str:
+    """For another process to load. A random model is saved in the folder."""
+    if options.model not in SHAPES:
+        return str(options.model)
+    for part in model_of(options):
+        part.save_pretrained(folder)
+    return folder
 
 
 def _word_tokenizer(size: int) -> Any:

@@ -77,6 +77,13 @@ def creative_questions(data: Path) -> list[Row]:
     return [record.model_dump(exclude_none=True) for asked, record in posed if asked.gold][:40]
 
 
+def shortest(data: Path, name: str, count: int) -> list[Row]:
+    """Test records for the baselines that are slow."""
+    records = [record for record in read_records(data / f"{name}.jsonl") if is_test(record.question_key)]
+    records.sort(key=lambda record: len(record.response or "".join(record.steps or ())))
+    return [record.model_dump(exclude_none=True) for record in records[:count]]
+
+
 def main(data: Path, out: Path) -> None:
     pairs = zip(read(data, "svamp")[:130], read(data, "gsm8k"), strict=False)
     thinking = deal({source: read(data, source) for source in set(ROUND)}, ROUND, 81, 200)
@@ -87,8 +94,11 @@ def main(data: Path, out: Path) -> None:
         "creative": creative_questions(data),
         "word-problems": [row for pair in pairs for row in pair],
     }
+    files = {f"{name}.questions": rows for name, rows in files.items()}
+    files["frames.jsonl"] = shortest(data, "traces/frames_qwen3-8b", 50)
+    files["processbench.jsonl"] = shortest(data, "steps/processbench_gsm8k", 50)
     for name, rows in files.items():
-        (out / f"{name}.questions").write_text("".join(json.dumps(row) + "\n" for row in rows), "utf-8")
+        (out / name).write_text("".join(json.dumps(row) + "\n" for row in rows), "utf-8")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 from rfs_guardrail.backends.completion import Completion
 from rfs_guardrail.backends.local import decode
 from rfs_guardrail.backends.protocols import with_parsed_arguments
-from rfs_guardrail.backends.remote import RemoteAttempt, request_of, served_model, varied
+from rfs_guardrail.backends.remote import RemoteAttempt, request_of, served_model, varied, with_options
 from rfs_guardrail.backends.tools import with_calls
 from rfs_guardrail.backends.upstream import Upstream
 from rfs_guardrail.policies import Policy, as_policy
@@ -25,11 +25,12 @@ Event = Chunk | Attempt | Result
 
 
 class CallOptions(TypedDict, total=False):
-    """A policy for this call alone, CLAWS sections, tools for the chat template, and the fields of `Sampling`."""
+    """A policy for this call alone, CLAWS sections, what the chat template takes, and the fields of `Sampling`."""
 
     policy: Policy | Sequence[Policy] | None
     sections: Mapping[str, str] | None
     tools: Sequence[Mapping[str, Any]] | None
+    template_arguments: Mapping[str, Any]
     max_new_tokens: int
     thinking_budget: int | None
     temperature: float | None
@@ -48,6 +49,7 @@ class Call:
         policy = as_policy(changes.pop("policy", None) or policy)
         self._scorer, self._messages, self._drafts = scorer, as_messages(messages), drafts
         self._sections, self._tools = changes.pop("sections", None), changes.pop("tools", None)
+        self._template = scorer.reader.settings.template_arguments | dict(changes.pop("template_arguments", None) or {})
         self._sampling = validated(Sampling, sampling.model_dump() | changes)
         self._live = drafts or not policy.may_reject
         self._rounds = Rounds[None](policy)
@@ -56,7 +58,7 @@ class Call:
         """Yields at least None after each token, so that an async caller can cancel while text is held back."""
         reader = self._scorer.reader
         while not self._rounds.over:
-            prompt = reader.dialect.prompt(self._turns(), self._tools).marked(self._sections)
+            prompt = reader.dialect.prompt(self._turns(), self._tools, self._template).marked(self._sections)
             sampling, number = self._sampling, len(self._rounds.attempts)
             if number and sampling.seed is not None:  # no caller's seed is this large
                 sampling = sampling.model_copy(update={"seed": sampling.seed + (number << 64)})
@@ -72,7 +74,7 @@ class Call:
         model = served_model(upstream, self._scorer.reader.card.name)
         while not self._rounds.over:
             remote = self._remote(upstream, model)
-            with closing(upstream._chunks(remote.request)) as chunks:
+            with closing(upstream._chunks(remote.request, ids=remote.ids)) as chunks:
                 yield from (text for chunk in chunks for text in remote.feed(chunk) if self._live)
             yield from self._add(self._judge(remote))
         yield from self._deliver()
@@ -81,7 +83,7 @@ class Call:
         model = await asyncio.to_thread(served_model, upstream, self._scorer.reader.card.name)
         while not self._rounds.over:
             remote = self._remote(upstream, model)
-            async with aclosing(upstream._achunks(remote.request)) as chunks:
+            async with aclosing(upstream._achunks(remote.request, ids=remote.ids)) as chunks:
                 async for chunk in chunks:
                     for text in remote.feed(chunk):
                         yield text if self._live else None
@@ -95,8 +97,8 @@ class Call:
 
     def _remote(self, upstream: Upstream, model: str) -> RemoteAttempt:
         reader, number = self._scorer.reader, len(self._rounds.attempts)
-        request = request_of(model, self._turns(), self._sampling, self._tools, reader.settings.template_arguments)
-        return RemoteAttempt(reader, varied(upstream.options | request, number, retry=number > 0))
+        request = request_of(model, self._turns(), self._sampling, self._tools, self._template)
+        return RemoteAttempt(reader, varied(with_options(request, upstream.options), number, retry=number > 0))
 
     def _judge_own(self, completion: Completion) -> Attempt:
         assert completion.result

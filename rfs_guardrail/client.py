@@ -69,8 +69,13 @@ def _batches(records: Iterable[Given]) -> Iterator[list[object]]:
 
 
 def _content(body: object) -> Json:
-    content = json.dumps(body, default=lambda value: dict(value) if isinstance(value, Mapping) else str(value))
-    return {"content": content, "headers": {"Content-Type": "application/json"}}
+    return {"content": json.dumps(body, default=_plain), "headers": {"Content-Type": "application/json"}}
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping | Record):
+        return dict(value)
+    raise InputError(f"A record holds a {type(value).__name__}. Give text, lists and dictionaries.")
 
 
 def _verdicts(response: httpx.Response) -> list[Verdict]:

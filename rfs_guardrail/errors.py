@@ -46,9 +46,10 @@ class ProfileError(InputError):
 class UpstreamError(GuardError):
     """A server failed, or answered nonsense. `status` is its HTTP status, if it refused the request."""
 
-    def __init__(self, message: str, status: int | None = None) -> None:
+    def __init__(self, message: str, status: int | None = None, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.status = status
+        self.retry_after = retry_after
 
 
 class MissingExtraError(GuardError, ImportError):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from rfs_guardrail.verdict import Attempt, Judged, Verdict
 
 WINDOW = 32
 _LARGEST_GROUP = 64
+_ALONE = "Some records have no other sample beside them, so signals that compare samples are null. Sort by `group`."
 
 
 class Placed(NamedTuple):
@@ -41,7 +43,9 @@ class Scorer:
         self.assessor = Assessor(reader.card, settings, profile)
         self.signals = resolve([*settings.signals, *(profile.signals if profile else ())])
         self.wants = replace(wants_of(self.signals, reader.wants, reader.card.depth), all_heads=False)
-        self.tools = Toolbox(reader, settings.helpers or (profile.helpers if profile else None) or Helpers())
+        helpers = (profile.helpers if profile else None) or Helpers()
+        changes = settings.helpers.model_dump(exclude_unset=True) if settings.helpers else {}
+        self.tools = Toolbox(reader, helpers.model_copy(update=changes))
         self.compares = any("samples" in signal.needs for signal in self.signals)
         for kind in tools_of(self.signals):
             self.tools.load(kind)
@@ -69,6 +73,8 @@ class Scorer:
             if isinstance(outcome, UnscorableError) and outcome.cause == "bad_record" and place:
                 outcome = UnscorableError("bad_record", f"{place}: {outcome.detail}")
             peers = [s for n, s in samples.items() if n != number and usable[n][1].question_key == record.question_key]
+            if self.compares and earlier is None and not peers and len(window) > 1:
+                warnings.warn(_ALONE, stacklevel=1)
             judged = self._judged(trace, outcome, record, peers if earlier is None else _samples_of(earlier))
             found[index] = judged._replace(verdict=judged.verdict.model_copy(update={"id": record.id}))
         return [found[index] for index in range(len(window))]

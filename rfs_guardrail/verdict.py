@@ -48,7 +48,7 @@ class Verdict(Frozen, extra="ignore"):
 
     @classmethod
     def unscored(cls, error: UnscorableError, steps: Iterable[Step] = ()) -> Verdict:
-        plain = tuple(StepVerdict(**step.model_dump()) for step in steps)
+        plain = tuple(StepVerdict(**step.model_dump(include={*Step.model_fields})) for step in steps)
         return cls(status="unscored", reason=str(error), cause=error.cause, signals={"rfs": None}, steps=plain)
 
     @property

@@ -314,6 +314,10 @@ def test_a_profile_fuses_a_signal_of_ones_own(cli, model_folder, tmp_path, monke
     assert (right.signals["last"], right.risk < wrong.risk, right.calibrated) == (0, True, True)
     register_signal(Signal("last", lambda case: None))
     assert not Guard(model_folder, profile=out).score(QUESTION, RESPONSE).calibrated
+    register_signal(Signal("last", lambda case: math.nan))
+    assert (
+        Guard(model_folder, profile=out, settings=Settings(threshold=1)).score(QUESTION, RESPONSE).status == "unscored"
+    )
     monkeypatch.setattr("rfs_guardrail.signals.registry._registered", {})
     with pytest.raises(InputError, match="Register it first"):
         Guard(model_folder, profile=out)

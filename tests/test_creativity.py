@@ -76,10 +76,12 @@ def test_votes_label_the_steps_of_wrong_answers(cli, server, tmp_path):
     server.script += [lambda handler: handler.reply({"content": votes[handler.body["seed"]]})] * 5
     rows = [{"question": "Q", "response": "<think>Hm.</think>a\n\nb\n\nc", "correct": right} for right in (False, True)]
     printed = cli("label", write_lines(tmp_path / "in.jsonl", rows), "--task", "steps", "--judge", server.url)[1]
-    assert [row.get("step_votes") for row in read_rows(printed)] == [[0, 0.75, 0.25], None]
+    assert [row.get("step_votes") for row in read_rows(printed)] == [[0, 1, 0.333], None]
 
 
-@pytest.mark.parametrize("reply", ["", "none", "[0]", "[1] or [2]", "Step 2 is fine", "2.5 apples"])
+@pytest.mark.parametrize(
+    "reply", ["", "none", "[0]", "[1] or [2]", "Step 2 is fine", "2.5", "Step 3 is wrong, since [1] says so."]
+)
 def test_an_unclear_vote_is_not_guessed(reply):
     assert numbers_in(reply, 3) is None
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from helpers import SMALL_MODEL
+from servers import proxy
 
 from rfs_guardrail import Guard, Sampling
 
@@ -40,10 +41,12 @@ def test_an_example_gives_a_verdict(example, monkeypatch, capsys):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if SNIPPET.search(page.read_text("utf-8"))], ids=lambda p: p.name
 )
-def test_a_pages_snippets_run_in_order(page):
+def test_a_pages_snippets_run_in_order(page, server, guard):
     names = {}
-    for snippet in SNIPPET.findall(page.read_text("utf-8")):
-        exec(compile(snippet, page.name, "exec"), names)
+    with proxy(guard) as url:
+        for snippet in SNIPPET.findall(page.read_text("utf-8")):
+            code = snippet.replace("http://localhost:11434", f"{server.url}/api").replace("http://localhost:8642", url)
+            exec(compile(code, page.name, "exec"), names)
     assert isinstance(names["g"], Guard)
 
 

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import logging
 
 import pytest
 from helpers import read_rows as printed
@@ -54,6 +55,8 @@ FILES = {
     "pretty.json": json.dumps(ROWS, indent=2),
     "wrapped.json": json.dumps({"data": ROWS}, indent=2),
     "objects.json": "".join(json.dumps(row, indent=2) for row in ROWS),
+    "user.csv": "User,alice\n" + table(),
+    "gold.jsonl": logged(lambda row: {"messages": turns(row), "answer": "4", "Steps": 3, "token_ids": [[1]]}),
     "plain.csv": table(),
     "excel.csv": "\ufeff" + table(";").replace("\n", "\r\n"),
     "unicode.txt": table("\t").encode("utf-16"),
@@ -112,6 +115,23 @@ def test_answer_is_gold_in_a_file_of_questions_or_beside_a_response(tmp_path):
     (asked,) = read_records(saved(tmp_path, "a.csv", "question,answer\nQ,4"), answered=False)
     (both,) = read_records(saved(tmp_path, "b.csv", "question,answer,output\nQ,4,5"))
     assert [(asked.gold, asked.response), (both.gold, both.response)] == [("4", None), ("4", "5")]
+
+
+def test_guesses_are_told_and_can_be_turned_off(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("rfs_guardrail"), "propagate", True)
+    file = saved(tmp_path, "a.tsv", 'question\tresponse\tanswer\tchoices\tlabel\n"Hamlet" is by?\tA\tB\t["x"]\t0\n')
+    (record,) = read_records(file)
+    assert (record.question, record.gold, record.correct) == ('"Hamlet" is by?', "B", None)
+    assert "`answer` as `gold`" in caplog.text
+    (record,) = read_records(file, {"gold": "", "response": "label"})
+    assert (record.gold, record.response, record.original_response) == (None, "0", "A")
+    with pytest.raises(InputError, match="verdcit"):
+        read_records(file, {"correct": "verdcit"})
+
+
+def test_a_bad_first_line_spoils_no_other(tmp_path):
+    rows = [row for _, row in read_rows(saved(tmp_path, "a.jsonl", '{"question": "q",\n' + LINES))]
+    assert rows[1:] == ROWS
 
 
 def test_commands_take_tables_and_mapped_columns(cli, model_folder, tmp_path):

@@ -1,6 +1,8 @@
 import pytest
 import torch
 from helpers import SMALL_MODEL, read
+from huggingface_hub import constants as hub_constants
+from servers import Handler, closed_port
 
 from rfs_guardrail import Sampling, Settings
 from rfs_guardrail.backends.picker import Picker
@@ -57,3 +59,29 @@ def test_sampling_follows_temperature_and_top_p():
     picks = torch.tensor([picker.pick(logits + torch.tensor([0, 0, 0.01, 0]), []) for _ in range(2000)])
     assert set(picks.tolist()) == {1, 2}
     assert (picks == 2).float().mean() == pytest.approx(2 / 3, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "words"),
+    [(401, "RepoNotFound", "Check its spelling"), (403, "GatedRepo", "it is gated"), (None, None, "cannot be reached")],
+)
+def test_a_model_that_cannot_be_had_gets_one_line(server, tmp_path, monkeypatch, capfd, status, code, words):
+    """The hub is a stand-in on loopback."""
+    monkeypatch.setattr(
+        Handler, "do_HEAD", lambda handler: handler.answer("", status, X_Error_Code=code), raising=False
+    )
+    monkeypatch.setattr(Handler, "do_GET", Handler.do_HEAD)
+    hub = server.url if status else f"http://127.0.0.1:{closed_port()}"
+    monkeypatch.setattr(hub_constants, "ENDPOINT", hub)
+    monkeypatch.setattr(hub_constants, "HUGGINGFACE_CO_URL_TEMPLATE", hub + "/{repo_id}/resolve/{revision}/{filename}")
+    monkeypatch.setattr(hub_constants, "HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(ModelLoadError, match=rf"^Cannot load 'some/model': [^\n]*{words}[^\n]*$"):
+        load("some/model")
+    assert capfd.readouterr().err == ""
+
+
+def test_a_models_own_code_runs_only_if_asked_for(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}')
+    (tmp_path / "own.py").write_text("raise ZeroDivisionError")
+    with pytest.raises(ModelLoadError, match="trust_remote_code"):
+        load(str(tmp_path))

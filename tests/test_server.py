@@ -204,3 +204,21 @@ def test_in_process_tools(model, monkeypatch, stream):
         completion, verdict = complete(url, stream, tools=TOOLS, messages=ASK["messages"] + turns)
     assert (choice.finish_reason, call["function"]["arguments"]) == ("tool_calls", '{"a": 1}')
     assert (completion.choices[0].message.content, verdict["status"]) == ("It is 1.", "passed")
+
+
+def test_nothing_unchecked_gets_past_block(behind, server):
+    verbose = {
+        "choices": [{"message": {"content": "Secret"}, "finish_reason": "stop"}],
+        "__verbose": {"content": "Secret"},
+    }
+    server.script += [raw(verbose), {"content": "Secret, as in:\n<tool_call>\nso"}]
+    with proxy(behind(), policy="block") as url:
+        for _ in range(2):
+            assert "Secret" not in httpx.post(f"{url}/v1/chat/completions", json=ASK).text
+
+
+def test_a_note_stands_outside_reasoning_that_was_cut_off(behind, server):
+    server.script += [{"reasoning": "", "content": "<think>First take 17", "finish": "length"}, {"content": "a\ud800"}]
+    with proxy(behind()) as url:
+        assert f"17\n</think>{NOTE}not checked" in complete(url, True)[0].choices[0].message.content
+        assert complete(url, False)[1]["cause"] == "bad_record"

@@ -217,3 +217,17 @@ def test_chunk_boundaries_and_line_ends_never_change_the_events(texts, end, inde
     lines = [json.dumps(event, ensure_ascii=False, indent=indent).split("\n") for event in events]
     body = "".join(f": ping{end}" + "".join(f"data: {line}{end}" for line in event) + end for event in lines).encode()
     assert parse("text/event-stream", [body[start : start + size] for start in range(0, len(body), size)]) == events
+
+
+def test_a_server_that_refuses_token_ids_is_asked_again_without(behind, server, reader):
+    server.script.append(raw({"object": "error", "message": "return_token_ids is not supported with streaming"}, 400))
+    guard = behind(upstream={"model": reader.card.name, "options": {"max_tokens": 9}})
+    assert guard.generate(QUESTION).answer == "It is 42."
+    assert [("return_token_ids" in asked, asked["max_tokens"]) for asked in server.requests] == [(True, 9), (False, 9)]
+
+
+def test_tool_calls_are_neither_merged_nor_repaired(behind, server):
+    calls = [{"index": 0, "id": name, "function": {"name": name, "arguments": '{"path": "/t'}} for name in "ab"]
+    server.script.append(sse(delta("length", tool_calls=calls)))
+    result = behind().generate(QUESTION)
+    assert (result.answer.count("<tool_call>"), result.answer.count("/t"), result.verdict.cause) == (2, 4, "truncated")

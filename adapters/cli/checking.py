@@ -112,7 +112,7 @@ def score(
     if as_csv and as_json:
         raise InputError("--csv and --json each choose what is printed. Give one of them.")
     columns = common.column_map(column)
-    total = sum(1 for _ in read_rows(file, columns)) if file != STANDARD_INPUT and file.is_file() else None
+    total = sum(1 for _ in read_rows(file, columns, quiet=True)) if file != STANDARD_INPUT and file.is_file() else None
     lines = read_rows(file, columns)
     if not (first := list(islice(lines, 1))):
         raise no_records(file)

@@ -94,7 +94,7 @@ def column_map(pairs: list[str] | None) -> dict[str, str]:
 
 
 def _pairs(given: list[str] | None, option: str) -> dict[str, str]:
-    if bad := [pair for pair in given or () if not all(pair.partition("="))]:
+    if bad := [pair for pair in given or () if not all(pair.partition("=")[:2])]:
         raise InputError(f"{option} takes KEY=NAME, not {bad[0]!r}.")
     return dict(pair.partition("=")[::2] for pair in given or ())
 

@@ -108,7 +108,7 @@ def _judged_further(
         record = records[index]
         found = judging.claws_class(record, replies) if task == "classes" else judging.step_votes(record, replies, mode)
         credit = {"judges": [judge.name for judge in panel.judges]} if replies else {}
-        result[index] = record.model_copy(update={key: found, **credit}) if found else record
+        result[index] = record.model_copy(update={key: found, **credit}) if found or getattr(record, key) else record
     return result
 
 

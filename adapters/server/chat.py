@@ -11,9 +11,10 @@ from functools import partial
 from rfs_guardrail.backends.remote import varied
 from rfs_guardrail.backends.reply import REASONING_KEYS
 from rfs_guardrail.backends.wire import Json
+from rfs_guardrail.errors import UnscorableError
 from rfs_guardrail.scoring import Placed
 from rfs_guardrail.trace.prompt import with_hint
-from rfs_guardrail.verdict import Attempt
+from rfs_guardrail.verdict import Attempt, Verdict
 
 from .batching import Batcher
 from .choices import Choice, worst
@@ -21,7 +22,9 @@ from .requests import ChatRequest
 from .telemetry import Telemetry
 from .writers import Forward, OwnWriter, UpstreamWriter, Written
 
+_HARMLESS = ("id", "created", "model", "system_fingerprint", "service_tier", "timings")
 _TOKEN_IDS = ("prompt_token_ids", "token_ids", "response_token_ids")
+_CALL_AS_TEXT = UnscorableError("no_answer", "it holds a tool call as text. Check the server's tool parser.")
 
 
 class Chat:
@@ -94,6 +97,8 @@ class Chat:
             }
         elif self._request.policy:
             attempt = await self._attempt(record, choice)
+        if attempt and attempt.verdict.cause == "tool_call" and not whole["message"].get("tool_calls"):
+            attempt = attempt.model_copy(update={"verdict": Verdict.unscored(_CALL_AS_TEXT, attempt.verdict.steps)})
         if attempt and self._request.policy:
             self._telemetry.count_verdict(attempt.verdict)
         choice.add(whole, record, attempt)
@@ -143,7 +148,9 @@ class Chat:
         return {key: value for key, value in part.items() if key not in self._hidden}
 
     def _note(self, head: Json) -> None:
-        self._head = {key: value for key, value in head.items() if key != "guard"}
+        """A server may repeat the answer in a field of its own, which must not outlive a rejection."""
+        guarded = self._request.policy and self._request.policy.may_reject
+        self._head = {key: value for key, value in head.items() if (key in _HARMLESS if guarded else key != "guard")}
         self._usage = _summed(self._usage, head.get("usage") or {})
 
 

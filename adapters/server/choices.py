@@ -49,7 +49,7 @@ class Choice:
             return ""
         result = self._rounds.result
         message = self._written[result.chosen][0]["message"]
-        return "" if message.get("tool_calls") else note_after(result.answer, result.verdict)
+        return "" if message.get("tool_calls") else note_after(message["content"] or "", result.answer, result.verdict)
 
     @cached_property
     def guard(self) -> Json | None:

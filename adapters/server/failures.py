@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import math
 from collections.abc import Mapping
 
 from starlette.responses import Response
@@ -18,9 +19,10 @@ _ABOUT_THE_REQUEST = (400, 404, 413, 422, 429)
 
 
 class Refusal(GuardError):
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.status = status
+        self._retry_after = retry_after
 
     @classmethod
     def of(cls, error: Exception) -> Refusal:
@@ -29,7 +31,11 @@ class Refusal(GuardError):
         if isinstance(error, InputError):
             return cls(400, str(error))
         if isinstance(error, UpstreamError):
-            return cls(error.status if error.status and error.status in _ABOUT_THE_REQUEST else 502, str(error))
+            return cls(
+                error.status if error.status and error.status in _ABOUT_THE_REQUEST else 502,
+                str(error),
+                error.retry_after,
+            )
         _log.error("A request failed.", exc_info=error)
         return cls(500, "The server failed. Its log has the cause.")
 
@@ -38,7 +44,8 @@ class Refusal(GuardError):
         return {"error": {"message": str(self), "type": kind, "param": None, "code": str(self.status)}}
 
     def response(self) -> Response:
-        return json_response(self.body(), self.status, _HEADERS.get(self.status))
+        pause = {"Retry-After": str(math.ceil(self._retry_after))} if self._retry_after else {}
+        return json_response(self.body(), self.status, _HEADERS.get(self.status, {}) | pause)
 
 
 def json_response(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

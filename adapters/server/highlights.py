@@ -5,15 +5,16 @@ from __future__ import annotations
 from rfs_guardrail.backends.wire import Json, loads
 from rfs_guardrail.render.markdown import escape
 from rfs_guardrail.render.text import step_note
+from rfs_guardrail.trace.formats import THINK
 from rfs_guardrail.verdict import Verdict
 
 _OPENING = "> **rfs-guard: "
 _LONGEST_QUOTE = 240
 
 
-def note_after(answer: str, verdict: Verdict) -> str:
+def note_after(content: str, answer: str, verdict: Verdict) -> str:
     """What to append. Nothing for an answer that passed, or for one that a program will parse."""
-    if verdict.status == "passed" or verdict.cause == "tool_call" or _is_json(answer):
+    if verdict.status == "passed" or _is_json(answer):
         return ""
     lines = [f"{_OPENING}{'flagged' if verdict.status == 'flagged' else 'not checked'}.** {escape(verdict.detail)}"]
     for number, step in enumerate(verdict.steps, 1):
@@ -22,7 +23,9 @@ def note_after(answer: str, verdict: Verdict) -> str:
             where = step_note(step).replace("FLAGGED", step.phase)
             lines += [">", f"> **Step {number}** ({where}): {escape(text)}"]
     fence = "\n```" * (sum(line.lstrip().startswith("```") for line in answer.split("\n")) % 2)
-    return f"{fence}\n\n" + "\n".join(lines)
+    thinking = content.lstrip().startswith(THINK.open) and THINK.close not in content  # UIs would fold the note away
+    closing = f"\n{THINK.close}" if thinking else fence
+    return f"{closing}\n\n" + "\n".join(lines)
 
 
 def withheld(verdict: Verdict) -> str:

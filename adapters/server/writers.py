@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from rfs_guardrail.backends import tools
 from rfs_guardrail.backends.protocols import tool_call, usage_of, with_parsed_arguments
-from rfs_guardrail.backends.remote import asking_for_ids, served_model
+from rfs_guardrail.backends.remote import is_scorer, served_model
 from rfs_guardrail.backends.reply import Reply
 from rfs_guardrail.backends.upstream import Upstream
 from rfs_guardrail.backends.wire import Json
 from rfs_guardrail.core import Guard
+from rfs_guardrail.errors import InputError
 from rfs_guardrail.policies import Flag
 from rfs_guardrail.trace.prompt import as_messages
 from rfs_guardrail.verdict import Attempt, Chunk, Result
@@ -22,6 +23,7 @@ from .failures import Refusal
 
 Forward = Callable[[Json], Awaitable[None]]
 _AT_ONCE = 4
+_NOT_FOR_CLIENTS = {"chat_template", "continue_final_message", "return_assistant_tokens_mask"}
 _SAMPLING = ("temperature", "top_p", "top_k", "repetition_penalty", "seed", "stop", "thinking_budget")
 
 
@@ -47,8 +49,8 @@ class UpstreamWriter:
             request = request | {"model": await asyncio.to_thread(served_model, self._upstream, self._scorer)}
         reply = Reply()
         reply.head["model"] = request["model"]
-        sent = asking_for_ids(request, self._scorer) if guarded else request
-        async with aclosing(self._upstream._achunks(sent)) as chunks:
+        ids = guarded and is_scorer(request, self._scorer)
+        async with aclosing(self._upstream._achunks(request, ids=ids)) as chunks:
             async for chunk in chunks:
                 reply.add(chunk)
                 await forward(chunk)
@@ -96,7 +98,13 @@ class OwnWriter:
             options["stop"] = [options["stop"]]
         if isinstance(options.get("seed"), int):
             options["seed"] %= 2**63
-        if limit := request.get("max_completion_tokens") or request.get("max_tokens"):
+        if options.get("top_k") == -1:  # vLLM's way to turn it off
+            options["top_k"] = 0
+        thinks = {"enable_thinking": False} if request.get("reasoning_effort") == "none" else {}
+        options["template_arguments"] = thinks | (request.get("chat_template_kwargs") or {})
+        if options["template_arguments"].keys() & _NOT_FOR_CLIENTS:
+            raise InputError(f"chat_template_kwargs may not set {', '.join(sorted(_NOT_FOR_CLIENTS))}.")
+        if (limit := request.get("max_completion_tokens") or request.get("max_tokens") or 0) > 0:
             options["max_new_tokens"] = limit
         if request.get("tools") and request.get("tool_choice") != "none":
             tools.check_tools_fit(self._guard._reader.tokenizer.chat_template)

@@ -22,8 +22,9 @@ from rfs_guardrail.trace.records import Record
 
 KEY_VARIABLE = "RFS_GUARD_JUDGE_KEY"
 _WIDTH = 16
-_LOCAL = Sampling(max_new_tokens=320, thinking_budget=256)
-_LIST = re.compile(r"\[\s*((?:\d{1,5}\s*,?\s*){0,200}+)\]")
+_LOCAL = Sampling(max_new_tokens=320, thinking_budget=256, stop=("\n\n",))  # the first paragraph has the ruling
+_RULING = re.compile(r"\W{0,9}(yes|no)[*_\"'` ]{0,4}(?:$|[.,:;!\n]| [-\u2013\u2014(])", re.IGNORECASE)
+_LIST = re.compile(r"[*` ]*(?:(?:answer|steps?):?)?((?:[\d\s,*`\[\]]|and)++)\.?", re.IGNORECASE)
 
 
 class Ruling(NamedTuple):
@@ -81,15 +82,15 @@ def judge_of(name: str, dtype: DType = "auto", device: str = "auto", *, trust: b
 
 
 def yes_or_no(reply: str) -> bool | None:
-    pattern = re.compile(r"\W*(yes|no)\b(?! (?:or|idea)\b)", re.IGNORECASE)
-    ruling = pattern.match(reply) or pattern.match(final_answer(reply)[0])
-    return ruling[1].lower() == "yes" if ruling else None
+    """The word must stand alone, at the start or as the marked answer."""
+    said = {ruling[1].lower() for text in (reply, final_answer(reply)[0]) if (ruling := _RULING.match(text))}
+    return said.pop() == "yes" if len(said) == 1 else None
 
 
 def numbers_in(reply: str, count: int) -> set[int] | None:
-    """The indices in a reply's list of numbers from 1 to `count`. None unless that is what it holds."""
-    lists = _LIST.findall(reply)
-    if re.fullmatch(r"[\d\s,.\[\]]*[\d\]][\s.]*", reply[:2_000]):  # bare numbers, or each in brackets of its own
-        lists = [reply[:2_000]]
-    numbers = {int(number) for number in re.findall(r"\d+", lists[0])} if len(set(lists)) == 1 else None
-    return None if numbers is None or not numbers <= {*range(1, count + 1)} else {number - 1 for number in numbers}
+    """The indices in a list of numbers from 1 to `count`, if the reply's last line is such a list."""
+    listed = _LIST.fullmatch(reply.strip().removesuffix("```").strip().rpartition("\n")[2][:2_000])
+    if not listed or not re.search(r"\d|\[\s*\]", listed[1]):
+        return None
+    numbers = {int(number) for number in re.findall(r"\d+", listed[1])}
+    return {number - 1 for number in numbers} if numbers <= {*range(1, count + 1)} else None

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from rfs_guardrail.backends.wire import Json, loads, nonsense
-from rfs_guardrail.errors import UpstreamError, explain
+from rfs_guardrail.errors import InputError, UpstreamError, explain
 from rfs_guardrail.trace.prompt import content_text
 
 _OLLAMA_OPTIONS = {
@@ -161,7 +161,8 @@ def with_parsed_arguments(message: Mapping[str, Any]) -> Json:
     for call in map(_mapping, message.get("tool_calls") or ()):
         function = _mapping(call.get("function"))
         if isinstance(text := function.get("arguments"), str):
-            function["arguments"] = _mapping(loads(text.encode(errors="replace")))
+            parsed = loads(text.encode(errors="replace") or b"{}")
+            function["arguments"] = parsed if isinstance(parsed, dict) else text
         calls.append(call | {"function": function})
     return {**message, "tool_calls": calls} if calls else dict(message)
 
@@ -172,6 +173,8 @@ def _ollama_message(message: Json) -> Json:
         urls = [_mapping(_mapping(part).get("image_url")).get("url") for part in content]
         content = [part for part, url in zip(content, urls, strict=True) if not url]
         images = [str(url).partition("base64,")[2] for url in urls if url]
+        if not all(images):
+            raise InputError("Ollama fetches no images. Send each as a base64 data URL.")
     role = "system" if message.get("role") == "developer" else message.get("role")
     native = with_parsed_arguments(message) | {"role": role, "content": content_text(content)}
     return native | ({"images": images} if images else {})

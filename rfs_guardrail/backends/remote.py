@@ -11,7 +11,7 @@ from rfs_guardrail.backends.upstream import Upstream
 from rfs_guardrail.backends.wire import Json
 from rfs_guardrail.calibration.profile import same_model
 from rfs_guardrail.errors import InputError, UpstreamError
-from rfs_guardrail.settings import RETRY_TEMPERATURE, RETRY_TOP_K, RETRY_TOP_P, Sampling
+from rfs_guardrail.settings import MAX_NEW_TOKENS, RETRY_TEMPERATURE, RETRY_TOP_K, RETRY_TOP_P, Sampling
 from rfs_guardrail.verdict import Chunk
 
 if TYPE_CHECKING:
@@ -46,6 +46,13 @@ def request_of(
     return request | {"stream": True, "stream_options": {"include_usage": True}}
 
 
+def with_options(request: Json, options: Json) -> Json:
+    """An upstream's own limit on tokens wins over our default."""
+    limited = {"max_tokens", "max_completion_tokens", "num_predict"} & {*options, *(options.get("options") or ())}
+    default = "max_tokens" if limited and request["max_tokens"] == MAX_NEW_TOKENS else None
+    return options | {key: value for key, value in request.items() if key != default}
+
+
 def varied(request: Json, number: int, *, retry: bool) -> Json:
     """A repeat of a request gets another seed, and a retry is never greedy."""
     changes: Json = {}
@@ -61,9 +68,9 @@ def varied(request: Json, number: int, *, retry: bool) -> Json:
     return request | changes
 
 
-def asking_for_ids(request: Json, scorer: str) -> Json:
-    """Token ids are of use only to the same model. Servers that do not know the option ignore it."""
-    return {"return_token_ids": True} | request if same_model(str(request.get("model")), scorer) else request
+def is_scorer(request: Json, scorer: str) -> bool:
+    """Token ids are of use only to the same model."""
+    return same_model(str(request.get("model")), scorer)
 
 
 def live_text(reader: Reader, writer: str | None) -> LiveText:
@@ -75,7 +82,7 @@ def live_text(reader: Reader, writer: str | None) -> LiveText:
 
 class RemoteAttempt:
     def __init__(self, reader: Reader, request: Json) -> None:
-        self.request = asking_for_ids(request, reader.card.name)
+        self.request, self.ids = request, is_scorer(request, reader.card.name)
         self._reply = Reply()
         self._text = live_text(reader, request["model"])
 

@@ -35,8 +35,7 @@ def _joined(key: str, values: list[Any]) -> Any:
     if key in _TEXT_KEYS and all(isinstance(value, str) for value in values):
         return "".join(values)
     if all(isinstance(value, list) for value in values):
-        items = [item for value in values for item in value]
-        return _tool_calls(items) if key == "tool_calls" else items
+        return [item for value in values for item in value]
     if key in ("function", "function_call", "logprobs") and all(isinstance(value, dict) for value in values):
         merged = _Merged()
         for value in values:
@@ -46,13 +45,17 @@ def _joined(key: str, values: list[Any]) -> Any:
 
 
 def _tool_calls(parts: list[Any]) -> list[Json]:
-    calls: dict[int, _Merged] = defaultdict(_Merged)
+    """A part goes on with the call at its index, or with the last one. Some servers give every call the index 0."""
+    calls: list[_Merged] = []
+    latest: dict[object, tuple[object, _Merged]] = {}
     for part in parts:
-        if isinstance(part, dict):
-            index = part.get("index")
-            starts = bool(part.get("id") or (part.get("function") or {}).get("name")) or not calls
-            calls[len(calls) - (not starts) if index is None else index].add(part)
-    return [{key: value for key, value in call.whole().items() if key != "index"} for call in calls.values()]
+        index = part.get("index")
+        named = index is None and not part.get("id") and (part.get("function") or {}).get("name")
+        if index not in latest or named or part.get("id") not in (None, "", latest[index][0]):
+            calls.append(_Merged())
+            latest[index] = part.get("id"), calls[-1]
+        latest[index][1].add(part)
+    return [{key: value for key, value in call.whole().items() if key != "index"} for call in calls]
 
 
 class Reply:
@@ -72,11 +75,11 @@ class Reply:
 
     def choices(self) -> list[Json]:
         """As in a completion that was not streamed."""
-        blank = {"role": "assistant", "content": None}
-        return [
-            self._choices[index].whole() | {"message": blank | self._messages[index].whole()}
-            for index in sorted(self._choices)
-        ]
+        return [self._choices[index].whole() | {"message": self._message(index)} for index in sorted(self._choices)]
+
+    def _message(self, index: int) -> Json:
+        message: Json = {"role": "assistant", "content": None} | self._messages[index].whole()
+        return message | ({"tool_calls": _tool_calls(message["tool_calls"])} if message.get("tool_calls") else {})
 
     def record(self, choice: Json, request: Json) -> Json:
         messages: Sequence[Json] = request["messages"]
@@ -88,8 +91,8 @@ class Reply:
             "tool_calls": message.get("tool_calls"),
             "finish_reason": choice["finish_reason"],
             "model": self.head.get("model") or request.get("model"),
-            "prompt_token_ids": _ids(self.head.get("prompt_token_ids") or choice.get("prompt_token_ids")),
-            "token_ids": _ids(choice.get("token_ids") or choice.get("response_token_ids")),
+            "prompt_token_ids": self.head.get("prompt_token_ids") or choice.get("prompt_token_ids"),
+            "token_ids": choice.get("token_ids") or choice.get("response_token_ids"),
         }
         return {key: value for key, value in found.items() if value or key == "response"}
 
@@ -97,7 +100,3 @@ class Reply:
 def reasoning_in(message: Mapping[str, Any]) -> str:
     """Some servers send it under two names."""
     return next((message[key] for key in REASONING_KEYS if message.get(key)), "")
-
-
-def _ids(values: object) -> list[int] | None:
-    return values if isinstance(values, list) and all(type(value) is int for value in values) else None

@@ -28,12 +28,13 @@ def turns_for(messages: Sequence[Json], schema: Mapping[str, Any] | None, tool_c
         return with_hint(turns, f"Answer with one JSON object, and nothing else. Its schema:\n{json.dumps(schema)}")
     if tool_choice in (None, False, "auto", "none"):
         return turns
-    name = tool_choice.get("function", {}).get("name") if isinstance(tool_choice, Mapping) else tool_choice
+    name = tool_choice.get("function") if isinstance(tool_choice, Mapping) else tool_choice
+    name = name.get("name") if isinstance(name, Mapping) else name or "required"
     return with_hint(turns, "Call one of the tools." if name in (True, "any", "required") else f"Call the tool {name}.")
 
 
 def with_calls(text: str, calls: Sequence[Json]) -> str:
-    written = (f"<tool_call>\n{json.dumps(call['function'])}\n</tool_call>" for call in calls)
+    written = (f"<tool_call>\n{json.dumps(call.get('function'))}\n</tool_call>" for call in calls)
     return "\n".join(filter(None, [text, *written]))
 
 

@@ -23,6 +23,7 @@ from rfs_guardrail.errors import InputError, UpstreamError
 LONGEST_PAUSE = 30.0
 _FIRST_PAUSE = 0.25
 _CONNECT_SECONDS = 10.0
+_IDS = "return_token_ids"
 _OLLAMA_PORT = 11434
 _PASSING = (408, 429, 502, 503, 504)
 _UNANSWERED = (httpx.NetworkError, httpx.ConnectTimeout, httpx.RemoteProtocolError)
@@ -62,9 +63,12 @@ class Upstream:
     def __repr__(self) -> str:
         return f"Upstream({self.url!r}, {self.model!r})"
 
-    def _chunks(self, request: Json) -> Generator[Json, None, None]:
-        """Raises UpstreamError unless every choice gets its finish reason. Closing it hangs up."""
-        exchange = _Exchange(self._protocol(), self.options | request, self._retries)
+    def _chunks(self, request: Json, *, ids: bool = False) -> Generator[Json, None, None]:
+        """Raises UpstreamError unless every choice gets its finish reason. Closing it hangs up.
+
+        With `ids`, token ids are asked for, unless the server refuses that option.
+        """
+        exchange = _Exchange(self._protocol(), self.options | request, self._retries, ids)
         with self._errors(), httpx.Client(**self._client) as client:
             while True:
                 with exchange.trying(), client.stream("POST", self.url + exchange.path, **exchange.body) as response:
@@ -75,8 +79,8 @@ class Upstream:
                     return
                 time.sleep(exchange.pause)
 
-    async def _achunks(self, request: Json) -> AsyncGenerator[Json, None]:
-        exchange = _Exchange(self._protocol(), self.options | request, self._retries)
+    async def _achunks(self, request: Json, *, ids: bool = False) -> AsyncGenerator[Json, None]:
+        exchange = _Exchange(self._protocol(), self.options | request, self._retries, ids)
         with self._errors():
             async with httpx.AsyncClient(**self._client) as client:
                 while True:
@@ -110,33 +114,37 @@ class Upstream:
             message = str(known)
             for secret in self._secrets:
                 message = message.replace(secret, "***")
-            raise UpstreamError(message, known.status) from None
+            raise UpstreamError(message, known.status, known.retry_after) from None
 
 
 class _Exchange:
     """One request's state, with no I/O. It is sent again only while no answer has begun."""
 
-    def __init__(self, protocol: OpenAI, request: Json, retries: int) -> None:
+    def __init__(self, protocol: OpenAI, request: Json, retries: int, ids: bool) -> None:
         self.path = protocol.chat_path
-        self.body: Json = {  # as ASCII, which even half of a surrogate pair survives
-            "content": json.dumps(protocol.request(request)),
-            "headers": {"Content-Type": "application/json"},
-        }
+        self._request, self._ids = protocol.request(request), ids and _IDS not in request
         self.pause = 0.0
         self._protocol = protocol
         self._pauses = (min(_FIRST_PAUSE * 2**number, LONGEST_PAUSE) for number in range(retries))
         self._parser: EventParser | None = None
-        self._asked_pause: float | None = None
         self._finished: dict[int, bool] = {}
+
+    @property
+    def body(self) -> Json:
+        """As ASCII, which even half of a surrogate pair survives."""
+        content = json.dumps(self._request | ({_IDS: True} if self._ids else {}))
+        return {"content": content, "headers": {"Content-Type": "application/json"}}
 
     @contextmanager
     def trying(self) -> Iterator[None]:
         """Swallows a failure that is worth another try, and sets `pause`."""
-        self._asked_pause = None
         try:
             yield
         except (*_UNANSWERED, UpstreamError) as error:
-            asked = self._asked_pause if isinstance(error, UpstreamError) else 0
+            if self._ids and not self._finished and _IDS in str(error):  # SGLang, when it streams
+                self._ids, self._parser, self.pause = False, None, 0
+                return
+            asked = error.retry_after if isinstance(error, UpstreamError) else 0
             pause = next(self._pauses, None)
             if self._parser or pause is None or asked is None or asked > LONGEST_PAUSE:
                 raise
@@ -144,9 +152,10 @@ class _Exchange:
 
     def begin(self, response: httpx.Response, error_body: bytes) -> None:
         if not response.is_success:
+            error = failure(error_body, response.status_code)
             if response.status_code in _PASSING:
-                self._asked_pause = _retry_after(response.headers.get("retry-after", ""))
-            raise failure(error_body, response.status_code)
+                error.retry_after = _retry_after(response.headers.get("retry-after", ""))
+            raise error
         self._parser = EventParser(response.headers.get("content-type", ""))
 
     def feed(self, data: bytes) -> Iterator[Json]:
@@ -212,7 +221,7 @@ def _certificates() -> ssl.SSLContext:
 
 def _retry_after(value: str) -> float:
     with suppress(ValueError):
-        return max(0.0, float(value))
+        return min(max(0.0, float(value)), 86_400)
     with suppress(ValueError, OverflowError):
         return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
     return 0.0

@@ -88,13 +88,15 @@ def loads(data: bytes) -> object:
 def failure(body: bytes, status: int | None = None) -> UpstreamError:
     """From any server's error shape. Only a JSON error keeps its status: a page of HTML is not about the request."""
     found = loads(body)
-    shaped = isinstance(found, dict)
+    shaped, code = isinstance(found, dict), status
     for key in ("error", "message", "detail"):
+        if isinstance(found, dict) and code is None and isinstance(found.get("code"), int):
+            code = found["code"]
         if isinstance(found, dict) and found.get(key):
             found = found[key]
     message = quote(found.encode(errors="replace") if isinstance(found, str) else body) or "no message"
     what = f"answered with HTTP {status}" if status else "reported an error"
-    return UpstreamError(f"The upstream {what}: {message}", status if shaped or status == 429 else None)
+    return UpstreamError(f"The upstream {what}: {message}", code if shaped or status == 429 else None)
 
 
 def quote(body: bytes) -> str:

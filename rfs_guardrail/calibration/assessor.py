@@ -12,8 +12,8 @@ from rfs_guardrail.calibration.detector import Detector
 from rfs_guardrail.calibration.features import Array, extract, with_signals
 from rfs_guardrail.calibration.profile import Profile, same_model, shipped
 from rfs_guardrail.capture.evidence import ModelCard
-from rfs_guardrail.errors import ProfileError
-from rfs_guardrail.settings import PUBLISHED, Settings
+from rfs_guardrail.errors import ProfileError, UnscorableError
+from rfs_guardrail.settings import PUBLISHED, Helpers, Settings
 from rfs_guardrail.signals import uncertainty
 from rfs_guardrail.signals.case import Case
 from rfs_guardrail.signals.claws import section_shares
@@ -98,14 +98,17 @@ class Assessor:
         stepwise = measured([signal for signal in signals if signal.name in step_detector.signals], case, stepwise=True)
         features = with_signals(extract(evidence, case.routing(PUBLISHED)), values, stepwise)
         calibrated &= all(name in values for name in profile.answer.signals)
+        calibrated &= not profile.answer.signals or case.tools.helpers == (profile.helpers or Helpers())
         risk, threshold = float(profile.answer.risk(features.answer)[0]), self.threshold(profile)
         risks = step_detector.risk(features.steps).tolist()
         flagged = _suspects(risks, trace.reasoning_steps, step_threshold) if risk > threshold else set()
         flaw = trace.error() if trace.flaw else None  # a cut-off answer may be flagged, but never passes
+        if not flaw and (failed := sorted(case.failed & {*profile.answer.signals})):
+            flaw = UnscorableError("not_finite", f"the signal {failed[0]} failed. Use a profile that does not need it.")
         return Verdict(
             status="flagged" if risk > threshold else "unscored" if flaw else "passed",
             reason=str(flaw) if flaw else None,
-            cause=trace.flaw,
+            cause=flaw.cause if flaw else None,
             risk=risk,
             threshold=threshold,
             calibrated=calibrated and not flaw,

@@ -98,6 +98,8 @@ def _cause(error: Exception) -> str:
         return "it is gated. Accept its terms on its Hugging Face page, then run `hf auth login`."
     if "trust_remote_code" in text:
         return "it needs code from its repository. If you trust that code, pass trust_remote_code."
+    if "not a valid model identifier" in text:
+        return "the hub has no such model. Check its spelling; for a private one, run `hf auth login`."
     if "connect" in text.lower() or "offline" in text.lower():
         return "it is not in the cache, and the hub cannot be reached or lacks it. Check the name and the network."
     return f"{text.strip().splitlines()[0].rstrip('.')}. Give a Hugging Face model's name, or a folder with a model."

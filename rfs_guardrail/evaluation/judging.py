@@ -97,9 +97,9 @@ def step_requests(record: Record, votes: int, mode: StepMode) -> list[Request]:
 
 
 def step_votes(record: Record, replies: Sequence[str], mode: StepMode) -> list[float] | None:
-    """None unless most replies can be read. The others do not count."""
+    """None unless most replies name steps, as they must for a wrong answer. The others do not count."""
     count = len(answer_steps(record, mode))
-    votes = [vote for reply in replies if (vote := numbers_in(reply, count)) is not None]
+    votes = [vote for reply in replies if (vote := numbers_in(reply, count))]
     if 2 * len(votes) <= len(replies):
         return None
     return [round(sum(step in vote for vote in votes) / len(votes), 3) for step in range(count)]

@@ -29,6 +29,7 @@ def by_gold(record: Record) -> Label:
             raise InputError(f"The gold answer of {record.id} is none of its choices. Give a choice's letter or text.")
         chosen = chosen_letter(answer if marked else text, record.choices)
         return chosen in right if marked or chosen else None
+    golds += [{"true": "yes", "false": "no"}[gold.lower()] for gold in golds if gold.lower() in ("true", "false")]
     return any(matches(answer, gold, marked=marked, tolerance=record.tolerance or 0.0) for gold in golds)
 
 
@@ -50,7 +51,11 @@ def by_agreement(records: Sequence[Record]) -> list[Label]:
 
 
 def labelled(record: Record, label: Label, method: str) -> Record:
-    return record if label is None else record.model_copy(update={"correct": label, "labelled_by": method})
+    """Labels that rested on the opposite one go with it."""
+    if label is None:
+        return record
+    stale = [key for key in ("claws_class", "step_votes") if getattr(record, key) and record.wrong is label]
+    return record.model_copy(update={"correct": label, "labelled_by": method, **dict.fromkeys(stale)})
 
 
 def golds_of(record: Record) -> list[str]:

@@ -21,6 +21,7 @@ from rfs_guardrail.errors import InputError, UnscorableError
 from rfs_guardrail.evaluation.store import EvidenceStore
 from rfs_guardrail.files import check_version
 from rfs_guardrail.settings import INSTRUCTION, Sampling
+from rfs_guardrail.trace.columns import is_label
 from rfs_guardrail.trace.records import Record
 
 FORMAT_VERSION = 1
@@ -91,7 +92,8 @@ class SampleRun:
         elif outcome.cause == "out_of_memory":
             raise UnscorableError(outcome.cause, "lower the batch size and run again. Finished samples are kept.")
         stale = {"reasoning", "steps", "correct", "first_error", "tool_calls", "samples", "labelled_by"}
-        stale |= {"claws_class", "step_votes", "token_ids", "prompt_token_ids", "label", "is_correct", "correctness"}
+        stale |= {"claws_class", "step_votes", "token_ids", "prompt_token_ids"}
+        stale |= {key for key in self._wanted[name].model_extra or () if is_label(key)}
         return self._wanted[name].model_dump(exclude_none=True, exclude=stale) | {
             "schema_version": FORMAT_VERSION,
             "id": name,

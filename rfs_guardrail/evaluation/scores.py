@@ -24,12 +24,13 @@ _ALWAYS_BY_STEP = {
 
 
 def signal_values(examples: Sequence[Example]) -> dict[str, Array]:
-    """`[examples, terms]` for each further signal. Where one does not apply, its median stands in."""
+    """`[examples, terms]` for each further signal. Where one does not apply, its median stands in, or 0 for RFS."""
     widths = {key: v.shape[1] for e in examples for key, v in e.features.answer.items() if key.startswith(SIGNAL)}
     found = {}
     for key, width in widths.items():
         values = np.concatenate([e.features.answer.get(key, np.full((1, width), np.nan)) for e in examples])
-        found[family(key)] = np.sinh(np.where(np.isnan(values), np.nanmedian(values, 0), values))
+        filler = 0 if family(key).startswith("rfs:") else np.nanmedian(values, 0)
+        found[family(key)] = np.sinh(np.where(np.isnan(values), filler, values))
     return found
 
 
@@ -43,11 +44,11 @@ def answer_scores(examples: Sequence[Example], wrong: Labels, groups: Groups) ->
 
 def step_scores(examples: Sequence[Example]) -> dict[str, list[Array]]:
     """A step that a signal does not judge gets its lowest score."""
-    further = {family(key): key for key in examples[0].features.steps if key.startswith(SIGNAL)}
+    further = {family(key): key for e in examples for key in e.features.steps if key.startswith(SIGNAL)}
     found = {}
     for name, key in (_ALWAYS_BY_STEP | further).items():
-        if all(key in example.features.steps for example in examples):
-            columns = [example.features.steps[key][:, 0] for example in examples]
+        if any(key in example.features.steps for example in examples):
+            columns = [e.features.steps.get(key, np.full((e.steps, 1), np.nan))[:, 0] for e in examples]
             lowest = min(np.min(column, initial=0, where=np.isfinite(column)) for column in columns)
             found[name] = [np.nan_to_num(column, nan=lowest) for column in columns]
     return found

@@ -23,6 +23,8 @@ class Case:
     question: str = ""
     spent_tokens: int = 0
     """What further passes of a language model have read and written for this case."""
+    failed: set[str] = field(default_factory=set)
+    """The signals that apply, but gave no finite value."""
     _routings: dict[RFSSettings, Routing | None] = field(default_factory=dict)
 
     def routing(self, settings: RFSSettings) -> Routing | None:

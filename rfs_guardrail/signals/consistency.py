@@ -50,12 +50,18 @@ def sindex(case: Case) -> float:
 def cluster_entropy(cosines: Tensor) -> float:
     """Clusters merge by average linkage. Each share is weighted by its members' mean cosine with one another."""
     clusters = [[index] for index in range(len(cosines))]
+    totals = cosines.double().clone()  # summed over each pair of clusters
     while len(clusters) > 1:
-        pairs = [(a, b) for index, a in enumerate(clusters) for b in clusters[:index]]
-        closest, first, second = max((float(cosines[a][:, b].mean()), a, b) for a, b in pairs)
-        if closest <= _SAME_MEANING:
+        sizes = torch.tensor([len(cluster) for cluster in clusters])
+        means = (totals / (sizes[:, None] * sizes)).fill_diagonal_(-1)
+        first, second = sorted(divmod(int(means.argmax()), len(clusters)))
+        if means[first, second] <= _SAME_MEANING:
             break
-        clusters = [cluster for cluster in clusters if cluster not in (first, second)] + [first + second]
+        totals[first] += totals[second]
+        totals[:, first] += totals[:, second]
+        kept = [index for index in range(len(clusters)) if index != second]
+        totals = totals[kept][:, kept]
+        clusters[first] += clusters.pop(second)
     inner = [(float(cosines[c][:, c].sum()) - len(c)) / (len(c) ** 2 - len(c)) if len(c) > 1 else 1 for c in clusters]
     shares = torch.tensor([len(cluster) * weight for cluster, weight in zip(clusters, inner, strict=True)]).float()
     return float(torch.special.entr(shares / shares.sum()).sum())

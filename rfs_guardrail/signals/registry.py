@@ -37,7 +37,7 @@ class Signal:
     """The settings that the evidence must serve."""
 
     def measure(self, case: Case, *, stepwise: bool = False) -> np.ndarray | None:
-        """None where it does not apply."""
+        """None where it does not apply, or where it failed; the case is told of that."""
         function = self.steps if stepwise else self.score
         found = None if function is None or ("samples" in self.needs and not case.others) else function(case)
         if found is None:
@@ -45,7 +45,10 @@ class Signal:
         values = np.atleast_1d(np.asarray(found, np.float64))
         if values.ndim > 1 or not len(values) or (stepwise and len(values) != case.evidence.steps):
             raise InputError(f"The signal {self.name} gave shape {values.shape}. Give a number, or one for each step.")
-        return values if stepwise or np.isfinite(values).all() else None
+        if stepwise or np.isfinite(values).all():
+            return values
+        case.failed.add(self.name)
+        return None
 
 
 def _plain(function: Callable[[Evidence], Any]) -> Callable[[Case], Any]:
@@ -133,7 +136,7 @@ def _variant(name: str) -> Signal:
 
     def score(case: Case) -> float | None:
         routing = case.routing(settings)
-        return routing and routing.score
+        return routing.score if routing else math.nan if case.evidence.trace.reasoning_steps else None
 
     def steps(case: Case) -> list[float] | None:
         routing = case.routing(settings)

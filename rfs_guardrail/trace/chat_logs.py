@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from rfs_guardrail.trace.prompt import content_text
@@ -21,6 +22,12 @@ def is_turn(value: object) -> bool:
     return isinstance(value, Mapping) and ("role" in value or "from" in value)
 
 
+def holds_answer(data: Data) -> bool:
+    with suppress(ValueError):
+        return flattened(dict(data)).get("response") is not None
+    return True
+
+
 def flattened(data: Data) -> Data:
     """With the chat before the answer as `messages`, and the answer's parts under a record's own keys."""
     data = _with_completion(_with_messages(data))
@@ -33,8 +40,9 @@ def flattened(data: Data) -> Data:
         data["response"] = content_text(message.get("content"))
         data |= {key: message[key] for key in ("tool_calls", "finish_reason") if message.get(key)}
     for source in (data, message):
-        if source.get("done_reason") and not data.get("finish_reason"):
-            data["finish_reason"] = source["done_reason"]
+        for key in ("done_reason", "stop_reason") if source is message else ("done_reason",):
+            if isinstance(source.get(key), str) and not data.get("finish_reason"):
+                data["finish_reason"] = source[key]
         for key in ("reasoning", "reasoning_content", "thinking"):
             if isinstance(source.get(key), str) and not data.get("reasoning"):
                 data["reasoning"] = source[key]
@@ -60,6 +68,8 @@ def _with_completion(data: Data) -> Data:
     completion = data if data.get("response") is None else _body(data["response"])
     choices = completion.get("choices")
     choice = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], Mapping) else completion
+    if "finish_reason" in choice and isinstance(choice.get("text"), str) and choice is not completion:
+        choice = {**choice, "message": {"content": choice["text"]}}
     if not isinstance(choice.get("message"), Mapping):
         return data
     if choice is not completion and len(completion["choices"]) > 1:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.trace.formats import ThinkFormat, detect_format
@@ -29,13 +29,15 @@ class Dialect:
         own_ends = (self._decode([end]).strip() for end in sorted(self._end_ids))
         self._ends = tuple(dict.fromkeys((*filter(None, own_ends), *_TURN_ENDS)))
 
-    def prompt(self, messages: Messages, tools: Sequence[object] | None = None) -> Prompt:
+    def prompt(
+        self, messages: Messages, tools: Sequence[object] | None = None, arguments: Mapping[str, Any] | None = None
+    ) -> Prompt:
         offered = {"tools": list(tools)} if tools else {}
-        return render(self._tokenizer, messages, self._settings.template_arguments | offered)
+        return render(self._tokenizer, messages, self._settings.template_arguments | dict(arguments or {}) | offered)
 
     def unthinking_prompt(self, question: str) -> Prompt:
         """For a reply at once. Reasoning that the template opens regardless is closed."""
-        prompt = render(self._tokenizer, question, self._settings.template_arguments | {"enable_thinking": False})
+        prompt = self.prompt(question, arguments={"enable_thinking": False})
         markers = self.markers(prompt)
         opened = markers.tail_of(prompt.text) == "open"
         return prompt.model_copy(update={"text": prompt.text + markers.closing}) if opened else prompt
@@ -56,6 +58,8 @@ class Dialect:
         trace = self._split(self.prompt_of(record), record)
         if record.token_ids and trace.scorable:
             trace = self._as_written(record, trace) or trace
+        if record.tool_calls and record.cut_off:
+            return trace.model_copy(update={"flaw": "truncated"})
         if record.tool_calls or record.finish_reason in ("tool_calls", "function_call"):
             return trace.model_copy(update={"flaw": "tool_call"})
         if record.finish_reason == "unknown":

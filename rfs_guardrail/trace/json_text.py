@@ -39,14 +39,16 @@ def whole_lines(pieces: Iterator[str]) -> Iterator[str | None]:
             parts, size = [], 0
 
 
-def read(pieces: Iterator[str]) -> Rows:
+def read(pieces: Iterator[str], *, by_line: bool) -> Rows:
+    """With `by_line`, a first line that opens an object and goes on is a bad line, not the start of a document."""
     head = []
     for piece in pieces:
         head.append(piece)
         if piece.strip():
             break
     start, rest = "".join(head).strip(), chain(head, pieces)
-    spread = start.startswith("[") or start == "{" or (start.startswith("{") and start.endswith((",", "[", "{")))
+    unfinished = start.startswith("{") and start.endswith((",", "[", "{"))
+    spread = start.startswith("[") or start == "{" or (unfinished and not by_line)
     for place, value in _Document(rest).values() if spread else _by_line(rest):
         inner = [value[key] for key in _WRAPPERS if key in value] if isinstance(value, dict) and len(value) == 1 else []
         if inner and isinstance(inner[0], list):

@@ -17,7 +17,7 @@ from typing import Any, TextIO
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.files import write_whole
 from rfs_guardrail.trace import json_text, tables
-from rfs_guardrail.trace.columns import canonical
+from rfs_guardrail.trace.columns import Names
 from rfs_guardrail.trace.records import Record
 
 STANDARD_INPUT = Path("-")
@@ -26,11 +26,11 @@ _OTHER_KINDS = {b"PK\x03\x04": "a workbook or zip file", b"PAR1": "Parquet", b"\
 
 
 def read_rows(
-    path: Path, columns: Mapping[str, str] | None = None, *, answered: bool = True
+    path: Path, columns: Mapping[str, str] | None = None, *, answered: bool = True, quiet: bool = False
 ) -> Iterator[tuple[str, object]]:
     """Each record's place and its value, in bounded memory. One that cannot be parsed has an InputError as its value.
 
-    Without `answered`, the file may hold only questions.
+    Without `answered`, the file may hold only questions. Unless `quiet`, each guess about a name is logged once.
     """
     if unknown := sorted((columns or {}).keys() - {*Record.model_fields, "solutions"}):
         raise InputError(f"A record has no key {unknown[0]!r}. Choose from {', '.join(Record.model_fields)}.")
@@ -45,9 +45,11 @@ def read_rows(
         if kind in tables.DELIMITERS or (start[:1] not in "[{" and kind not in (".jsonl", ".ndjson", ".json")):
             rows = tables.read(chain(head, lines), columns or {})
         else:
-            rows = json_text.read(chain(head, lines))
+            rows = json_text.read(chain(head, lines), by_line=kind in (".jsonl", ".ndjson"))
+        names = Names(columns or {}, answered=answered, quiet=quiet)
         try:
-            yield from ((place, canonical(value, columns or {}, answered=answered)) for place, value in rows)
+            yield from ((place, names.canonical(value)) for place, value in rows)
+            names.check_all_seen()
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
 
@@ -73,6 +75,8 @@ def write_records(path: Path | None, records: Sequence[Record]) -> None:
     """As a table if the name ends in .csv or .tsv, else as JSON Lines. None is standard output."""
     rows = [record.model_dump(mode="json", exclude_unset=True) for record in records]
     if path and _kind(path) in tables.DELIMITERS:
+        for row in rows:  # as numbers, a list of answers would read back as an interval
+            row |= {"gold": list(map(str, row["gold"]))} if isinstance(row.get("gold"), list) else {}
         keys = list(dict.fromkeys(key for row in rows for key in row))
         cells = [keys, *([row.get(key) for key in keys] for row in rows)]
         text = "\ufeff" + "".join(tables.line_of(row, tables.DELIMITERS[_kind(path)]) for row in cells)

@@ -39,6 +39,13 @@ def as_label(value: object) -> object:
     return None if word == "" else _LABELS.get(word or "", value)
 
 
+def _ids_or_none(value: object) -> object:
+    return value if isinstance(value, list) and all(type(item) is int for item in value) else None
+
+
+TokenIds = Annotated[list[int] | None, BeforeValidator(_ids_or_none)]
+
+
 class Record(BaseModel):
     """Keys that are not listed are kept, and otherwise ignored."""
 
@@ -59,9 +66,9 @@ class Record(BaseModel):
     finish_reason: str | None = None
     """As the server gave it. With "unknown", the answer counts as cut off where the scorer would not have ended it."""
     tool_calls: list[Any] | None = None
-    token_ids: list[int] | None = None
+    token_ids: TokenIds = None
     """The completion as it was written. Used if the scorer's tokenizer reads the response in them."""
-    prompt_token_ids: list[int] | None = None
+    prompt_token_ids: TokenIds = None
     """Used together with `token_ids`."""
     group: str | int | None = None
     """Ties the samples of one question together."""

@@ -13,7 +13,7 @@ from contextlib import suppress
 from itertools import chain, islice
 
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.trace.columns import asks, plain_name
+from rfs_guardrail.trace.columns import asks, is_known, plain_name
 from rfs_guardrail.trace.json_text import LONGEST_RECORD, NOT_UTF8, UNDECODED, Rows, whole_lines
 
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
@@ -24,7 +24,7 @@ _FORMULA = re.compile(r"'*\s*[-=+@]|'*[\t\r\n]")
 
 
 def read(pieces: Iterator[str], columns: Mapping[str, str]) -> Rows:
-    """The header is the first row that names a column with the question. Titles may stand above it."""
+    """Titles may stand above the header."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD))
     lines = _checked(pieces)
     head = list(islice(lines, MOST_ABOVE_HEADER + 1))
@@ -33,14 +33,37 @@ def read(pieces: Iterator[str], columns: Mapping[str, str]) -> Rows:
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise InputError(f"the column {repeated[0]!r} appears twice. Rename one.")
     structured = _STRUCTURED | {plain_name(name) for key, name in columns.items() if key in _STRUCTURED}
-    rows, first = csv.reader(chain(head[above + 1 :], lines), delimiter=delimiter, strict=True), above + 2
-    try:
-        for cells in rows:
-            if any(map(str.strip, cells)) and [plain_name(cell) for cell in cells] != names:
-                yield f"line {first}", _record(header, cells, structured)
-            first = above + rows.line_num + 2
-    except csv.Error as error:
-        yield f"line {first}", InputError(f"its quotes do not match ({error}); the rest of the file was not read")
+    spaced = f"{delimiter} " in head[above] and delimiter != "\t"
+    for number, cells in _rows(chain(head[above + 1 :], lines), delimiter, spaced):
+        if isinstance(cells, InputError):
+            yield f"line {above + 1 + number}", cells
+        elif any(map(str.strip, cells)) and [plain_name(cell) for cell in cells] != names:
+            yield f"line {above + 1 + number}", _record(header, cells, structured)
+
+
+def _rows(lines: Iterator[str], delimiter: str, spaced: bool) -> Iterator[tuple[int, list[str] | InputError]]:
+    """Each with the number of its first line. Many programs write tabs between cells and never quote."""
+    taken: list[str] = []
+
+    def noting() -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            yield line
+
+    rows, number = csv.reader(noting(), delimiter=delimiter, strict=True, skipinitialspace=spaced), 1
+    while True:
+        try:
+            yield number, next(rows)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            if len(taken) > 1 or "end of data" in str(error):
+                yield number, InputError(f"its quotes do not match ({error}); the rest of the file was not read")
+                return
+            plain = taken[0].rstrip("\n").split("\t")
+            yield number, plain if delimiter == "\t" else InputError(f"its quotes do not match ({error})")
+        number += len(taken)
+        taken.clear()
 
 
 def line_of(values: Sequence[object], delimiter: str = ",") -> str:
@@ -60,21 +83,24 @@ def _checked(pieces: Iterator[str]) -> Iterator[str]:
 
 
 def _header(lines: list[str], columns: Mapping[str, str]) -> tuple[int, str, list[str]]:
-    """A title may be one word such as "Question", so a row with several names comes first."""
+    """A title may hold a word such as "Question", so the row with the most known names is taken."""
     found = []
     for number, line in enumerate(lines):
         for delimiter in ",;\t|":
             with suppress(csv.Error):
                 cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
                 if any(asks(cell, columns) for cell in cells):
-                    found.append((sum(map(bool, cells)) == 1, number, -len(cells), delimiter, cells))
+                    known = sum(
+                        is_known(cell) or plain_name(cell) in map(plain_name, columns.values()) for cell in cells
+                    )
+                    found.append((-known, sum(map(bool, cells)) == 1, number, -len(cells), delimiter, cells))
     if not found:
         first = next((line.strip()[:120] for line in lines if line.strip()), "")
         raise InputError(
             f"it is not JSON, and no header names a column of questions. It starts with {first!r}. "
             "Call that column `question`, or name it with --column question=NAME."
         )
-    _, number, _, delimiter, cells = min(found)
+    _, _, number, _, delimiter, cells = min(found)
     return number, delimiter, cells
 
 

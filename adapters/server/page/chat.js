@@ -172,7 +172,9 @@ async function ask(question) {
     const request = { model: byId("model").value, messages: [...history, turn], stream: true };
     const { answer, verdict } = await follow(await call("v1/chat/completions", request, controller.signal), article);
     show(article, verdict);
-    if (answer && !verdict?.blocked) history.push(turn, { role: "assistant", content: answer });
+    const steps = verdict?.steps.filter((step) => step.phase === "answer").map((step) => step.text);
+    const content = steps?.length ? steps.join("\n\n") : answer;
+    if (content && !verdict?.blocked) history.push(turn, { role: "assistant", content });
     say(`Answered: ${article.querySelector(":scope > .verdict").textContent}`);
     await typeset(article, async (formulas) => (await call("maths", formulas)).json()).catch(() => {});
   } catch (error) {
