@@ -77,11 +77,12 @@ def creative_questions(data: Path) -> list[Row]:
     return [record.model_dump(exclude_none=True) for asked, record in posed if asked.gold][:40]
 
 
-def shortest(data: Path, name: str, count: int) -> list[Row]:
+def shortest(data: Path, name: str, wrong: int, right: int) -> list[Row]:
     """Test records for the baselines that are slow."""
     records = [record for record in read_records(data / f"{name}.jsonl") if is_test(record.question_key)]
     records.sort(key=lambda record: len(record.response or "".join(record.steps or ())))
-    return [record.model_dump(exclude_none=True) for record in records[:count]]
+    chosen = [r for r in records if r.wrong][:wrong] + [r for r in records if not r.wrong][:right]
+    return [record.model_dump(exclude_none=True) for record in chosen]
 
 
 def main(data: Path, out: Path) -> None:
@@ -95,8 +96,8 @@ def main(data: Path, out: Path) -> None:
         "word-problems": [row for pair in pairs for row in pair],
     }
     files = {f"{name}.questions": rows for name, rows in files.items()}
-    files["frames.jsonl"] = shortest(data, "traces/frames_qwen3-8b", 50)
-    files["processbench.jsonl"] = shortest(data, "steps/processbench_gsm8k", 50)
+    files["frames.jsonl"] = shortest(data, "traces/frames_qwen3-8b", 20, 20)
+    files["processbench.jsonl"] = shortest(data, "steps/processbench_gsm8k", 20, 4)
     for name, rows in files.items():
         (out / name).write_text("".join(json.dumps(row) + "\n" for row in rows), "utf-8")
 

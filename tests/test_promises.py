@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import typer
 from helpers import read_rows
+from langchain_core.language_models import BaseChatModel
 from rfs_guardrail.adapters import langchain
 from rfs_guardrail.adapters.cli import app
 
@@ -35,7 +36,8 @@ def surface():
             members = {key for key in vars(value) if not key.startswith(("_", "model_"))}
             if inspect.isfunction(value) or not issubclass(value, Exception):
                 members |= inspect.signature(value).parameters.keys()
-            found[name] = sorted(members)
+            inherited = BaseChatModel.model_fields.keys() if name == "GuardedChatModel" else set()
+            found[name] = sorted(members - inherited)
     for name, command in typer.main.get_command(app).commands.items():
         found[f"rfs-guard {name}"] = sorted(flag for option in command.params for flag in option.opts)
     return found

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,6 +13,8 @@ from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.settings import RFSSettings
 from rfs_guardrail.signals.rfs import Routing, routing_focus
 from rfs_guardrail.signals.toolbox import Toolbox
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -25,15 +28,23 @@ class Case:
     """What further passes of a language model have read and written for this case."""
     failed: set[str] = field(default_factory=set)
     """The signals that apply, but gave no finite value."""
-    _routings: dict[RFSSettings, Routing | None] = field(default_factory=dict)
+    _kept: dict[object, Any] = field(default_factory=dict)
+
+    def once(self, compute: Callable[..., T], *arguments: object) -> T:
+        """`compute(case, *arguments)`, kept for the next signal that asks."""
+        if (key := (compute, *arguments)) not in self._kept:
+            self._kept[key] = compute(self, *arguments)
+        found: T = self._kept[key]
+        return found
 
     def routing(self, settings: RFSSettings) -> Routing | None:
-        if settings not in self._routings:
-            split = self.evidence.trace.reasoning_steps
-            similarity = self._semantic_map(settings.semantic_map) if 0 < split < self.evidence.steps else None
-            unmapped = settings.semantic_map != "hidden" and similarity is None
-            self._routings[settings] = None if unmapped else routing_focus(self.evidence, settings, similarity)
-        return self._routings[settings]
+        return self.once(Case._routing, settings)
+
+    def _routing(self, settings: RFSSettings) -> Routing | None:
+        split = self.evidence.trace.reasoning_steps
+        similarity = self._semantic_map(settings.semantic_map) if 0 < split < self.evidence.steps else None
+        unmapped = settings.semantic_map != "hidden" and similarity is None
+        return None if unmapped else routing_focus(self.evidence, settings, similarity)
 
     def _semantic_map(self, source: str) -> Tensor | None:
         texts, split = [step.text for step in self.evidence.trace.steps], self.evidence.trace.reasoning_steps

@@ -35,11 +35,11 @@ def _doubt(case: Case, answers: list[str], ask: str) -> list[float]:
 
 def ccp(case: Case) -> float:
     """Minus the log of the product over the answer's tokens."""
-    return float(_token_losses(case).sum())
+    return float(case.once(_token_losses).sum())
 
 
 def step_ccp(case: Case) -> Tensor:
-    losses = case.evidence.by_step(_token_losses(case), "sum")
+    losses = case.evidence.by_step(case.once(_token_losses), "sum")
     return losses.where(torch.arange(len(losses)) >= case.evidence.trace.reasoning_steps, math.nan)
 
 

@@ -68,7 +68,7 @@ def cluster_entropy(cosines: Tensor) -> float:
 
 
 def selfcheck(case: Case) -> float:
-    return fmean(step_selfcheck(case)[case.evidence.trace.reasoning_steps :])
+    return fmean(case.once(step_selfcheck)[case.evidence.trace.reasoning_steps :])
 
 
 def step_selfcheck(case: Case) -> list[float]:

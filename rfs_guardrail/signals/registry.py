@@ -72,7 +72,12 @@ _BASELINES = (
     Signal("lnpe", consistency.lnpe, needs=["samples"]),
     Signal("eigenscore", consistency.eigenscore, needs=["samples"], steps=consistency.step_eigenscores),
     Signal("sindex", consistency.sindex, needs=["samples", "embedder"]),
-    Signal("selfcheck", consistency.selfcheck, needs=["samples", "nli"], steps=consistency.step_selfcheck),
+    Signal(
+        "selfcheck",
+        consistency.selfcheck,
+        needs=["samples", "nli"],
+        steps=lambda case: case.once(consistency.step_selfcheck),
+    ),
     Signal("race", consistency.race, needs=["samples", "embedder", "nli", "ner"]),
 )
 _ABLATIONS = {
