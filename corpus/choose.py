@@ -5,7 +5,7 @@ The order interleaves the sources, so a run that is stopped early is still balan
 
 import json
 import sys
-from itertools import count, cycle, islice
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ DOMAINS = {
 }
 ROUND = ["hotpotqa", "math500", "arc_challenge", "2wiki", "math500", "hotpotqa", "arc_challenge", "minerva", "hotpotqa"]
 FURTHER_ROUND = ["hotpotqa", "minerva", "math500", "2wiki", "minerva", "hotpotqa", "math500"]
-FURTHER_ROUNDS = {"math500": 2, "minerva": 8}  # their answers are long, so they drop out
+FURTHER_MOST = {"math500": 4, "minerva": 9}  # their answers are long
 Row = dict[str, Any]
 
 
@@ -62,11 +62,12 @@ def further_questions(data: Path, taken: list[Row]) -> list[Row]:
     used = {row["id"] for row in taken}
     pools = {source: read(data, source) for source in set(FURTHER_ROUND)}
     fresh = {
-        source: (row for row in pool if is_test(row["id"]) and row["id"] not in used and row.get("level", 5) == 5)
+        source: [row for row in pool if is_test(row["id"]) and row["id"] not in used and row.get("level", 5) == 5]
         for source, pool in pools.items()
     }
-    rounds = (source for number in count() for source in FURTHER_ROUND if number < FURTHER_ROUNDS.get(source, 99))
-    return [{**next(fresh[source]), "samples": 4} for source in islice(rounds, 58)]
+    rest = {source: iter(rows[: FURTHER_MOST.get(source)]) for source, rows in fresh.items()}
+    dealt = filter(None, (next(rest[source], None) for source in cycle(FURTHER_ROUND)))
+    return [{**row, "samples": 4} for row in islice(dealt, 58)]
 
 
 def creative_questions(data: Path) -> list[Row]:

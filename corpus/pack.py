@@ -9,6 +9,7 @@ import json
 import sys
 from pathlib import Path
 
+from rfs_guardrail.creativity.prompt import asking_for_novelty, solutions_of
 from rfs_guardrail.evaluation.sampling import posed
 from rfs_guardrail.trace.record_files import read_records, read_rows
 
@@ -23,18 +24,24 @@ KEPT = {
     "finish_reason",
     "tokens",
     "correct",
+    "claws_class",
+    "step_votes",
     "sampling",
 }
 
 
 def pack(labelled: Path, out: Path) -> None:
-    rows = sorted((record.model_dump(include=KEPT) for record in read_records(labelled)), key=lambda row: row["id"])
+    rows = sorted(
+        (record.model_dump(include=KEPT, exclude_none=True) for record in read_records(labelled)),
+        key=lambda row: row["id"],
+    )
     out.write_bytes(gzip.compress("".join(json.dumps(row) + "\n" for row in rows).encode(), mtime=0))
 
 
 def unpack(packed: Path, out: Path) -> None:
     """The questions are those that choose.py wrote to the same folder."""
     questions = [record for path in out.parent.glob("*.questions") for record in read_records(path)]
+    questions = [asking_for_novelty(record, 1) if solutions_of(record) else record for record in questions]
     asked = {record.id: posed(record).model_dump(exclude_none=True) for record in questions}
     rows = (asked[row["group"]] | row for _, row in read_rows(packed))
     out.write_text("".join(json.dumps(row) + "\n" for row in rows), "utf-8")

@@ -1,8 +1,10 @@
+import os
 import shutil
 import sys
 
 import pytest
 import tiny
+import torch
 from helpers import SMALL_MODEL
 from hypothesis import settings
 from playwright.sync_api import expect, sync_playwright
@@ -12,6 +14,10 @@ from servers import ChatServer
 from rfs_guardrail import Guard, Settings, Upstream
 from rfs_guardrail.capture.loading import load
 from rfs_guardrail.capture.reader import Reader
+
+if os.environ.get("PYTEST_XDIST_WORKER"):  # each worker, and what it starts, keeps to one core
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=200, database=None)
 settings.load_profile("seeded")

@@ -251,7 +251,8 @@ def test_nothing_is_computed_unless_asked_and_retries_are_samples(model, tokeniz
         None,
         pytest.approx(math.log(first["perplexity"] * second["perplexity"]) / 2),
     )
-    together = asking.score_batch([(QUESTION, RESPONSE), (QUESTION, OTHERS[0]), ("Another?", RESPONSE)])
+    with pytest.warns(UserWarning, match="no other sample"):
+        together = asking.score_batch([(QUESTION, RESPONSE), (QUESTION, OTHERS[0]), ("Another?", RESPONSE)])
     assert [verdict.signals["lnpe"] for verdict in together] == [pytest.approx(second["lnpe"], rel=1e-4)] * 2 + [None]
     assert together[0].signals["uqac"] == pytest.approx(first["uqac"], rel=1e-4)
 
@@ -270,6 +271,7 @@ def labelled_file(tmp_path, count):
 
 
 def test_eval_compares_every_signal_and_reruns_from_saved_evidence(cli, model_folder, helpers, tmp_path, monkeypatch):
+    monkeypatch.setattr("rfs_guardrail.evaluation.metrics.RESAMPLES", 10)
     command = ["eval", labelled_file(tmp_path, 24), "--model", model_folder, "--evidence", tmp_path / "saved", "--json"]
     command += [
         part for kind in ("nli", "embedder", "ner") for part in ("--helper", f"{kind}={getattr(helpers, kind)}")

@@ -101,7 +101,7 @@ def test_a_profile_opens_whole_and_only_for_its_model(profile, tokenizer, model,
         Guard(tiny.model("qwen3"), tokenizer, profile=path)
     with pytest.raises(ProfileError, match="fitted on paragraphs"):
         Guard(model, tokenizer, profile=path, settings=Settings(steps="sentences"))
-    for change, message in (({"schema_version": 2}, "Upgrade"), ({"answer": 1}, "not a profile")):
+    for change, message in (({"schema_version": 99}, "Upgrade"), ({"answer": 1}, "not a profile")):
         path.write_text(json.dumps(profile.model_dump(mode="json") | change))
         with pytest.raises(InputError, match=message):
             Profile.load(path)

@@ -174,8 +174,8 @@ def test_nested_and_concurrent_calls_stay_apart(lenient, strict):
 
 
 def test_a_guarded_model_inside_is_not_scored_twice(lenient, monkeypatch):
-    scored, score_batch = [], lenient.score_batch
-    monkeypatch.setattr(lenient, "score_batch", lambda records: scored.append(1) or score_batch(records))
+    scored, judge = [], lenient._scorer.judge
+    monkeypatch.setattr(lenient._scorer, "judge", lambda records: scored.append(1) or judge(records))
     results = []
     chain = chain_of(GuardedChatModel(lenient, scripted(GOOD)))
     assert guard(lenient, on_result=results.append)(chain).batch(["A", "B"]) == ["42", "42"]

@@ -7,6 +7,7 @@ from functools import reduce
 
 import pytest
 import tiny
+import torch
 from helpers import read_rows
 from langchain.agents import create_agent
 from langchain_core.caches import InMemoryCache
@@ -243,6 +244,7 @@ def test_chat_hugging_face_shares_its_weights_and_its_echo_is_removed(small):
     assert (result.verdict.status, result.reasoning) == ("passed", "")
     assert "Paris" in result.answer
     assert GuardedChatModel(shared, chat).invoke(messages).text == result.answer
-    guard(shared, policy=Retry(3))(chat_of(6)).invoke("Write a long story about the sea.")
+    torch.manual_seed(0)
+    guard(shared, policy=Retry(3))(chat_of(14)).invoke("Write a long story about the sea.")
     assert last_result().attempts[0].verdict.cause == "truncated"
     assert len({attempt.answer for attempt in last_result().attempts}) > 1

@@ -75,7 +75,7 @@ def test_the_other_stored_forms_open_whole():
 
 
 def test_a_file_from_a_newer_release_is_refused(tmp_path):
-    newer = json.loads((STORED / "profile-1.json").read_text()) | {"schema_version": 3}
+    newer = json.loads((STORED / "profile-1.json").read_text()) | {"schema_version": 99}
     (tmp_path / "newer.json").write_text(json.dumps(newer))
     with pytest.raises(InputError, match="Upgrade"):
         Profile.load(tmp_path / "newer.json")

@@ -10,7 +10,8 @@ import tiny
 from helpers import read_rows, write_lines
 
 from rfs_guardrail import InputError, Sampling
-from rfs_guardrail.evaluation.labelling import by_agreement, by_gold, read_ruling
+from rfs_guardrail.backends.judges import yes_or_no
+from rfs_guardrail.evaluation.labelling import by_agreement, by_gold
 from rfs_guardrail.evaluation.questions import made_up
 from rfs_guardrail.evaluation.sampling import SampleRun
 from rfs_guardrail.evaluation.store import EvidenceStore
@@ -153,7 +154,7 @@ def test_a_judges_unclear_reply_leaves_no_label(cli, model_folder, tokenizer, tm
         False,
         None,
     ]
-    assert read_ruling("Yes or no?") is None
+    assert yes_or_no("Yes or no?") is None
 
 
 def test_made_up_questions_are_distinct_repeatable_and_right():

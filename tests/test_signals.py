@@ -117,7 +117,7 @@ def test_saved_evidence_opens_whole(reader, tmp_path):
 
 def test_broken_or_newer_evidence_is_refused(tmp_path):
     (tmp_path / "broken").write_bytes(b"nonsense")
-    save_file({}, tmp_path / "newer", {"version": "2"})
+    save_file({}, tmp_path / "newer", {"version": "99"})
     with pytest.raises(InputError, match="not readable evidence"):
         Evidence.load(tmp_path / "broken")
     with pytest.raises(InputError, match="Upgrade"):
