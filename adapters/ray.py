@@ -6,10 +6,11 @@ import json
 import logging
 import os
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TextIO, cast
 from unittest.mock import patch
 
 import pyarrow as pa
@@ -57,11 +58,26 @@ class _Worker:
         return json.dumps([judged.verdict.model_dump(mode="json") for judged in self._scorer.judge(records)])
 
 
+class _OwnThreadOnly:
+    """Ray's threads report a worker's death on standard output, which is for verdicts."""
+
+    def __init__(self, stdout: TextIO) -> None:
+        self._stdout, self._thread = stdout, threading.current_thread()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stdout if threading.current_thread() is self._thread else sys.stderr, name)
+
+
 def score_on_ray(
     records: Iterable[tuple[str, object]], recipe: Recipe, workers: int | None = None
 ) -> Iterator[Verdict]:
     """In the order of the records. A row is one window of a local run, so the same records share a forward pass."""
-    _connect()
+    with redirect_stdout(cast(TextIO, _OwnThreadOnly(sys.stdout))):
+        _connect()
+        yield from _scored(records, recipe, workers)
+
+
+def _scored(records: Iterable[tuple[str, object]], recipe: Recipe, workers: int | None) -> Iterator[Verdict]:
     resources = ray.cluster_resources()
     gpus = 0 if recipe.device == "cpu" or recipe.dtype == "int8" else int(resources.get("GPU", 0))
     cpus = int(resources.get("CPU", 0))
@@ -83,8 +99,6 @@ def score_on_ray(
         batch_size=1,
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(size=count),
-        max_restarts=3,
-        max_task_retries=3,
         **share,
     )
     try:

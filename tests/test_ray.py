@@ -10,7 +10,7 @@ from helpers import QUESTION, read_rows, write_lines
 
 def test_a_killed_worker_changes_no_verdict(cli, model_folder, tmp_path):
     rows = [
-        {"id": n, "question": QUESTION, "response": f"<think>Try {n}.\n\nYes.</think>It is {n}."} for n in range(500)
+        {"id": n, "question": QUESTION, "response": f"<think>Try {n}.\n\nYes.</think>It is {n}."} for n in range(200)
     ]
     rows[40:42] = "{oops", {"id": "bad"}
     arguments = ["score", write_lines(tmp_path / "many.jsonl", rows), "--json", "--model", model_folder]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rfs_guardrail.backends.wire import Json, loads
-from rfs_guardrail.render.markdown import escape
+from rfs_guardrail.render.markdown import escape as with_entities
 from rfs_guardrail.render.text import step_note
 from rfs_guardrail.trace.formats import THINK
 from rfs_guardrail.verdict import Verdict
@@ -26,6 +26,11 @@ def note_after(content: str, answer: str, verdict: Verdict) -> str:
     thinking = content.lstrip().startswith(THINK.open) and THINK.close not in content  # UIs would fold the note away
     closing = f"\n{THINK.close}" if thinking else fence
     return f"{closing}\n\n" + "\n".join(lines)
+
+
+def escape(text: str) -> str:
+    """Open WebUI shows entities as they are written."""
+    return with_entities(text).replace("&lt;", "\\<").replace("&gt;", "\\>").replace("&amp;", "\\&")
 
 
 def withheld(verdict: Verdict) -> str:
