@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,8 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 
 @pytest.mark.parametrize("name", ["gradio", "chainlit"])
 def test_an_example_shows_a_flagged_step(name, page, server, model_folder, tmp_path):
+    if not find_spec(name):
+        pytest.skip("needs the chats extra")
     server.script.append({"content": f"It is 42. {HOSTILE}"})
     port, script = str(closed_port()), EXAMPLES / f"{name}_chat.py"
     settings = {"MODEL": str(model_folder), "UPSTREAM": server.url, "GRADIO_SERVER_PORT": port, "CHAINLIT_PORT": port}

@@ -58,6 +58,6 @@ def gathered(
         raise InputError(f"No answer in {file} can be checked in full. Run `rfs-guard score` on it to see why.")
     for signal in scorer.signals:
         if missing := sum(f"signal.{signal.name}" not in example.features.answer for example in found):
-            why = "has no other sample in its `group`" if "samples" in signal.needs else "it does not apply to"
-            common.note(f"{signal.name}: no value for {missing} of {len(found)} answers, each one that {why}.")
+            why = "no other sample in their `group`" if "samples" in signal.needs else "it failed, or does not apply"
+            common.note(f"{signal.name}: no value for {missing} of {len(found)} answers: {why}.")
     return found

@@ -58,9 +58,8 @@ def _examples(
         others = [
             sample for other, sample in samples if other is not record and other.question_key == record.question_key
         ]
-        yield evidence and example_of(
-            record, Case(evidence, scorer.tools, others, record.question_text), scorer.signals
-        )
+        case = Case(evidence, scorer.tools, others, record.question_text) if evidence else None
+        yield example_of(record, case, scorer.signals) if case else None
 
 
 def _read(

@@ -61,7 +61,8 @@ def scaled_f1(wrong: Labels, scores: Array) -> float:
 
 def class_f1(labels: Indices, chosen: Indices, count: int) -> Array:
     both = np.bincount(labels, minlength=count) + np.bincount(chosen, minlength=count)
-    return 2 * np.bincount(labels[labels == chosen], minlength=count) / np.maximum(both, 1)
+    scores: Array = 2 * np.bincount(labels[labels == chosen], minlength=count) / np.maximum(both, 1)
+    return scores
 
 
 def share(flags: NDArray[np.bool_] | Array) -> float:

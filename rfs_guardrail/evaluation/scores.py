@@ -50,7 +50,7 @@ def step_scores(examples: Sequence[Example]) -> dict[str, list[Array]]:
         if any(key in example.features.steps for example in examples):
             columns = [e.features.steps.get(key, np.full((e.steps, 1), np.nan))[:, 0] for e in examples]
             lowest = min(np.min(column, initial=0, where=np.isfinite(column)) for column in columns)
-            found[name] = [np.nan_to_num(column, nan=lowest) for column in columns]
+            found[name] = [np.nan_to_num(column, nan=float(lowest)) for column in columns]
     return found
 
 

@@ -80,7 +80,7 @@ _BASELINES = (
     ),
     Signal("race", consistency.race, needs=["samples", "embedder", "nli", "ner"]),
 )
-_ABLATIONS = {
+_ABLATIONS: dict[str, list[object]] = {
     "rounds": [0],
     "step_pool": ["max", "sum"],
     "embedding_pool": ["last"],
@@ -145,7 +145,7 @@ def _variant(name: str) -> Signal:
 
     def steps(case: Case) -> list[float] | None:
         routing = case.routing(settings)
-        return routing and [math.nan] * case.evidence.trace.reasoning_steps + routing.steps
+        return [math.nan] * case.evidence.trace.reasoning_steps + routing.steps if routing else None
 
     needs: list[Need] = [] if settings.semantic_map == "hidden" else [settings.semantic_map]
     return Signal(name, score, needs=needs, steps=steps, rfs=settings)

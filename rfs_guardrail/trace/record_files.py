@@ -78,7 +78,7 @@ def write_records(path: Path | None, records: Sequence[Record]) -> None:
         for row in rows:  # as numbers, a list of answers would read back as an interval
             row |= {"gold": list(map(str, row["gold"]))} if isinstance(row.get("gold"), list) else {}
         keys = list(dict.fromkeys(key for row in rows for key in row))
-        cells = [keys, *([row.get(key) for key in keys] for row in rows)]
+        cells: list[Sequence[object]] = [keys, *([row.get(key) for key in keys] for row in rows)]
         text = "\ufeff" + "".join(tables.line_of(row, tables.DELIMITERS[_kind(path)]) for row in cells)
     else:
         text = "".join(json.dumps(row) + "\n" for row in rows)
