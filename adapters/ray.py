@@ -58,23 +58,40 @@ class _Worker:
         return json.dumps([judged.verdict.model_dump(mode="json") for judged in self._scorer.judge(records)])
 
 
-class _OwnThreadOnly:
-    """Ray's threads report a worker's death on standard output, which is for verdicts."""
+class _Stdout:
+    """Ray writes to standard output from any thread, and from C++. Only our caller's turn may reach the real one."""
 
-    def __init__(self, stdout: TextIO) -> None:
-        self._stdout, self._thread = stdout, threading.current_thread()
+    def __init__(self, real: TextIO) -> None:
+        self._real = real
+        self.caller: threading.Thread | None = None
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._stdout if threading.current_thread() is self._thread else sys.stderr, name)
+        return getattr(self._real if threading.current_thread() is self.caller else sys.stderr, name)
+
+
+@contextmanager
+def _stdout_set_aside() -> Iterator[_Stdout]:
+    sys.stdout.flush()
+    with open(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace") as real:  # noqa: PTH123
+        os.dup2(2, 1)
+        try:
+            stdout = _Stdout(real if sys.stdout is sys.__stdout__ else sys.stdout)
+            with redirect_stdout(cast(TextIO, stdout)):
+                yield stdout
+        finally:
+            os.dup2(real.fileno(), 1)
 
 
 def score_on_ray(
     records: Iterable[tuple[str, object]], recipe: Recipe, workers: int | None = None
 ) -> Iterator[Verdict]:
     """In the order of the records. A row is one window of a local run, so the same records share a forward pass."""
-    with redirect_stdout(cast(TextIO, _OwnThreadOnly(sys.stdout))):
+    with _stdout_set_aside() as stdout:
         _connect()
-        yield from _scored(records, recipe, workers)
+        for verdict in _scored(records, recipe, workers):
+            stdout.caller = threading.current_thread()
+            yield verdict
+            stdout.caller = None
 
 
 def _scored(records: Iterable[tuple[str, object]], recipe: Recipe, workers: int | None) -> Iterator[Verdict]:
@@ -116,7 +133,7 @@ def _connect() -> None:
         return
     address = os.environ.get("RAY_ADDRESS") or "local"
     try:
-        with redirect_stdout(sys.stderr), _private_cluster() if address == "local" else nullcontext():
+        with _private_cluster() if address == "local" else nullcontext():
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except Exception as error:  # Ray raises the plain kind when its start times out
         raise GuardError(f"Cannot start or reach Ray ({error}). Check RAY_ADDRESS, or leave out --ray.") from error

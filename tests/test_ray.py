@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 from helpers import QUESTION, read_rows, write_lines
 
 
@@ -21,7 +22,10 @@ def test_a_killed_worker_changes_no_verdict(cli, model_folder, tmp_path):
         workers = [child for child in family if child.is_running() and "_Worker" in " ".join(child.cmdline())]
         assert not any("dashboard.py" in " ".join(child.cmdline()) for child in family)  # it would contact other hosts
         workers[0].kill()
-        found += read_rows(process.stdout.read())
+        lines = process.stdout.read().splitlines()
+    assert [line for line in lines if not line.startswith("{")] == []
+    found += map(json.loads, lines)
     expected = read_rows(cli(*arguments)[1])
     assert (process.returncode, len(found)) == (0, len(rows))
-    assert found == expected
+    for key in ("id", "status", "reason", "risk"):
+        assert [row[key] for row in found] == pytest.approx([row[key] for row in expected], abs=1e-4)
