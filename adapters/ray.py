@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass
 from typing import Any, TextIO, cast
 from unittest.mock import patch
@@ -86,12 +86,16 @@ def score_on_ray(
     records: Iterable[tuple[str, object]], recipe: Recipe, workers: int | None = None
 ) -> Iterator[Verdict]:
     """In the order of the records. A row is one window of a local run, so the same records share a forward pass."""
-    with _stdout_set_aside() as stdout:
-        _connect()
+    with _stdout_set_aside() as stdout, ExitStack() as stack:
+        if not ray.is_initialized():
+            _connect()
+            stack.callback(ray.shutdown)  # here, since it prints the messages that it has held back
         for verdict in _scored(records, recipe, workers):
             stdout.caller = threading.current_thread()
-            yield verdict
-            stdout.caller = None
+            try:
+                yield verdict
+            finally:
+                stdout.caller = None
 
 
 def _scored(records: Iterable[tuple[str, object]], recipe: Recipe, workers: int | None) -> Iterator[Verdict]:
@@ -129,8 +133,6 @@ def _scored(records: Iterable[tuple[str, object]], recipe: Recipe, workers: int 
 
 def _connect() -> None:
     """To the cluster in RAY_ADDRESS; else to a new one on this machine."""
-    if ray.is_initialized():
-        return
     address = os.environ.get("RAY_ADDRESS") or "local"
     try:
         with _private_cluster() if address == "local" else nullcontext():
