@@ -10,7 +10,8 @@ from typing import NamedTuple
 from rfs_guardrail.calibration.assessor import Assessor
 from rfs_guardrail.calibration.profile import Profile
 from rfs_guardrail.capture.evidence import Evidence
-from rfs_guardrail.capture.reader import Reader, memory_watched
+from rfs_guardrail.capture.memory import memory_watched
+from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.rescoring import Outcome, rescore
 from rfs_guardrail.errors import InputError, UnscorableError
 from rfs_guardrail.settings import Helpers

@@ -8,7 +8,8 @@ import torch
 
 from rfs_guardrail.backends.completion import Completion
 from rfs_guardrail.capture.evidence import measure
-from rfs_guardrail.capture.reader import Reader, memory_watched
+from rfs_guardrail.capture.memory import memory_watched
+from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.tap import Tap
 from rfs_guardrail.errors import UnscorableError
 from rfs_guardrail.trace.prompt import shared_length

@@ -21,6 +21,7 @@ from rfs_guardrail.trace.trace import Trace
 
 RIDGE = 0.001
 _ALTERNATIVES = 10
+_LEAST_LOG = -60.0  # smaller shares add nothing, and subnormal ones are slow
 
 
 class Details:
@@ -90,9 +91,10 @@ def spectrum(vectors: Tensor) -> Tensor:
 
 def divergence(first: Tensor, second: Tensor) -> Tensor:
     """Jensen-Shannon, in nats, between the distributions of two sets of logits."""
-    p, q = first.softmax(-1, dtype=torch.float32), second.softmax(-1, dtype=torch.float32)
-    entropy: Callable[[Tensor], Tensor] = lambda shares: torch.special.entr(shares).sum(-1)  # noqa: E731
-    return entropy((p + q) / 2) - (entropy(p) + entropy(q)) / 2
+    p, q = (logits.log_softmax(-1, dtype=torch.float32).clamp_min_(_LEAST_LOG) for logits in (first, second))
+    shares = p.exp(), q.exp()
+    middle = torch.lerp(*shares, 0.5).log_()
+    return (torch.linalg.vecdot(shares[0], p - middle) + torch.linalg.vecdot(shares[1], q - middle)) / 2
 
 
 def _answer_tokens(trace: Trace, labels: TokenLabels) -> list[int]:

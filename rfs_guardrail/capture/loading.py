@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, get_args
 
-import psutil
 import torch
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from rfs_guardrail.capture import int8
+from rfs_guardrail.capture.memory import free_memory
 from rfs_guardrail.errors import InputError, ModelLoadError
 from rfs_guardrail.settings import DType
 
@@ -77,8 +77,7 @@ def _auto_dtype(config: Any, kind: str, trust: dict[str, bool]) -> DType:
     fast_bfloat16 = any(units.get(unit) for unit in ("amx_bf16", "avx512_bf16", "bf16"))
     if linear < parameters / 2 and parameters >= _LARGE:  # experts are not linear layers, and int8 would widen them
         return "bfloat16"
-    free = psutil.virtual_memory().available
-    return cpu_dtype(parameters, free, fast_int8=int8.best_kernel() != "plain", fast_bfloat16=fast_bfloat16)
+    return cpu_dtype(parameters, free_memory(), fast_int8=int8.best_kernel() != "plain", fast_bfloat16=fast_bfloat16)
 
 
 def _device_type(device: str, dtype: DType) -> str:

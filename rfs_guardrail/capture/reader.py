@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from itertools import accumulate
 from typing import Any
 
@@ -76,23 +75,6 @@ class Reader:
             if value > limit:
                 return UnscorableError("too_long", f"the trace has {value:,} {what} {limit:,}. {remedy}")
         return None
-
-
-@contextmanager
-def memory_watched(tokens: int) -> Iterator[None]:
-    """Turns running out of memory, on any device, into an UnscorableError."""
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        text = str(error).lower()
-        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and not any(
-            sign in text for sign in ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
-        ):
-            raise
-        error.__traceback__ = None  # its frames hold the tensors
-        raise UnscorableError(
-            "out_of_memory", f"{tokens:,} tokens did not fit. Free some memory, or use a smaller model or dtype."
-        ) from None
 
 
 class _HeadCount(Reading):

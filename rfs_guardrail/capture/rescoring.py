@@ -9,7 +9,8 @@ import torch
 
 from rfs_guardrail.capture.details import Details
 from rfs_guardrail.capture.evidence import Evidence, measure
-from rfs_guardrail.capture.reader import Reader, memory_watched
+from rfs_guardrail.capture.memory import memory_watched
+from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.reading import WholeReading
 from rfs_guardrail.capture.tap import Tap
 from rfs_guardrail.capture.wants import Wants

@@ -24,6 +24,8 @@ from rfs_guardrail.errors import UnsupportedModelError
 
 _NAME = "rfs_guardrail"
 _PLAIN_LAYERS = {"full_attention", "sliding_attention"}
+_CPU_ROWS = 512
+_DEVICE_ROWS = 4_096
 _OFFLOAD_LOCK = threading.Lock()
 
 Feed = tuple[Reading, Sequence[int]]
@@ -61,6 +63,9 @@ class Tap:
             blocks[layer].register_forward_pre_hook(partial(self._before_block, layer), with_kwargs=True)
         for module in self._decoder.modules():
             vars(module)["_rfs_tap"] = self
+        for mlp in (getattr(block, "mlp", None) for block in blocks if not offloaded):
+            if mlp is not None and hasattr(mlp, "down_proj"):
+                vars(mlp)["forward"] = partial(_in_slices, mlp.forward)
 
     def close(self) -> None:
         """Break the reference cycles, so that device memory is freed now and not at the next collection."""
@@ -156,6 +161,17 @@ def _mask(mask_function: Callable[..., Any] = causal_mask_function, **options: A
     if not options.get("local_size"):
         raise UnsupportedModelError("its attention is not causal")
     return Mask(mask_function, options["local_size"])
+
+
+def _in_slices(forward: Callable[..., Tensor], states: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """A feed-forward layer is the widest part of a model, and treats each token alone."""
+    rows = _CPU_ROWS if states.is_cpu else _DEVICE_ROWS
+    if args or kwargs or states.shape[-2] < 2 * rows:
+        return forward(states, *args, **kwargs)
+    output = torch.empty_like(states)
+    for part, place in zip(*(whole.chunk(states.shape[-2] // rows, -2) for whole in (states, output)), strict=True):
+        place.copy_(forward(part))
+    return output
 
 
 def _blocks(decoder: nn.Module, depth: int) -> nn.ModuleList:

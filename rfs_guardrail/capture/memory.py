@@ -1,0 +1,61 @@
+"""Running out of memory. Linux kills a process that takes too much, so there a pass is weighed before it starts."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import torch
+
+from rfs_guardrail.errors import UnscorableError
+
+_OWN_GROUPS = Path("/proc/self/cgroup")
+_GROUPS = Path("/sys/fs/cgroup")
+_GROUP_FILES = {  # by controller, which version 2 leaves blank
+    "": ("memory.max", "memory.current"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes"),
+}
+_NOT_WORTH_ASKING = 2**27
+_SIGNS = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
+_REMEDY = "Free some memory, or use a smaller model or dtype."
+
+
+def free_memory() -> int:
+    """In bytes, within the limit of a container or service."""
+    return min([psutil.virtual_memory().available, *_room_in_groups()])
+
+
+@contextmanager
+def memory_watched(tokens: int, need: int = 0) -> Iterator[None]:
+    """Raises UnscorableError if `need` bytes of the host's are not to be had, or if any device runs out."""
+    if sys.platform == "linux" and need > _NOT_WORTH_ASKING and need > (free := free_memory() + _free_swap()):
+        sizes = f"about {need / 1e9:.1f} GB, and {free / 1e9:.1f} GB is free"
+        raise UnscorableError("out_of_memory", f"{tokens:,} tokens need {sizes}. {_REMEDY}")
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        text = str(error).lower()
+        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and not any(sign in text for sign in _SIGNS):
+            raise
+        error.__traceback__ = None  # its frames hold the tensors
+        raise UnscorableError("out_of_memory", f"{tokens:,} tokens did not fit. {_REMEDY}") from None
+
+
+def _free_swap() -> int:
+    return psutil.swap_memory().free
+
+
+def _room_in_groups() -> Iterator[int]:
+    """Of this process's control group and those above it. Cached files count as room, since they give way."""
+    with suppress(OSError):
+        for controller, own in re.findall(r"^\d+:(memory|):/(.*)$", _OWN_GROUPS.read_text(), re.MULTILINE):
+            for folder in (_GROUPS / controller / group for group in (Path(own), *Path(own).parents)):
+                with suppress(OSError, ValueError):  # no such group here, or a limit of "max"
+                    limit, used = (int((folder / name).read_text()) for name in _GROUP_FILES[controller])
+                    counts = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+                    files = (counts.get(f"total_{key}", counts.get(key, 0)) for key in ("active_file", "inactive_file"))
+                    yield max(limit - used + sum(map(int, files)), 0)
