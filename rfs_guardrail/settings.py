@@ -98,7 +98,7 @@ class Settings(Frozen):
     max_steps: PositiveInt = 2_048
     """The most steps that are scored. Memory grows with their square."""
     batch_tokens: PositiveInt = 4_096
-    """The most tokens, padding included, in one forward pass over several records."""
+    """The most tokens in one forward pass over several records."""
 
 
 class Sampling(Frozen):

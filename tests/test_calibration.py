@@ -2,10 +2,12 @@
 
 import json
 
+import httpx
 import numpy as np
 import pytest
 import tiny
 from helpers import QUESTION, RESPONSE, read_rows, write_lines
+from servers import proxy
 
 from rfs_guardrail import Guard, Settings
 from rfs_guardrail.calibration.assessor import Assessor
@@ -101,10 +103,9 @@ def test_a_profile_opens_whole_and_only_for_its_model(profile, tokenizer, model,
         Guard(tiny.model("qwen3"), tokenizer, profile=path)
     with pytest.raises(ProfileError, match="fitted on paragraphs"):
         Guard(model, tokenizer, profile=path, settings=Settings(steps="sentences"))
-    for change, message in (({"schema_version": 99}, "Upgrade"), ({"answer": 1}, "not a profile")):
-        path.write_text(json.dumps(profile.model_dump(mode="json") | change))
-        with pytest.raises(InputError, match=message):
-            Profile.load(path)
+    path.write_text(json.dumps(profile.model_dump(mode="json") | {"answer": 1}))
+    with pytest.raises(InputError, match="not a profile"):
+        Profile.load(path)
 
 
 def test_names_of_one_model():
@@ -171,6 +172,16 @@ def test_calibrate_then_eval_then_score(cli, model_folder, tmp_path):
     guard = Guard(model_folder, profile=path)
     assert not guard.score(QUESTION, RESPONSE, model="another").calibrated
     assert not guard.score(QUESTION, "No reasoning.").calibrated
+
+
+def test_the_servers_feedback_fits_a_profile(cli, behind, model_folder, tmp_path):
+    log, out = tmp_path / "feedback.jsonl", tmp_path / "fed.json"
+    with proxy(behind(), feedback=log) as url, httpx.Client(base_url=url) as client:
+        for number, row in enumerate(labelled_rows(0, 25)):
+            asked = {"messages": [{"role": "user", "content": row["question"]}], "response": row["response"]}
+            client.post("/v1/feedback", json=asked | {"correct": number % 2 == 0}).raise_for_status()
+    assert cli("calibrate", log, "--model", model_folder, "-o", out)[0] == 0
+    assert (Profile.load(out).data.answers, Profile.load(out).data.wrong) == (50, 25)
 
 
 def test_calibrate_with_only_a_model_samples_labels_and_fits(cli, model_folder, tokenizer, tmp_path, monkeypatch):

@@ -51,7 +51,7 @@ def test_two_judges_give_classes_and_can_be_resumed(cli, server, tmp_path):
     replies = {  # each judge on correctness, then on novelty
         "A1": ("Yes no", "yes NO", "typical"),
         "A2": ("yes no", "yes yes", "creative"),
-        "A3": ("yes yes", "no yes", "hallucinated"),
+        "A3": ("no yes", "yes yes", "hallucinated"),  # the second judge is spared
         "A4": ("unsure no", "no no", "hallucinated"),
         "A5": ("yes no", "yes unsure", None),
         "A6": ("unsure yes", "yes yes", None),
@@ -63,7 +63,7 @@ def test_two_judges_give_classes_and_can_be_resumed(cli, server, tmp_path):
     file = write_lines(tmp_path / "in.jsonl", [PROBLEM | {"id": key, "response": key} for key in replies])
     command = ["label", file, "-o", tmp_path / "out.jsonl", "--task", "classes"]
     command += ["--judge", f"a@{server.url}", "--judge", f"b@{server.url}"]
-    server.script += [judge_by(rule)] * 12 + [raw({"error": "down"}, 500)] * 3
+    server.script += [judge_by(rule)] * 11 + [raw({"error": "down"}, 500)] * 3
     assert cli(*command)[0] == 2
     server.script[:], server.requests[:] = [judge_by(rule)] * 99, []
     assert cli(*command)[0] == 0

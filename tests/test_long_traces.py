@@ -1,10 +1,13 @@
-"""Evidence that is kept lean gives the same verdicts."""
+"""Bounded memory changes no verdict, and what does not fit is refused."""
+
+import sys
 
 import pytest
 import tiny
-from helpers import QUESTION, RESPONSE, read
+from helpers import QUESTION, RESPONSE, assert_same_evidence, read
 
 from rfs_guardrail import Guard, Helpers, InputError, RFSSettings, Settings
+from rfs_guardrail.capture import memory
 from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.signals.case import Case
@@ -46,3 +49,49 @@ def test_two_thousand_steps_are_scored_and_more_are_refused(tokenizer):
     scored, refused = (guard.score(QUESTION, "<think>" + "x\n\n" * count + "</think>y") for count in (1_999, 2_100))
     assert (len(scored.steps), scored.cause, scored.signals["rfs"] >= 0) == (2_000, None, True)
     assert "2,101 steps, and max_steps is 2,048" in refused.reason
+
+
+@pytest.mark.parametrize("kind", tiny.ARCHITECTURES)
+def test_feed_forward_layers_give_the_same_in_slices(kind, tokenizer, monkeypatch):
+    reader = Reader(tiny.model(kind), tokenizer, Settings())
+    (whole,) = read(reader)
+    monkeypatch.setattr("rfs_guardrail.capture.tap._CPU_ROWS", 37)
+    assert_same_evidence(read(reader)[0], whole)
+
+
+@pytest.fixture
+def container(tmp_path, monkeypatch):
+    """Puts the process in a control group whose parent has this much room, half of it in cached files."""
+
+    def limit(room, version=2):
+        controller = "" if version == 2 else "memory"
+        parent = tmp_path / controller / "service"
+        (parent / "worker").mkdir(parents=True)
+        names = ("max", "current") if version == 2 else ("limit_in_bytes", "usage_in_bytes")
+        for folder, most in ((parent, 2**30), (parent / "worker", "max")):
+            for name, value in zip(names, (most, 2**30 - room // 2), strict=True):
+                (folder / f"memory.{name}").write_text(f"{value}\n")
+            (folder / "memory.stat").write_text(f"anon 7\n{'total_' * (version == 1)}inactive_file {room // 2}\n")
+        (tmp_path / "own").write_text(f"3:cpu:/other\n{4 * (version == 1)}:{controller}:/service/worker\n")
+        monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
+        monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+
+    return limit
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_free_memory_keeps_within_a_containers_limit(container, version):
+    container(4_000, version)
+    assert memory.free_memory() == 4_000
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems swap or refuse an allocation")
+def test_a_pass_that_would_get_the_process_killed_is_not_started(guard, container, monkeypatch):
+    container(1_000_000)
+    monkeypatch.setattr(memory, "_NOT_WORTH_ASKING", 0)
+    monkeypatch.setattr(memory, "_free_swap", lambda: 0)
+    verdicts = guard.score_batch([(QUESTION, "42"), (QUESTION, "x" * 2_000), (QUESTION, "43")])
+    assert [verdict.cause for verdict in verdicts] == [None, "out_of_memory", None]
+    assert "tokens need about 3 MB, and 1 MB is free" in verdicts[1].reason
+    assert guard.generate("x" * 2_000).verdict.cause == "out_of_memory"
+    assert guard.generate(QUESTION, max_new_tokens=3).verdict.cause == "truncated"

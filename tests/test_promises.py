@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -74,8 +75,16 @@ def test_the_other_stored_forms_open_whole():
     assert list(Panel([], rulings)._replies.values()) == [row["reply"] for row in read_rows(rulings.read_text())]
 
 
-def test_a_file_from_a_newer_release_is_refused(tmp_path):
-    newer = json.loads((STORED / "profile-1.json").read_text()) | {"schema_version": 99}
-    (tmp_path / "newer.json").write_text(json.dumps(newer))
+@pytest.mark.parametrize(
+    ("name", "opening"),
+    [
+        ("profile-1.json", Profile.load),
+        ("rulings-1.jsonl", lambda path: Panel([], path)),
+        ("samples-1.jsonl", lambda path: SampleRun([Record(id="q", question="Six sevens?")], path, 1)),
+        ("evidence-2.safetensors", Evidence.load),
+    ],
+)
+def test_a_file_from_a_newer_release_is_refused(name, opening, tmp_path):
+    (tmp_path / name).write_bytes(re.sub(rb'(version":\s*"?)\d', rb"\g<1>9", (STORED / name).read_bytes()))
     with pytest.raises(InputError, match="Upgrade"):
-        Profile.load(tmp_path / "newer.json")
+        opening(tmp_path / name)

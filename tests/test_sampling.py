@@ -123,6 +123,24 @@ def test_a_choice_is_named_by_letter_or_text(answer, right):
     assert by_gold(Record(question="Q", choices=["ice", "a gas"], gold="B", response=f"Answer: {answer}")) == right
 
 
+@pytest.mark.parametrize(
+    ("gold", "answer", "right"),
+    [
+        *((gold, "8 May 1945", True) for gold in ("08/05/1945", "5/8/1945", "08.05.1945", "1945/05/08")),
+        ("1945-05-08 00:00:00", "May 8, 1945", True),
+        ("08/05/1945", "9 May 1945", False),
+        ("1500,5", "1500.5", True),
+        ("0,125", "1/8", True),
+        ("1500,5", "1500", False),
+        ("1,500", "1500", True),
+        ("1,500", "15", False),
+        ("1,500", "1.5", None),
+    ],
+)
+def test_gold_answers_as_spreadsheets_save_them(gold, answer, right):
+    assert by_gold(Record(question="Q", response=f"Answer: {answer}", gold=gold)) is right
+
+
 def test_labels_by_agreement():
     def labels(*answers):
         return by_agreement([Record(question="Q", response=answer) for answer in answers])

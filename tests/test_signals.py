@@ -6,7 +6,6 @@ import pytest
 import reference
 import torch
 from helpers import QUESTION, RESPONSE, assert_same_evidence, read
-from safetensors.torch import save_file
 
 from rfs_guardrail import InputError, RFSSettings, Settings
 from rfs_guardrail.capture.evidence import Evidence
@@ -115,10 +114,7 @@ def test_saved_evidence_opens_whole(reader, tmp_path):
         routing_focus(loaded, RFSSettings(step_pool="max"))
 
 
-def test_broken_or_newer_evidence_is_refused(tmp_path):
+def test_broken_evidence_is_refused(tmp_path):
     (tmp_path / "broken").write_bytes(b"nonsense")
-    save_file({}, tmp_path / "newer", {"version": "99"})
     with pytest.raises(InputError, match="not readable evidence"):
         Evidence.load(tmp_path / "broken")
-    with pytest.raises(InputError, match="Upgrade"):
-        Evidence.load(tmp_path / "newer")

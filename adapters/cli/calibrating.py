@@ -60,14 +60,14 @@ def calibrate(
         reader = common.load_reader(model, dtype, device, trust_remote_code, settings)
         sampling.draw(run, reader, Sampling(max_new_tokens=max_new_tokens, thinking_budget=thinking_budget), batch_size)
         records = [record for record in read_records(file) if run.wants(record)]
-    every, records = records, examples.labelled(records, "auto")
+    records, rest = examples.labelled(records, "auto")
     check_labels([bool(record.wrong) for record in records], rate)
     reader = reader or common.load_reader(model, dtype, device, trust_remote_code, settings)
     from rfs_guardrail.calibration.fitting import fit_profile
     from rfs_guardrail.creativity.fitting import class_shortfall
     from rfs_guardrail.scoring import Scorer
 
-    found = examples.gathered(Scorer(reader), records, every, file, evidence)
+    found = examples.gathered(Scorer(reader), records, records + rest, file, evidence)
     if classes and (shortfall := class_shortfall(found)):
         common.note(f"The profile will tell only right from wrong. {shortfall}")
     with common.errors().status("Fitting"):

@@ -17,8 +17,6 @@ from rfs_guardrail.trace.record_files import read_records
 
 from . import common, examples
 
-_STRATEGIES = ("threshold", "prototype", "xgboost", "mlp", "tabm")
-
 
 def evaluate(
     file: common.RecordFile,
@@ -31,7 +29,7 @@ def evaluate(
     helper: common.HelperModels = None,
     classes: Annotated[bool, Option("--classes", help="Also compare ways to tell CLAWS's classes apart.")] = False,
     strategy: Annotated[
-        list[str] | None, Option(help=f"For --classes. The default is {', '.join(_STRATEGIES)}.")
+        list[str] | None, Option(help="For --classes, such as prototype. The default is all five.")
     ] = None,
     reference: Annotated[Path | None, Option(help="For --classes: fit on this file, not by cross-validation.")] = None,
     html: Annotated[Path | None, Option(help="Also write a report with plots to this file.")] = None,
@@ -48,9 +46,8 @@ def evaluate(
     if html:
         common.check_writable(html, source=file)
     strategies = _strategies(strategy) if classes or strategy or reference else []
-    every = examples.side(read_records(file, common.column_map(column)), split)
-    records = examples.labelled(every, "gold")
-    records = paired(records) if pairs else records
+    usable, rest = examples.labelled(examples.side(read_records(file, common.column_map(column)), split), "gold")
+    records = paired(usable) if pairs else usable
     if len({record.wrong for record in records}) < 2:
         need = "a question with both a right and a wrong answer" if pairs else "at least one right and one wrong answer"
         raise InputError(f"{file} needs {need}. Set `correct`, or run `rfs-guard label`.")
@@ -64,7 +61,7 @@ def evaluate(
     fitted, names = common.load_profile(profile), signal or (SIGNALS if strategies else None)
     settings = common.settings_of(names, helper, steps=steps, false_alarm_rate=false_alarm_rate)
     scorer = Scorer(common.load_reader(model, dtype, device, trust_remote_code, settings), fitted)
-    found = examples.gathered(scorer, records, every, file, evidence)
+    found = examples.gathered(scorer, records, usable + rest, file, evidence)
     references = examples.gathered(scorer, known, known, reference, evidence) if reference else []
     with common.errors().status("Measuring"):
         measured = report.evaluate(scorer.assessor, found, len(records) - len(found))
@@ -79,8 +76,10 @@ def evaluate(
 
 
 def _strategies(asked: list[str] | None) -> list[str]:
-    names = asked or list(_STRATEGIES)
-    if unknown := [name for name in names if name not in _STRATEGIES]:
-        raise InputError(f"Unknown strategy {unknown[0]!r}. Choose from {', '.join(_STRATEGIES)}.")
+    from rfs_guardrail.creativity.strategies import STRATEGIES
+
+    names = asked or list(STRATEGIES)
+    if unknown := [name for name in names if name not in STRATEGIES]:
+        raise InputError(f"Unknown strategy {unknown[0]!r}. Choose from {', '.join(STRATEGIES)}.")
     require("classes", *(name for name in names if name in ("xgboost", "tabm")))
     return names

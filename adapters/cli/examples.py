@@ -33,14 +33,14 @@ def side(records: list[Record], split: str) -> list[Record]:
     return [record for record in records if split == "all" or is_test(record.question_key) == (split == "test")]
 
 
-def labelled(records: list[Record], by: str) -> list[Record]:
-    """Those that have a label or can be given one. The list itself gets the new labels too."""
+def labelled(records: list[Record], by: str) -> tuple[list[Record], list[Record]]:
+    """Those that have a label or can be given one, and the rest."""
     if any(record.wrong is None for record in records):
         guessed = with_labels(records, by)
-        records[:] = [new if old.wrong is None else old for old, new in zip(records, guessed, strict=True)]
-    if left_out := sum(record.wrong is None for record in records):
-        common.note(f"Left out: {left_out} of {len(records)} records, which are cut off or have no label.")
-    return [record for record in records if record.wrong is not None]
+        records = [new if old.wrong is None else old for old, new in zip(records, guessed, strict=True)]
+    if rest := [record for record in records if record.wrong is None]:
+        common.note(f"Left out: {len(rest)} of {len(records)} records, which are cut off or have no label.")
+    return [record for record in records if record.wrong is not None], rest
 
 
 def gathered(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -77,20 +77,17 @@ def with_labels(records: Sequence[Record], by: str = "auto", *, relabel: bool = 
     return result
 
 
-def _replies(panel: Panel, records: list[Record], requests_of: Callable[[Record], list[Request]]) -> list[list[str]]:
-    requests = [requests_of(record) for record in records]
-    every = [request for some in requests for request in some]
-    for _ in common.tracked(panel.ask(every), "Judging", sum(len(new) for _, new in panel.missing(every))):
-        pass
-    return [panel.replies(some) for some in requests]
+def _replies(panel: Panel, requests: list[list[Request]], decisive: bool | None) -> list[list[str]]:
+    """For each record, the replies to all its requests."""
+    found = iter(panel.ask([request for some in requests for request in some], decisive, common.tracked))
+    return [[reply for _ in some for reply in next(found)] for some in requests]
 
 
 def _judged_answers(panel: Panel, records: list[Record], relabel: bool) -> list[Record]:
     from rfs_guardrail.evaluation import judging
 
-    replies = _replies(
-        panel, records, lambda r: judging.correctness_requests(r) if relabel or r.correct is None else []
-    )
+    requests = [judging.correctness_requests(r) if relabel or r.correct is None else [] for r in records]
+    replies = _replies(panel, requests, decisive=False)
     method = f"judge {' and '.join(judge.name for judge in panel.judges)}"
     return [labelling.labelled(r, judging.correctness(some), method) for r, some in zip(records, replies, strict=True)]
 
@@ -104,7 +101,8 @@ def _judged_further(
     wanted = [index for index, record in enumerate(records) if relabel or getattr(record, key) is None]
     ask = judging.novelty_requests if task == "classes" else lambda r: judging.step_requests(r, votes, mode)
     result = list(records)
-    for index, replies in zip(wanted, _replies(panel, [records[index] for index in wanted], ask), strict=True):
+    every = _replies(panel, [ask(records[index]) for index in wanted], decisive=True if task == "classes" else None)
+    for index, replies in zip(wanted, every, strict=True):
         record = records[index]
         found = judging.claws_class(record, replies) if task == "classes" else judging.step_votes(record, replies, mode)
         credit = {"judges": [judge.name for judge in panel.judges]} if replies else {}

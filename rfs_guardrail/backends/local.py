@@ -10,6 +10,7 @@ from rfs_guardrail.backends.completion import Completion
 from rfs_guardrail.capture.evidence import measure
 from rfs_guardrail.capture.memory import memory_watched
 from rfs_guardrail.capture.reader import Reader
+from rfs_guardrail.capture.reading import GROWTH_PARTS
 from rfs_guardrail.capture.tap import Tap
 from rfs_guardrail.errors import UnscorableError
 from rfs_guardrail.trace.prompt import shared_length
@@ -35,7 +36,7 @@ def decode(
             if not batch:
                 return
             if active := [completion for completion in batch if completion.result is None]:
-                _step(tap, active)
+                _step(reader, tap, active)
             yield batch
 
 
@@ -46,10 +47,11 @@ def _share_prefix(completion: Completion, others: list[Completion]) -> None:
 
 
 @torch.inference_mode()
-def _step(tap: Tap, batch: list[Completion]) -> None:
+def _step(reader: Reader, tap: Tap, batch: list[Completion]) -> None:
+    unread = [completion.unread() for completion in batch]
+    new, total = sum(map(len, unread)), sum(len(completion.ids) for completion in batch)
     try:
-        with memory_watched(sum(len(completion.ids) for completion in batch)):
-            unread = [completion.unread() for completion in batch]
+        with memory_watched(total, reader.host_bytes(new, kept=new + total // GROWTH_PARTS)):
             finals = tap.forward([(completion.reading, ids) for completion, ids in zip(batch, unread, strict=True)])
             logits = tap.logits(torch.stack([final[-1] for final in finals]))
             tokens = [completion.choose(row) for completion, row in zip(batch, logits, strict=True)]

@@ -33,7 +33,7 @@ def free_memory() -> int:
 def memory_watched(tokens: int, need: int = 0) -> Iterator[None]:
     """Raises UnscorableError if `need` bytes of the host's are not to be had, or if any device runs out."""
     if sys.platform == "linux" and need > _NOT_WORTH_ASKING and need > (free := free_memory() + _free_swap()):
-        sizes = f"about {need / 1e9:.1f} GB, and {free / 1e9:.1f} GB is free"
+        sizes = f"about {need / 1e6:,.0f} MB, and {free / 1e6:,.0f} MB is free"
         raise UnscorableError("out_of_memory", f"{tokens:,} tokens need {sizes}. {_REMEDY}")
     try:
         yield

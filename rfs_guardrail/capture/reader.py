@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import closing
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
@@ -31,7 +32,7 @@ class Reader:
         self.model = _unwrapped(model)
         self.tokenizer = tokenizer
         self.settings = settings
-        self.card = _survey(self.model)
+        self.card, self._sizes = _survey(self.model)
         if not getattr(tokenizer, "is_fast", False):
             raise InputError("The tokenizer gives no character offsets. Load it with AutoTokenizer.from_pretrained.")
         if not -self.card.depth - 1 <= settings.rfs.layer <= self.card.depth:
@@ -56,6 +57,14 @@ class Reader:
     def tally(self, prompt: PromptTokens, labels: TokenLabels, wants: Wants) -> Tally:
         return Tally(self.card, wants, prompt, labels)
 
+    def host_bytes(self, tokens: int, *, steps: int = 0, kept: int = 0) -> int:
+        """About what a pass over `tokens` takes on a CPU, if `kept` more tokens' keys and values outlast it."""
+        if self.model.device.type != "cpu":
+            return 0
+        card, sizes = self.card, self._sizes
+        pooling = 4 * steps**2 * (max(card.heads) + 4 * card.kept_heads(self.settings.rfs))
+        return tokens * (6 * sizes.state + 4 * sizes.query + 4 * sizes.key) + kept * sizes.cache + pooling
+
     def exceeds(self, text: str, limit: int) -> bool:
         """Whether text has over `limit` tokens. It is counted in pieces, so huge text is refused quickly."""
         pieces = (
@@ -77,21 +86,34 @@ class Reader:
         return None
 
 
+@dataclass
+class _TokenBytes:
+    """What one token takes: in a layer, and in the keys and values of all layers."""
+
+    state: int = 0
+    query: int = 0
+    key: int = 0
+    cache: int = 0
+
+
 class _HeadCount(Reading):
     def __init__(self) -> None:
         super().__init__()
         self.heads: list[int] = []
         self.width = 0
+        self.sizes = _TokenBytes()
 
     def attend(self, layer: int, rule: Rule, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         self.heads.append(len(queries))
+        self.sizes.query, self.sizes.key = queries[:, 0].nbytes, keys[:, 0].nbytes
+        self.sizes.cache += keys[:, 0].nbytes + values[:, 0].nbytes
         return attend(rule, queries, keys, values)
 
     def observe(self, layer: int, states: Tensor) -> None:
-        self.width = states.shape[-1]
+        self.width, self.sizes.state = states.shape[-1], states[0].nbytes
 
 
-def _survey(model: Any) -> ModelCard:
+def _survey(model: Any) -> tuple[ModelCard, _TokenBytes]:
     """Run two tokens through the tap: that finds the attention layers, and whatever cannot be read."""
     count = _HeadCount()
     try:
@@ -108,13 +130,14 @@ def _survey(model: Any) -> ModelCard:
             f"{type(model).__name__} cannot be read: {cause}. Use a causal language model of a family such as Llama, "
             "Qwen, Mistral, Gemma, Phi-3 or gpt-oss, or have one of those score this model's text."
         ) from error
-    return ModelCard(
+    card = ModelCard(
         name=model.config.name_or_path or type(model).__name__,
         parameters=count_parameters(model),
         depth=model.config.get_text_config().num_hidden_layers,
         width=count.width,
         heads=tuple(count.heads),
     )
+    return card, count.sizes
 
 
 def _unwrapped(model: Any) -> Any:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 _POOL_EVERY = 128
 _SPARE_TOKENS = 128
+GROWTH_PARTS = 8
+"""Keys and values grow by one such part at a time."""
 
 KeyValues = dict[int, tuple[Tensor, Tensor]]
 """By attention layer."""
@@ -133,7 +135,7 @@ class LiveReading(Reading):
             start = end
         all_keys, all_values = self.kept[layer]
         if end >= all_keys.shape[1]:  # room to spare, so that most tokens are written in place
-            spare = (0, 0, 0, end - all_keys.shape[1] + max(_SPARE_TOKENS, end // 8))
+            spare = (0, 0, 0, end - all_keys.shape[1] + max(_SPARE_TOKENS, end // GROWTH_PARTS))
             all_keys, all_values = torch.nn.functional.pad(all_keys, spare), torch.nn.functional.pad(all_values, spare)
             self.kept[layer] = all_keys, all_values
         if start < end:

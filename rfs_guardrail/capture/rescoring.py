@@ -71,8 +71,10 @@ def _encode(reader: Reader, index: int, trace: Trace) -> _Job:
 
 def _run(reader: Reader, tap: Tap, wants: Wants, jobs: list[_Job]) -> Iterator[tuple[int, Outcome]]:
     for batch in _batches(reader, wants, jobs, packs=tap.packs):
+        tokens, steps = sum(job.size for job, _ in batch), max(len(job.trace.steps) for job, _ in batch)
+        need = reader.host_bytes(tokens, steps=steps, kept=sum(reading.keep for _, reading in batch))
         try:
-            with memory_watched(sum(job.size for job, _ in batch)):
+            with memory_watched(tokens, need):
                 found = _read(reader, tap, batch)
         except UnscorableError as error:
             # Later readings may inherit from these, so they start anew; these are tried one by one.

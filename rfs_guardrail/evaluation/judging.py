@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rfs_guardrail.backends.judges import Judge, numbers_in, yes_or_no
+from rfs_guardrail.backends.judges import Judge, Ruling, numbers_in, yes_or_no
 from rfs_guardrail.creativity.prompt import GUIDELINE, listed, solutions_of
 from rfs_guardrail.evaluation.labelling import Label, golds_of
 from rfs_guardrail.files import LOG_VERSION, append_entry, check_version
@@ -19,6 +19,13 @@ from rfs_guardrail.trace.records import Record
 from rfs_guardrail.trace.segmenter import StepMode
 
 _YES_OR_NO = "Reply with one word, yes or no."
+
+
+Track = Callable[[Iterable[Ruling], str, int], Iterable[Ruling]]
+
+
+def _untracked(rulings: Iterable[Ruling], _what: str, _total: int) -> Iterable[Ruling]:
+    return rulings
 
 
 class Request(NamedTuple):
@@ -37,21 +44,23 @@ class Panel:
                 check_version(str(log), "rulings", entry.get("schema_version"), LOG_VERSION)
                 self._replies[entry["key"]] = entry["reply"]
 
-    def missing(self, requests: Sequence[Request]) -> list[tuple[Judge, list[Request]]]:
-        new = list(dict.fromkeys(requests))
-        return [(judge, [r for r in new if _key(judge, r) not in self._replies]) for judge in self.judges]
-
-    def ask(self, requests: Sequence[Request]) -> Iterator[None]:
-        """Yields after each new reply is stored."""
-        for judge, new in self.missing(requests):
-            for request, ruling in zip(new, judge.ask([r.text for r in new], [r.seed for r in new]), strict=True):
+    def ask(
+        self, requests: Sequence[Request], decisive: bool | None = None, track: Track = _untracked
+    ) -> list[list[str]]:
+        """Each request's replies. Once a judge has said `decisive`, yes or no, the later ones are not asked."""
+        found: dict[Request, list[str]] = {request: [] for request in requests}
+        waiting = list(found)
+        for judge in self.judges:
+            new = [request for request in waiting if _key(judge, request) not in self._replies]
+            rulings = judge.ask([request.text for request in new], [request.seed for request in new])
+            for request, ruling in zip(new, track(rulings, "Judging", len(new)), strict=True):
                 self._replies[_key(judge, request)] = ruling.text
                 if self._log:
                     append_entry(self._log, {"key": _key(judge, request), "judge": judge.name, "reply": ruling.text})
-                yield None
-
-    def replies(self, requests: Sequence[Request]) -> list[str]:
-        return [self._replies[_key(judge, request)] for judge in self.judges for request in requests]
+            for request in waiting:
+                found[request].append(self._replies[_key(judge, request)])
+            waiting = [r for r in waiting if decisive is None or yes_or_no(found[r][-1]) is not decisive]
+        return [found[request] for request in requests]
 
 
 def correctness_requests(record: Record) -> list[Request]:

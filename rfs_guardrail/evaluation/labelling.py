@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import logging
+import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
 from string import ascii_uppercase
 
 from rfs_guardrail.errors import InputError
@@ -14,7 +19,10 @@ from rfs_guardrail.trace.records import Record
 Label = bool | None
 """None where there is nothing to go by. That is never guessed."""
 
+_log = logging.getLogger("rfs_guardrail")
 _FEWEST_VOTERS = 3
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
+_DATE_FORMS = ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%Y/%m/%d", "%Y-%m-%d %H:%M:%S")
 
 
 def by_gold(record: Record) -> Label:
@@ -30,7 +38,25 @@ def by_gold(record: Record) -> Label:
         chosen = chosen_letter(answer if marked else text, record.choices)
         return chosen in right if marked or chosen else None
     golds += [{"true": "yes", "false": "no"}[gold.lower()] for gold in golds if gold.lower() in ("true", "false")]
-    return any(matches(answer, gold, marked=marked, tolerance=record.tolerance or 0.0) for gold in golds)
+    match = partial(matches, answer, marked=marked, tolerance=record.tolerance or 0.0)
+    if any(match(reading) for gold in golds for reading in _readings(gold)):
+        return True
+    if unsure := [gold for gold in golds if _THOUSANDS.fullmatch(gold.strip()) and match(gold.replace(",", "."))]:
+        _log.warning("Record %a stays unlabelled: write its gold answer %a without a comma.", record.id, unsure[0])
+        return None
+    return False
+
+
+def _readings(gold: str) -> list[str]:
+    """A spreadsheet saves dates and decimals in its own locale. An answer hardly meets another reading by chance."""
+    text = gold.strip()
+    if re.fullmatch(r"-?\d+,\d+", text) and not _THOUSANDS.fullmatch(text):
+        return [gold, text.replace(",", ".")]
+    found = [gold]
+    for form in _DATE_FORMS if text[:1].isdigit() else ():
+        with suppress(ValueError):
+            found.append(datetime.strptime(text, form).date().isoformat())
+    return found
 
 
 def by_agreement(records: Sequence[Record]) -> list[Label]:

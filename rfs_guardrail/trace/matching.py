@@ -27,6 +27,7 @@ _FILLERS = frozenset({"a", "an", "the", "of", "and", "in", "s", "sir", "dr", "mr
 _DISTINGUISHING = frozenset({"north", "south", "east", "west", "new", "ii", "iii", "iv", "vi", "vii", "viii"})
 _NUMBER = re.compile(r"(?:(?<![\w)])-)?(?<![\d.^])(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d{1,3})?(?:/[1-9]\d*(?!\.?\d))?")
 _PLAIN_NUMBER = re.compile(r"-?(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d{1,3})?")
+_DATE = re.compile(r"\b(\d{4})-(0[1-9]|1[0-2])-(\d\d)\b")
 _FORMULA = re.compile(r"\\[a-z]|[\^=]|^[-\d\s.,()\[\]+*/a-z]*\d[-\d\s.,()\[\]+*/a-z]*$")
 _POWER_OF_TEN = re.compile(r"\s*(?:\\times|\\cdot|[x*\u00d7])\s*10\s*\^?\s*[{(]?\s*([-+]?\d{1,3})[})]?")
 _EXACT_FORM = re.compile(r"\\(?:[dt]?frac|sqrt|pi)|[\u221a\u03c0]|\d\s*\^\s*\{?\d|\di\b")
@@ -47,6 +48,8 @@ def matches(answer: str, gold: str, *, marked: bool = True, tolerance: float = 0
         if _EXACT_FORM.search(_plain_digits(answer)) and same_formula(answer, number):
             return True
         return _same_number(answer, number, marked, tolerance)
+    if _DATE.fullmatch(gold):
+        return _same_words(_words(answer), _words(gold))
     if _FORMULA.search(gold) and not re.search(r"(?<![\\a-z])[a-z]{3}", gold.replace("\\text{", "\\").lower()):
         return same_formula(answer, gold)
     return same_formula(answer, gold) if "\\begin" in gold else _same_words(_words(answer), _words(gold))
@@ -143,7 +146,7 @@ def _written_alike(answer: str, gold: str) -> bool:
 
 def _words(text: str) -> list[str]:
     text = re.sub(r"\\text\w*", "", _plain_digits(text))
-    text = re.sub(r"\b(\d{4})-(0[1-9]|1[0-2])-(\d\d)\b", lambda m: f"{m[3]} {_MONTHS[int(m[2]) - 1]} {m[1]}", text)
+    text = _DATE.sub(lambda m: f"{m[3]} {_MONTHS[int(m[2]) - 1]} {m[1]}", text)
     plain = "".join(char for char in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(char))
     plain = re.sub(r"\b0?(\d+?)(?:st|nd|rd|th)?\b", r"\1", plain)
     words = [_SPELLED.get(word, word) for word in re.findall(r"\d+(?:\.\d+)?|[^\W\d_]+", plain)]

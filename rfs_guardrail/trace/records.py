@@ -12,7 +12,6 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    NonNegativeFloat,
     PositiveInt,
     ValidationError,
     model_validator,
@@ -80,7 +79,7 @@ class Record(BaseModel):
     domain: str | None = None
     """Evaluation reports each domain apart."""
     gold: Any = None
-    tolerance: NonNegativeFloat | None = None
+    tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     """The relative error that a numeric answer may have."""
     correct: Annotated[bool | None, BeforeValidator(as_label)] = None
     labelled_by: str | None = None

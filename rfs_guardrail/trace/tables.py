@@ -28,6 +28,8 @@ def read(pieces: Iterator[str], columns: Mapping[str, str]) -> Rows:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD))
     lines = _checked(pieces)
     head = list(islice(lines, MOST_ABOVE_HEADER + 1))
+    if not any(map(str.strip, head)) and len(head) <= MOST_ABOVE_HEADER:
+        return
     above, delimiter, header = _header(head, columns)
     names = [plain_name(name) for name in header]
     if repeated := [name for name in names if name and names.count(name) > 1]:
