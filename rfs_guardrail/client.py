@@ -15,7 +15,7 @@ from rfs_guardrail.backends.upstream import client_options, parse_url, transport
 from rfs_guardrail.backends.wire import Json, failure, quote
 from rfs_guardrail.errors import InputError, UpstreamError
 from rfs_guardrail.trace.prompt import Messages
-from rfs_guardrail.trace.records import Given, Record, Response, single_record
+from rfs_guardrail.trace.records import Given, Record, Response, check_many, single_record
 from rfs_guardrail.verdict import Verdict
 
 BATCH = 32
@@ -61,8 +61,7 @@ class RemoteScorer:
 
 
 def _batches(records: Iterable[Given]) -> Iterator[list[object]]:
-    if isinstance(records, str | Mapping):
-        raise InputError("score_batch takes a list of records. For a single one, use score.")
+    check_many(records)
     rest = iter(records)
     while batch := list(islice(rest, BATCH)):
         yield [Record.keys_of(record) for record in batch]

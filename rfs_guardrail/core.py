@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Generator, Iterable, Sequence
 from contextlib import aclosing, closing
 from pathlib import Path
 from typing import Any, Unpack
@@ -19,7 +19,7 @@ from rfs_guardrail.scoring import Scorer
 from rfs_guardrail.settings import DType, Sampling, Settings, default_model, validated
 from rfs_guardrail.threads import in_thread
 from rfs_guardrail.trace.prompt import Messages
-from rfs_guardrail.trace.records import Given, Response, single_record
+from rfs_guardrail.trace.records import Given, Response, check_many, single_record
 from rfs_guardrail.verdict import Result, Verdict
 
 
@@ -109,8 +109,7 @@ class Guard:
         yield from self._scorer.verdicts([(None, single_record(question, response, keys))])
 
     def _score_many(self, records: Iterable[object]) -> Generator[Verdict, None, None]:
-        if isinstance(records, str | Mapping):
-            raise InputError("score_batch takes a list of records. For a single one, use score.")
+        check_many(records)
         placed = ((f"record {index}", record) for index, record in enumerate(records))
         yield from self._scorer.verdicts(placed)
 

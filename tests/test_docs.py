@@ -3,6 +3,7 @@
 import re
 import runpy
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -54,3 +55,15 @@ def test_a_pages_snippets_run_in_order(page, server, guard):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_folder_is_on_the_architecture_page_and_in_the_wheel():
+    sources = [*ROOT.glob("rfs_guardrail/**/*.py"), *ROOT.glob("adapters/**/*.py")]
+    folders = {path.parent for path in sources}
+    page = (ROOT / "docs/architecture.md").read_text("utf-8")
+    named = set(re.findall(r"`(?:rfs_guardrail/)?(\w+)/`", page))
+    assert {folder.name for folder in folders} - named == {"rfs_guardrail"}
+    modules = {path.name for path in (ROOT / "rfs_guardrail").glob("[a-z]*.py")}
+    assert modules - set(re.findall(r"`(\w+\.py)`", page)) == set()
+    packaged = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    assert {name.rpartition(".")[2] for name in packaged} == {folder.name for folder in folders}

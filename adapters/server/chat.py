@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import time
-import uuid
-from collections.abc import Iterator
 from functools import partial
 
 from rfs_guardrail.backends.remote import varied
-from rfs_guardrail.backends.reply import REASONING_KEYS
 from rfs_guardrail.backends.wire import Json
 from rfs_guardrail.errors import UnscorableError
 from rfs_guardrail.scoring import Placed
@@ -18,12 +14,12 @@ from rfs_guardrail.verdict import Attempt, Verdict
 
 from .batching import Batcher
 from .choices import Choice, worst
+from .envelope import CHUNK, Envelope
 from .requests import ChatRequest
 from .telemetry import Telemetry
 from .writers import Forward, OwnWriter, UpstreamWriter, Written
 
 _HARMLESS = ("id", "created", "model", "system_fingerprint", "service_tier", "timings")
-_TOKEN_IDS = ("prompt_token_ids", "token_ids", "response_token_ids")
 _CALL_AS_TEXT = UnscorableError("no_answer", "it holds a tool call as text. Check the server's tool parser.")
 
 
@@ -35,15 +31,12 @@ class Chat:
         self._choices = [Choice(index, request) for index in range(request.choices)]
         self._head: Json = {}
         self._usage: Json = {}
-        self._identity: Json = {}
-        self._begun: set[int] = set()
-        self._hidden = () if request.body.get("return_token_ids") or not request.policy else _TOKEN_IDS
+        self._envelope = Envelope(request)
 
     async def complete(self) -> Json:
         await self._run(None)
-        choices = [self._shown(choice.delivered()) for choice in self._choices]
-        usage = {"usage": self._usage} if self._usage else {}
-        return self._stamped(self._head, "chat.completion") | {"choices": choices} | usage | worst(self._choices)
+        choices = [self._envelope.shown(choice.delivered()) for choice in self._choices]
+        return self._envelope.head(self._head, "chat.completion") | {"choices": choices} | self._totals()
 
     async def stream(self, send: Forward) -> None:
         """If the policy may reject an answer, nothing is sent until all are chosen. Finish reasons always wait."""
@@ -54,22 +47,19 @@ class Chat:
             whole = choice.delivered()
             message, finish = whole.pop("message"), whole.pop("finish_reason")
             own = {"guard": whole.pop("guard")} if "guard" in whole else {}
-            rest = (
-                {"index": choice.index, "delta": {"content": choice.note}}
-                if live
-                else whole | {"delta": _delta(message)}
-            )
-            for chunk in self._pieces(self._head, rest):
+            note = {"index": choice.index, "delta": {"content": choice.note}}
+            for chunk in self._envelope.chunks(self._head, note if live else whole | {"delta": message}):
                 await send(chunk)
             ends.append([{"index": choice.index, "delta": {}, "finish_reason": finish, **own}])
         if self._usage and (self._request.body.get("stream_options") or {}).get("include_usage"):
             ends.append([])
-        head = self._stamped(self._head, "chat.completion.chunk")
+        head = self._envelope.head(self._head, CHUNK)
         for choices in ends[:-1]:
             await send(head | {"choices": choices})
-        await send(
-            head | {"choices": ends[-1]} | ({"usage": self._usage} if self._usage else {}) | worst(self._choices)
-        )
+        await send(head | {"choices": ends[-1]} | self._totals())
+
+    def _totals(self) -> Json:
+        return ({"usage": self._usage} if self._usage else {}) | worst(self._choices)
 
     async def _run(self, send: Forward | None) -> None:
         """First attempts share a request. Servers that ignore `n` are asked again for the rest."""
@@ -108,56 +98,20 @@ class Chat:
         return judged.attempt(record["response"])
 
     async def _forward(self, send: Forward | None, batch: list[Choice], places: dict[int, int], chunk: Json) -> None:
-        for part in chunk["choices"] if send else ():
+        """`places` maps the server's choice numbers to this batch. Of a single choice, any number is taken."""
+        if send is None:
+            return
+        for part in chunk["choices"]:
             place = places.setdefault(part["index"], part["index"] if len(batch) > 1 else len(places))
-            if send and 0 <= place < len(batch):
-                for piece in self._pieces(chunk, part | {"index": batch[place].index, "delta": _delta(part["delta"])}):
+            if 0 <= place < len(batch):
+                for piece in self._envelope.chunks(chunk, part | {"index": batch[place].index}):
                     await send(piece)
-
-    def _pieces(self, head: Json, part: Json) -> Iterator[Json]:
-        """Reasoning and content go in chunks of their own, since some UIs give each chunk one type."""
-        head, delta = self._stamped(head, "chat.completion.chunk"), part["delta"]
-        thought = {key: delta[key] for key in REASONING_KEYS if delta.get(key)}
-        rest = {key: value for key, value in delta.items() if key not in (*REASONING_KEYS, "role") and value}
-        pieces = [{"delta": piece} for piece in (thought, rest) if piece]
-        if part["index"] not in self._begun:
-            self._begun.add(part["index"])
-            pieces = pieces or [{"delta": {}}]
-            pieces[0]["delta"] = {"role": "assistant"} | pieces[0]["delta"]
-        extras = {
-            key: value for key, value in self._shown(part).items() if key not in ("index", "delta", "finish_reason")
-        }
-        if any(extras.values()):
-            pieces = pieces or [{"delta": {}}]
-            pieces[-1] |= extras
-        return (head | {"choices": [{"index": part["index"], **piece, "finish_reason": None}]} for piece in pieces)
-
-    def _stamped(self, head: Json, kind: str) -> Json:
-        """All that a client gets has one id, however many requests it took."""
-        if not self._identity:
-            own = {
-                "id": f"chatcmpl-{uuid.uuid4().hex}",
-                "created": int(time.time()),
-                "model": self._request.body.get("model"),
-            }
-            self._identity = {key: head.get(key) or value for key, value in own.items()}
-        kept = {key: value for key, value in self._shown(head).items() if key not in ("choices", "usage")}
-        return kept | self._identity | {"object": kind}
-
-    def _shown(self, part: Json) -> Json:
-        return {key: value for key, value in part.items() if key not in self._hidden}
 
     def _note(self, head: Json) -> None:
         """A server may repeat the answer in a field of its own, which must not outlive a rejection."""
         guarded = self._request.policy and self._request.policy.may_reject
         self._head = {key: value for key, value in head.items() if (key in _HARMLESS if guarded else key != "guard")}
         self._usage = _summed(self._usage, head.get("usage") or {})
-
-
-def _delta(message: Json) -> Json:
-    """In a stream, tool calls are numbered."""
-    calls = [{"index": index, **call} for index, call in enumerate(message.get("tool_calls") or ())]
-    return message | {"tool_calls": calls}
 
 
 def _summed(first: Json, second: Json) -> Json:

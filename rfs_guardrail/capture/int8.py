@@ -16,8 +16,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from rfs_guardrail.capture.memory import trim_heap
+
 _WIDEST_BLOCK = 64
 _PLAIN_ROWS = 2_048
+_TRIM_EVERY = 16
 Kernel = Literal["onednn", "fbgemm", "plain"]
 
 
@@ -100,8 +103,11 @@ def quantize(model: nn.Module) -> None:
         ThreadPoolExecutor(min(torch.get_num_threads(), 4)) as pool,
     ):  # packing uses one core
         warnings.filterwarnings("ignore", message=".*quantized tensor creation functions")
-        list(pool.map(convert, reversed(names)))
+        for number, _ in enumerate(pool.map(convert, reversed(names))):
+            if number % _TRIM_EVERY == 0:  # what packing leaves behind would be as large as the weights
+                trim_heap()
     model.float()
+    trim_heap()
 
 
 def count_parameters(model: nn.Module) -> int:

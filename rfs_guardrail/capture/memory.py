@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import re
 import sys
 from collections.abc import Iterator
@@ -29,12 +30,20 @@ def free_memory() -> int:
     return min([psutil.virtual_memory().available, *_room_in_groups()])
 
 
+def trim_heap() -> None:
+    """glibc keeps freed blocks that lie between live ones, until it is asked for them."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
 @contextmanager
 def memory_watched(tokens: int, need: int = 0) -> Iterator[None]:
     """Raises UnscorableError if `need` bytes of the host's are not to be had, or if any device runs out."""
-    if sys.platform == "linux" and need > _NOT_WORTH_ASKING and need > (free := free_memory() + _free_swap()):
-        sizes = f"about {need / 1e6:,.0f} MB, and {free / 1e6:,.0f} MB is free"
-        raise UnscorableError("out_of_memory", f"{tokens:,} tokens need {sizes}. {_REMEDY}")
+    if sys.platform == "linux" and need > _NOT_WORTH_ASKING and need > free_memory():
+        trim_heap()
+        if need > (free := free_memory() + _free_swap()):
+            sizes = f"about {need / 1e6:,.0f} MB, and {free / 1e6:,.0f} MB is free"
+            raise UnscorableError("out_of_memory", f"{tokens:,} tokens need {sizes}. {_REMEDY}")
     try:
         yield
     except (MemoryError, RuntimeError) as error:

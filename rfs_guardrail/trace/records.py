@@ -176,5 +176,10 @@ def single_record(question: Messages, response: object, keys: Mapping[str, Any])
     return {"messages": as_messages(question), "response": response, **keys}
 
 
+def check_many(records: object) -> None:
+    if isinstance(records, str | Mapping):
+        raise InputError("score_batch takes a list of records. For a single one, use score.")
+
+
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]

@@ -1,0 +1,60 @@
+"""What a reply's messages and deltas are wrapped in, as OpenAI's API has it."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from collections.abc import Iterator
+
+from rfs_guardrail.backends.reply import REASONING_KEYS
+from rfs_guardrail.backends.wire import Json
+
+from .requests import ChatRequest
+
+CHUNK = "chat.completion.chunk"
+_TOKEN_IDS = ("prompt_token_ids", "token_ids", "response_token_ids")
+
+
+class Envelope:
+    """Serves one reply. All that its client gets has one id, however many requests it took."""
+
+    def __init__(self, request: ChatRequest) -> None:
+        self._model = request.body.get("model")
+        self._hidden = () if request.body.get("return_token_ids") or not request.policy else _TOKEN_IDS
+        self._identity: Json = {}
+        self._begun: set[int] = set()
+
+    def head(self, given: Json, kind: str) -> Json:
+        if not self._identity:
+            own = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": self._model}
+            self._identity = {key: given.get(key) or value for key, value in own.items()}
+        return _without(self.shown(given), "choices", "usage") | self._identity | {"object": kind}
+
+    def shown(self, part: Json) -> Json:
+        """Without the token ids that only we asked for."""
+        return _without(part, *self._hidden)
+
+    def chunks(self, given: Json, choice: Json) -> Iterator[Json]:
+        """Reasoning and content go in chunks of their own, since some UIs give each chunk one type."""
+        head, index, delta = self.head(given, CHUNK), choice["index"], _filled(choice["delta"])
+        thought = {key: delta[key] for key in REASONING_KEYS if key in delta}
+        pieces = [{"delta": piece} for piece in (thought, _without(delta, *REASONING_KEYS, "role")) if piece]
+        if index not in self._begun:
+            self._begun.add(index)
+            pieces = pieces or [{"delta": {}}]
+            pieces[0]["delta"] = {"role": "assistant"} | pieces[0]["delta"]
+        extras = _without(self.shown(choice), "index", "delta", "finish_reason")
+        if any(extras.values()):
+            pieces = pieces or [{"delta": {}}]
+            pieces[-1] |= extras
+        return (head | {"choices": [{"index": index, **piece, "finish_reason": None}]} for piece in pieces)
+
+
+def _filled(message: Json) -> Json:
+    """In a stream, tool calls are numbered and empty fields are left out."""
+    calls = [{"index": index, **call} for index, call in enumerate(message.get("tool_calls") or ())]
+    return {key: value for key, value in (message | {"tool_calls": calls}).items() if value}
+
+
+def _without(part: Json, *keys: str) -> Json:
+    return {key: value for key, value in part.items() if key not in keys}
