@@ -14,6 +14,8 @@ from rfs_guardrail.trace.splitter import Step
 from rfs_guardrail.trace.trace import Trace
 
 Status = Literal["passed", "flagged", "unscored"]
+GRAVITY = ("passed", "unscored", "flagged")
+"""Of several verdicts, the later status stands. A policy may let an unscored answer through, and a flagged one not."""
 
 
 class StepVerdict(Step):

@@ -13,7 +13,7 @@ from servers import raw
 from sklearn import metrics as sklearn_metrics
 
 from rfs_guardrail import Block, Guard, Retry, Verdict
-from rfs_guardrail.backends.judges import numbers_in
+from rfs_guardrail.backends.judges import Judge, numbers_in
 from rfs_guardrail.calibration.profile import Profile
 from rfs_guardrail.creativity.prompt import asking_for_novelty
 from rfs_guardrail.creativity.prototype import CLASSES, triplet_loss
@@ -69,6 +69,25 @@ def test_two_judges_give_classes_and_can_be_resumed(cli, server, tmp_path):
     assert cli(*command)[0] == 0
     classes = [row.get("claws_class") for row in read_rows((tmp_path / "out.jsonl").read_text())]
     assert (classes, len(server.requests)) == ([said[2] for said in replies.values()], 6)
+
+
+def test_a_request_that_a_judge_refuses_costs_only_its_own_label(cli, server, tmp_path):
+    def judge(handler):
+        refused = "Long" in handler.body["messages"][0]["content"]
+        (raw({"error": "too long"}, 400) if refused else judge_by(lambda *_: "yes"))(handler)
+
+    file = write_lines(tmp_path / "in.jsonl", [{"question": "Q", "response": text} for text in ("Long", "a", "b")])
+    server.script += [judge] * 9
+    for asked in (3, 4):
+        assert cli("label", file, "-o", tmp_path / "out.jsonl", "--judge", f"a@{server.url}")[0] == 0
+        assert [row.get("correct") for row in read_rows((tmp_path / "out.jsonl").read_text())] == [None, True, True]
+        assert len(server.requests) == asked
+
+
+def test_a_local_judge_gives_no_ruling_that_was_cut_off_or_never_written(reader, tokenizer, monkeypatch):
+    tiny.script(monkeypatch, tokenizer, "No, wait. " * 40)
+    cut, unwritten = Judge(reader).ask(["Right?", "x" * 5_000])
+    assert (cut.text, cut.failure, unwritten.failure.cause) == ("", None, "too_long")
 
 
 def test_votes_label_the_steps_of_wrong_answers(cli, server, tmp_path):

@@ -107,9 +107,16 @@ def test_of_several_calls_in_the_value_the_worst_counts(lenient):
     assert last_result().verdict.cause == "truncated"
 
 
-def test_prose_that_no_seen_call_wrote_is_unscored(lenient):
+def test_an_unscored_call_does_not_hide_a_flagged_one(strict):
+    model = scripted(GOOD, BAD)
+    with pytest.raises(BlockedError):
+        guard(strict, policy=Block(on_unscored="flag"))(lambda: [model.invoke("Q").text for _ in range(2)])()
+
+
+@pytest.mark.parametrize("value", ["The capital is surely Sydney.", {"answer": "The capital is surely Sydney."}])
+def test_prose_that_no_seen_call_wrote_is_unscored(lenient, value):
     with pytest.warns(UserWarning, match="nothing was checked"):
-        guard(lenient)(lambda: scripted("A better query").invoke("Q") and "The capital is surely Sydney.")()
+        guard(lenient)(lambda: scripted("A better query").invoke("Q") and value)()
     assert last_result().verdict.status == "unscored"
 
 

@@ -156,6 +156,25 @@ def test_csv_that_we_write_holds_no_formula(cli, model_folder, tmp_path):
         assert not any(cell.lstrip().startswith(tuple("=+-@")) for cell in cells)
 
 
+def test_a_file_that_could_not_be_read_to_its_end_fails_the_command(cli, model_folder, tmp_path):
+    (tmp_path / "a.json").write_text('[\n{"question": "Q", "response": "A"},\n{"question" "Q"},\n{}\n]')
+    status, out, err = cli("score", tmp_path / "a.json", "--model", model_folder, "--json")
+    assert (status, len(out.splitlines()), "line 3: it is not JSON" in err) == (2, 2, True)
+
+
+def test_answer_beside_another_gold_column_is_the_response(tmp_path):
+    (tmp_path / "a.csv").write_text("question,answer,ground_truth\nQ,41,42\n")
+    (record,) = read_records(tmp_path / "a.csv", answered=False)
+    assert (record.response, record.gold) == ("41", "42")
+
+
+def test_a_write_follows_a_link_and_keeps_permissions(tmp_path):
+    (real := tmp_path / "real").touch(0o600)
+    (link := tmp_path / "link").symlink_to(real)
+    write_whole(link, b"new")
+    assert (link.is_symlink(), real.read_bytes(), real.stat().st_mode & 0o777) == (True, b"new", 0o600)
+
+
 def test_a_write_that_is_cut_off_leaves_the_old_file(tmp_path, monkeypatch):
     def interrupt(_):
         raise KeyboardInterrupt

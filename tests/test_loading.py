@@ -53,6 +53,11 @@ def test_a_folder_without_a_model_gets_one_line(tmp_path):
         load(str(tmp_path))
 
 
+def test_a_missing_folder_is_named_whatever_it_is_called(tmp_path):
+    with pytest.raises(ModelLoadError, match="there is no such folder"):
+        load(str(tmp_path / "aggregated-7b"))
+
+
 def test_sampling_follows_temperature_and_top_p():
     picker = Picker(Sampling(temperature=0.5, top_p=0.9, seed=0), None, fresh=False)
     logits = torch.tensor([0.05, 0.3, 0.6, 0.05]).log() / 2

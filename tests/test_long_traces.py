@@ -1,15 +1,18 @@
 """Bounded memory changes no verdict, and what does not fit is refused."""
 
 import sys
+import weakref
 
 import pytest
 import tiny
+import torch
 from helpers import QUESTION, RESPONSE, assert_same_evidence, read
 
-from rfs_guardrail import Guard, Helpers, InputError, RFSSettings, Settings
+from rfs_guardrail import Guard, Helpers, InputError, Retry, RFSSettings, Settings
 from rfs_guardrail.capture import memory
 from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.capture.reader import Reader
+from rfs_guardrail.capture.tap import Tap
 from rfs_guardrail.signals.case import Case
 from rfs_guardrail.signals.rfs import routing_focus
 from rfs_guardrail.signals.toolbox import Toolbox
@@ -89,9 +92,35 @@ def test_free_memory_keeps_within_a_containers_limit(container, version):
 def test_a_pass_that_would_get_the_process_killed_is_not_started(guard, container, monkeypatch):
     container(1_000_000)
     monkeypatch.setattr(memory, "_NOT_WORTH_ASKING", 0)
-    monkeypatch.setattr(memory, "_free_swap", lambda: 0)
     verdicts = guard.score_batch([(QUESTION, "42"), (QUESTION, "x" * 2_000), (QUESTION, "43")])
     assert [verdict.cause for verdict in verdicts] == [None, "out_of_memory", None]
     assert "tokens need about 3 MB, and 1 MB is free" in verdicts[1].reason
     assert guard.generate("x" * 2_000).verdict.cause == "out_of_memory"
     assert guard.generate(QUESTION, max_new_tokens=3).verdict.cause == "truncated"
+
+
+def test_what_a_failed_pass_held_is_freed_before_the_next(guard, monkeypatch):
+    forward, held = Tap.forward, []
+
+    def once_too_much(tap, feeds):
+        if not held or any(reference() is not None for reference in held):
+            large = torch.zeros(1)
+            held.extend([weakref.ref(large), weakref.ref(feeds[0][0])])
+            raise torch.OutOfMemoryError
+        return forward(tap, feeds)
+
+    monkeypatch.setattr(Tap, "forward", once_too_much)
+    assert [verdict.cause for verdict in guard.score_batch([(QUESTION, f"{n}") for n in range(4)])] == [None] * 4
+
+
+def test_writing_into_the_end_of_the_context_is_named_and_not_retried(tokenizer, monkeypatch):
+    tiny.script(monkeypatch, tokenizer, "x" * 200)
+    guard = Guard(tiny.model(max_position_embeddings=100), tokenizer, policy=Retry(3))
+    (attempt,) = guard.generate(QUESTION).attempts
+    assert "101 tokens, and the model's context is 100" in attempt.verdict.reason
+    assert attempt.answer.startswith("xxx")
+
+
+def test_a_huge_prompt_is_refused_without_being_tokenized_whole(guard, monkeypatch):
+    monkeypatch.setattr("rfs_guardrail.backends.completion.encode_prompt", None)
+    assert "characters; the limit is 4,096 tokens" in guard.generate("x" * 3_000_000).verdict.reason

@@ -128,6 +128,11 @@ def test_a_choice_is_named_by_letter_or_text(answer, right):
     [
         *((gold, "8 May 1945", True) for gold in ("08/05/1945", "5/8/1945", "08.05.1945", "1945/05/08")),
         ("1945-05-08 00:00:00", "May 8, 1945", True),
+        *((gold, "8 May 1945", True) for gold in ("1945-05-08", "5/8/45", "8-May-45", "5/8/1945 0:00")),
+        ("2020-01-01 14:30:00", "January 1, 2020 at 09:00", False),
+        *((gold, "1500.5", True) for gold in ("1.500,5", "1 500,5", "1,5005E+03", "3 + 4 = 7\n#### 1500.5")),
+        ("12,5%", "12.5%", True),
+        ({"text": ["Paris"], "answer_start": [3]}, "Paris", True),
         ("08/05/1945", "9 May 1945", False),
         ("1500,5", "1500.5", True),
         ("0,125", "1/8", True),
@@ -139,6 +144,33 @@ def test_a_choice_is_named_by_letter_or_text(answer, right):
 )
 def test_gold_answers_as_spreadsheets_save_them(gold, answer, right):
     assert by_gold(Record(question="Q", response=f"Answer: {answer}", gold=gold)) is right
+
+
+@pytest.mark.parametrize(
+    ("gold", "letter", "right"), [("b ", "B", True), ("4", "D", True), (2, "B", None), (2, "C", None), (2, "A", False)]
+)
+def test_a_choice_that_gold_may_or_may_not_name_gets_no_label(gold, letter, right):
+    assert by_gold(Record(question="Q", choices=[*"1234"], gold=gold, response=f"Answer: {letter}")) is right
+
+
+@pytest.mark.parametrize(
+    ("record", "right"),
+    [
+        ({"prompt": "Q<think>\n", "reasoning": "Hm.", "response": "7"}, True),
+        ({"steps": ["8"], "finish_reason": "length"}, None),
+        ({"response": "8", "stop_reason": "max_tokens"}, None),
+        ({"response": {"content": "8", "function_call": {"name": "add"}}}, None),
+    ],
+)
+def test_only_whole_answers_are_labelled_or_passed(record, right, lenient):
+    record = Record.of({"question": "Q", "gold": 7} | record)
+    assert (by_gold(record), lenient.score_batch([record])[0].status == "passed") == (right, bool(right))
+
+
+def test_a_sample_holds_no_reasoning_of_the_questions_file(reader, tmp_path):
+    question = Record.of({"id": "q", "question": "Q", "thinking": "Another model's."})
+    list(SampleRun([question], tmp_path / "out.jsonl", 1).run(reader, Sampling(max_new_tokens=2), 1))
+    assert read_records(tmp_path / "out.jsonl")[0].reasoning is None
 
 
 def test_labels_by_agreement():

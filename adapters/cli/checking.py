@@ -15,6 +15,7 @@ from rfs_guardrail.policies import named_policy
 from rfs_guardrail.render.terminal import Reporter, status_line, watch
 from rfs_guardrail.render.text import inert
 from rfs_guardrail.settings import DEFAULT_MODEL, MAX_NEW_TOKENS, Sampling, default_model, validated
+from rfs_guardrail.trace.json_text import CutShortError, Rows
 from rfs_guardrail.trace.prompt import as_messages
 from rfs_guardrail.trace.record_files import STANDARD_INPUT, no_records, read_rows
 from rfs_guardrail.trace.tables import line_of
@@ -113,7 +114,8 @@ def score(
         raise InputError("--csv and --json each choose what is printed. Give one of them.")
     columns = common.column_map(column)
     total = sum(1 for _ in read_rows(file, columns, quiet=True)) if file != STANDARD_INPUT and file.is_file() else None
-    lines = read_rows(file, columns)
+    unread: list[str] = []
+    lines = _noting_cuts(read_rows(file, columns), unread)
     if not (first := list(islice(lines, 1))):
         raise no_records(file)
     fitted = common.load_profile(profile)
@@ -140,7 +142,16 @@ def score(
         else:
             _print_verdict(verdict, number, whole=full or total == 1, full=full)
     common.note(", ".join(f"{counts[status]} {status}" for status in ("passed", "flagged", "unscored")))
+    if unread:
+        raise InputError(f"{file}, {unread[0]}.")
     raise Exit(int(fail_on_flag and counts["passed"] < counts.total()))
+
+
+def _noting_cuts(rows: Rows, notes: list[str]) -> Rows:
+    for place, value in rows:
+        if isinstance(value, CutShortError):
+            notes.append(f"{place}: {value}")
+        yield place, value
 
 
 def _print_verdict(verdict: Verdict, number: int, *, whole: bool, full: bool) -> None:

@@ -56,6 +56,8 @@ def gathered(
     found = list(filter(None, common.tracked(gather(scorer, records, store, spare), "Reading", len(records))))
     if not found:
         raise InputError(f"No answer in {file} can be checked in full. Run `rfs-guard score` on it to see why.")
+    if unchecked := len(records) - len(found):
+        common.note(f"Left out: {unchecked} answers that cannot be checked in full. `rfs-guard score` says why.")
     for signal in scorer.signals:
         if missing := sum(f"signal.{signal.name}" not in example.features.answer for example in found):
             why = "no other sample in their `group`" if "samples" in signal.needs else "it failed, or does not apply"

@@ -19,7 +19,7 @@ _SHORTEST_PROSE = 4  # words
 
 
 def sources(calls: Sequence[Call], value: Any) -> list[Call]:
-    """The calls whose text is in the value. With no such sign, the last call, unless the value is other prose."""
+    """The calls whose text is in the value. With no such sign, the last call, unless it or a field is other prose."""
     answering = {call.text: call for call in calls if not call.calls_tool}.values()
     said = [(call, {_plain(call.text), _plain(_answer(call))} - {""}) for call in answering]
     found: list[Call] = []
@@ -28,9 +28,11 @@ def sources(calls: Sequence[Call], value: Any) -> list[Call]:
         found += exact or [call for call, forms in said if any(form in text or text in form for form in forms)]
     if found:
         return [call for call in answering if any(call is other for other in found)]
-    words = _plain("".join(texts_of(value))).split() if isinstance(value, str | AIMessage) else []
+    has_fields = isinstance(value, BaseModel | Mapping) and not isinstance(value, BaseMessage)
+    parts = dict(value).values() if has_fields else [value]
+    prose = (_plain("".join(texts_of(part))).split() for part in parts if isinstance(part, str | AIMessage))
     known = {word for call in calls for word in _plain(call.text).split()}
-    if len(words) >= _SHORTEST_PROSE and 2 * sum(word in known for word in words) < len(words):
+    if any(len(words) >= _SHORTEST_PROSE and 2 * sum(word in known for word in words) < len(words) for words in prose):
         return []
     return list(answering)[-1:] or list(calls[-1:])
 

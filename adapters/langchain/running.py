@@ -16,7 +16,7 @@ from langchain_core.tracers.context import register_configure_hook
 
 from rfs_guardrail.policies import Policy
 from rfs_guardrail.rounds import Rounds
-from rfs_guardrail.verdict import Attempt, Result
+from rfs_guardrail.verdict import GRAVITY, Attempt, Result
 
 from . import fresh
 from .calls import Call, judge, unscored
@@ -186,7 +186,7 @@ class _Run:
 
 
 def _doubt(attempt: Attempt) -> tuple[int, float]:
-    return ("passed", "flagged", "unscored").index(attempt.verdict.status), attempt.verdict.risk or 0
+    return GRAVITY.index(attempt.verdict.status), attempt.verdict.risk or 0
 
 
 def _items(items: list[Any]) -> Iterator[Any]:

@@ -7,12 +7,10 @@ from functools import cached_property
 
 from rfs_guardrail.backends.wire import Json
 from rfs_guardrail.rounds import Rounds
-from rfs_guardrail.verdict import Attempt
+from rfs_guardrail.verdict import GRAVITY, Attempt
 
 from .highlights import note_after, withheld
 from .requests import ChatRequest
-
-_GRAVITY = ("passed", "unscored", "flagged")
 
 
 class Choice:
@@ -80,4 +78,4 @@ def worst(choices: Sequence[Choice]) -> Json:
     verdicts = [choice.guard for choice in choices if choice.guard]
     if not verdicts:
         return {}
-    return {"guard": max(verdicts, key=lambda verdict: (_GRAVITY.index(verdict["status"]), verdict["risk"] or 0))}
+    return {"guard": max(verdicts, key=lambda verdict: (GRAVITY.index(verdict["status"]), verdict["risk"] or 0))}

@@ -17,7 +17,7 @@ from rfs_guardrail.errors import UnscorableError
 from rfs_guardrail.settings import Sampling
 from rfs_guardrail.trace.prompt import Prompt
 from rfs_guardrail.trace.splitter import StepSplitter
-from rfs_guardrail.trace.tokens import Detokenizer, encode_prompt
+from rfs_guardrail.trace.tokens import Detokenizer, PromptTokens, encode_prompt
 from rfs_guardrail.trace.trace import Trace, finished
 from rfs_guardrail.verdict import Chunk
 
@@ -32,7 +32,8 @@ class Completion:
         self._wants = replace(reader.wants, all_heads=not lean)
         self._reader = reader
         self._prompt = prompt
-        self._prompt_tokens = encode_prompt(reader.tokenizer, prompt)
+        huge = reader.huge(prompt.text, reader.context)
+        self._prompt_tokens = PromptTokens([], (), []) if huge else encode_prompt(reader.tokenizer, prompt)
         self._markers = reader.dialect.markers(prompt)
         self._splitter = StepSplitter(self._markers, self._markers.tail_of(prompt.text), reader.settings.steps)
         self._labels = reader.labels()
@@ -52,8 +53,8 @@ class Completion:
         self._limit = min(self.prompt_size + sampling.max_new_tokens, reader.context)
         self.reading = self._new_reading()
         self.result: tuple[Trace, Outcome] | None = None
-        if self.prompt_size >= reader.context:
-            self.finish(cut_off=True, error=reader.excess(self.prompt_size + 1, 0))
+        if huge or self.prompt_size >= reader.context:
+            self.finish(cut_off=True, error=huge or reader.excess(self.prompt_size + 1, 0))
 
     @property
     def written(self) -> int:
@@ -81,7 +82,8 @@ class Completion:
         """Called after each forward pass, so the last token has been read by the time the completion ends."""
         ended = token in self._reader.end_ids or self._stopped
         if ended or len(self.ids) >= self._limit:
-            self.finish(cut_off=not ended)
+            full = not ended and len(self.ids) >= self._reader.context
+            self.finish(cut_off=not ended, error=self._reader.excess(len(self.ids) + 1, 0) if full else None)
             return
         self.ids.append(token)
         self._measures.append(measures)

@@ -15,7 +15,7 @@ from rfs_guardrail.backends.reply import Reply
 from rfs_guardrail.backends.upstream import Upstream
 from rfs_guardrail.capture.loading import load
 from rfs_guardrail.capture.reader import Reader
-from rfs_guardrail.errors import InputError
+from rfs_guardrail.errors import GuardError, InputError, UnscorableError, UpstreamError
 from rfs_guardrail.settings import RETRY_TEMPERATURE, DType, Sampling, Settings
 from rfs_guardrail.trace.answers import answer_text, final_answer
 from rfs_guardrail.trace.records import Record
@@ -29,8 +29,9 @@ _LIST = re.compile(r"[*` ]*(?:(?:answer|steps?):?)?((?:[\d\s,*`\[\]]|and)++)\.?"
 
 class Ruling(NamedTuple):
     text: str
-    """The reply without its reasoning. Empty if a server cut it off."""
-    tokens: int
+    """The reply without its reasoning. Empty if it was cut off."""
+    tokens: int = 0
+    failure: GuardError | None = None
 
 
 class Judge:
@@ -40,7 +41,10 @@ class Judge:
         self.identity = self.name if isinstance(source, Reader) else f"{self.name}@{source.url}"
 
     def ask(self, requests: Sequence[str], seeds: Sequence[int | None] = ()) -> Iterator[Ruling]:
-        """In order. A request with a seed is sampled, and any other is decoded greedily."""
+        """In order. A request with a seed is sampled, and any other is decoded greedily.
+
+        A failure that is not one request's own is raised, once the replies of its batch are out.
+        """
         drawn = (
             {"temperature": 0 if s is None else RETRY_TEMPERATURE, "seed": s} for s in seeds or [None] * len(requests)
         )
@@ -48,27 +52,46 @@ class Judge:
         for start in range(0, len(asked), _WIDTH):
             batch, source = asked[start : start + _WIDTH], self._source
             if isinstance(source, Reader):
-                yield from _write(source, [(text, _LOCAL.model_copy(update=options)) for text, options in batch])
+                rulings = _write(source, [(text, _LOCAL.model_copy(update=options)) for text, options in batch])
             else:
                 with ThreadPoolExecutor(4) as pool:
                     calls = [pool.submit(self._call, source, text, Sampling.model_validate(o)) for text, o in batch]
-                    yield from (call.result() for call in calls)
+                    rulings = [call.result() for call in calls]
+            yield from rulings
+            for failure in (ruling.failure for ruling in rulings):
+                if failure and not _of_one_request(failure):
+                    raise failure
 
     def _call(self, upstream: Upstream, text: str, sampling: Sampling) -> Ruling:
         reply, request = Reply(), request_of(self.name, [{"role": "user", "content": text}], sampling, None, {})
-        for chunk in upstream._chunks(request):
-            reply.add(chunk)
+        try:
+            for chunk in upstream._chunks(request):
+                reply.add(chunk)
+        except UpstreamError as error:
+            return Ruling("", failure=error)
         record = Record.of(reply.record(reply.choices()[0], request))
         return Ruling(answer_text(record), (reply.head.get("usage") or {}).get("total_tokens") or 0)
 
 
-def _write(reader: Reader, batch: list[tuple[str, Sampling]]) -> Iterator[Ruling]:
-    replies = [Completion(reader, reader.dialect.unthinking_prompt(text), sampling) for text, sampling in batch]
+def _write(reader: Reader, batch: list[tuple[str, Sampling]]) -> list[Ruling]:
+    replies = [Completion(reader, reader.dialect.unthinking_prompt(text), how, lean=True) for text, how in batch]
     for _ in decode(reader, replies, _WIDTH):
         pass
-    for reply in replies:
-        assert reply.result
-        yield Ruling(reply.result[0].text("answer"), len(reply.ids))
+    return list(map(_ruling, replies))
+
+
+def _ruling(reply: Completion) -> Ruling:
+    assert reply.result
+    trace, outcome = reply.result
+    if isinstance(outcome, UnscorableError) and trace.flaw and outcome.cause in ("too_long", "out_of_memory"):
+        return Ruling("", failure=outcome)
+    return Ruling("" if trace.flaw else trace.text("answer"), len(reply.ids))
+
+
+def _of_one_request(failure: GuardError) -> bool:
+    if isinstance(failure, UnscorableError):
+        return failure.cause == "too_long"
+    return isinstance(failure, UpstreamError) and failure.status in (400, 413, 422)
 
 
 def judge_of(name: str, dtype: DType = "auto", device: str = "auto", *, trust: bool = False, number: int = 1) -> Judge:

@@ -10,7 +10,6 @@ from rfs_guardrail.backends.completion import Completion
 from rfs_guardrail.capture.evidence import measure
 from rfs_guardrail.capture.memory import memory_watched
 from rfs_guardrail.capture.reader import Reader
-from rfs_guardrail.capture.reading import GROWTH_PARTS
 from rfs_guardrail.capture.tap import Tap
 from rfs_guardrail.errors import UnscorableError
 from rfs_guardrail.trace.prompt import shared_length
@@ -49,9 +48,10 @@ def _share_prefix(completion: Completion, others: list[Completion]) -> None:
 @torch.inference_mode()
 def _step(reader: Reader, tap: Tap, batch: list[Completion]) -> None:
     unread = [completion.unread() for completion in batch]
-    new, total = sum(map(len, unread)), sum(len(completion.ids) for completion in batch)
+    growth = sum(completion.reading.growth(len(ids)) for completion, ids in zip(batch, unread, strict=True))
+    need = reader.host_bytes(sum(map(len, unread)), growth)
     try:
-        with memory_watched(total, reader.host_bytes(new, kept=new + total // GROWTH_PARTS)):
+        with memory_watched(sum(len(completion.ids) for completion in batch), need):
             finals = tap.forward([(completion.reading, ids) for completion, ids in zip(batch, unread, strict=True)])
             logits = tap.logits(torch.stack([final[-1] for final in finals]))
             tokens = [completion.choose(row) for completion, row in zip(batch, logits, strict=True)]
@@ -61,4 +61,4 @@ def _step(reader: Reader, tap: Tap, batch: list[Completion]) -> None:
     except UnscorableError as error:
         for completion in batch:
             if completion.result is None:
-                completion.finish(cut_off=True, error=error)
+                completion.finish(cut_off=True, error=UnscorableError(error.cause, error.detail))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, get_args
 
 import torch
@@ -12,7 +14,7 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from rfs_guardrail.capture import int8
-from rfs_guardrail.capture.memory import free_memory
+from rfs_guardrail.capture.memory import free_memory, ran_out
 from rfs_guardrail.errors import InputError, ModelLoadError
 from rfs_guardrail.settings import DType
 
@@ -48,9 +50,13 @@ def load(name: str, dtype: DType = "auto", device: str = "auto", *, trust_remote
 
 @contextmanager
 def loading_errors(name: str) -> Iterator[None]:
+    if name.startswith(("/", ".", "~")) and not Path(name).is_dir():
+        raise ModelLoadError(f"Cannot load {name!r}: there is no such folder. Check the path.")
     try:
         yield
-    except (OSError, ValueError, SafetensorError) as error:
+    except (OSError, ValueError, SafetensorError, MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not ran_out(error):
+            raise
         raise ModelLoadError(f"Cannot load {name!r}: {_cause(error)}") from error
 
 
@@ -93,12 +99,14 @@ def _device_type(device: str, dtype: DType) -> str:
 
 def _cause(error: Exception) -> str:
     text = str(error)
-    if "gated" in text:
+    if ran_out(error):
+        return "it does not fit in memory. Free some, or use a smaller model or dtype."
+    if "gated repo" in text:
         return "it is gated. Accept its terms on its Hugging Face page, then run `hf auth login`."
     if "trust_remote_code" in text:
         return "it needs code from its repository. If you trust that code, pass trust_remote_code."
     if "not a valid model identifier" in text:
         return "the hub has no such model. Check its spelling; for a private one, run `hf auth login`."
-    if "connect" in text.lower() or "offline" in text.lower():
+    if re.search(r"(?<![-/])\b(?:connect\w*|offline)\b(?![-/])", text, re.IGNORECASE):
         return "it is not in the cache, and the hub cannot be reached or lacks it. Check the name and the network."
     return f"{text.strip().splitlines()[0].rstrip('.')}. Give a Hugging Face model's name, or a folder with a model."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import re
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -25,9 +26,13 @@ _SIGNS = ("out of memory", "can't allocate memory", "not enough memory", "bad_al
 _REMEDY = "Free some memory, or use a smaller model or dtype."
 
 
-def free_memory() -> int:
+def free_memory(*, swap: bool = False) -> int:
     """In bytes, within the limit of a container or service."""
-    return min([psutil.virtual_memory().available, *_room_in_groups()])
+    return min([psutil.virtual_memory().available + (psutil.swap_memory().free if swap else 0), *_room_in_groups()])
+
+
+def ran_out(error: BaseException) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(sign in str(error).lower() for sign in _SIGNS)
 
 
 def trim_heap() -> None:
@@ -41,21 +46,16 @@ def memory_watched(tokens: int, need: int = 0) -> Iterator[None]:
     """Raises UnscorableError if `need` bytes of the host's are not to be had, or if any device runs out."""
     if sys.platform == "linux" and need > _NOT_WORTH_ASKING and need > free_memory():
         trim_heap()
-        if need > (free := free_memory() + _free_swap()):
+        if need > (free := free_memory(swap=True)):
             sizes = f"about {need / 1e6:,.0f} MB, and {free / 1e6:,.0f} MB is free"
             raise UnscorableError("out_of_memory", f"{tokens:,} tokens need {sizes}. {_REMEDY}")
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        text = str(error).lower()
-        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and not any(sign in text for sign in _SIGNS):
+        if not ran_out(error):
             raise
-        error.__traceback__ = None  # its frames hold the tensors
+        traceback.clear_frames(error.__traceback__)  # they hold the tensors
         raise UnscorableError("out_of_memory", f"{tokens:,} tokens did not fit. {_REMEDY}") from None
-
-
-def _free_swap() -> int:
-    return psutil.swap_memory().free
 
 
 def _room_in_groups() -> Iterator[int]:

@@ -16,13 +16,14 @@ from rfs_guardrail.capture.int8 import count_parameters
 from rfs_guardrail.capture.reading import Reading
 from rfs_guardrail.capture.tally import Tally
 from rfs_guardrail.capture.tap import Tap, rope_types
-from rfs_guardrail.capture.wants import Wants
+from rfs_guardrail.capture.wants import Wants, all_heads_fit
 from rfs_guardrail.errors import InputError, UnscorableError, UnsupportedModelError
 from rfs_guardrail.settings import PUBLISHED, Settings
 from rfs_guardrail.trace.dialect import Dialect
 from rfs_guardrail.trace.tokens import PromptTokens, TokenLabels
 
 _PIECE = 2**15
+_LONG_TOKEN = 16  # characters
 
 
 class Reader:
@@ -57,13 +58,22 @@ class Reader:
     def tally(self, prompt: PromptTokens, labels: TokenLabels, wants: Wants) -> Tally:
         return Tally(self.card, wants, prompt, labels)
 
-    def host_bytes(self, tokens: int, *, steps: int = 0, kept: int = 0) -> int:
+    def host_bytes(self, tokens: int, kept: int, steps: int = 0, wants: Wants | None = None) -> int:
         """About what a pass over `tokens` takes on a CPU, if `kept` more tokens' keys and values outlast it."""
         if self.model.device.type != "cpu":
             return 0
-        card, sizes = self.card, self._sizes
-        pooling = 4 * steps**2 * (max(card.heads) + 4 * card.kept_heads(self.settings.rfs))
-        return tokens * (6 * sizes.state + 4 * sizes.query + 4 * sizes.key) + kept * sizes.cache + pooling
+        card, sizes, wants = self.card, self._sizes, wants or self.wants
+        each = 6 * sizes.state + 4 * sizes.query + 4 * sizes.key
+        each += len(card.heads) * (sizes.query + sizes.key) if "chain" in wants.details else 0
+        matrices = max(card.heads) + 4 * sum(wants.focused_heads(card).values())
+        matrices += 2 * sum(card.heads) if wants.all_heads and all_heads_fit(card, steps) else 0
+        return tokens * each + kept * sizes.cache + 4 * matrices * steps**2
+
+    def huge(self, text: str, limit: int) -> UnscorableError | None:
+        """For text so far past a limit that counting its tokens would be slow."""
+        if len(text) <= _LONG_TOKEN * limit or not self.exceeds(text, limit):
+            return None
+        return UnscorableError("too_long", f"the trace has {len(text):,} characters; the limit is {limit:,} tokens.")
 
     def exceeds(self, text: str, limit: int) -> bool:
         """Whether text has over `limit` tokens. It is counted in pieces, so huge text is refused quickly."""

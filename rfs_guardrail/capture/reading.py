@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 
 _POOL_EVERY = 128
 _SPARE_TOKENS = 128
-GROWTH_PARTS = 8
-"""Keys and values grow by one such part at a time."""
 
 KeyValues = dict[int, tuple[Tensor, Tensor]]
 """By attention layer."""
@@ -128,6 +126,11 @@ class LiveReading(Reading):
         for layer, waiting in self._states.items():
             self.tally.add_states(layer, _take(waiting, count, 0))
 
+    def growth(self, count: int) -> int:
+        """For how many more tokens the keys and values make room, if `count` are read next."""
+        end, room = self.position + count, self.kept[0][0].shape[1] if self.kept else 0
+        return end - room + _spare(end) if end >= room else 0
+
     def _extend(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         start, end = self.position, self.position + keys.shape[1]
         if layer not in self.kept:
@@ -135,12 +138,16 @@ class LiveReading(Reading):
             start = end
         all_keys, all_values = self.kept[layer]
         if end >= all_keys.shape[1]:  # room to spare, so that most tokens are written in place
-            spare = (0, 0, 0, end - all_keys.shape[1] + max(_SPARE_TOKENS, end // GROWTH_PARTS))
+            spare = (0, 0, 0, end - all_keys.shape[1] + _spare(end))
             all_keys, all_values = torch.nn.functional.pad(all_keys, spare), torch.nn.functional.pad(all_values, spare)
             self.kept[layer] = all_keys, all_values
         if start < end:
             all_keys[:, start:end], all_values[:, start:end] = keys, values
         return all_keys[:, :end], all_values[:, :end]
+
+
+def _spare(tokens: int) -> int:
+    return max(_SPARE_TOKENS, tokens // 8)
 
 
 def _take(waiting: list[Tensor], count: int, dim: int) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -21,7 +21,6 @@ from rfs_guardrail.trace.trace import Trace
 
 _UNLIKELY_END = 0.01
 _LOGIT_ROWS = 128
-_LONGEST_TOKEN = 128  # characters; lets huge text be refused before it is tokenized
 
 Outcome = Evidence | UnscorableError
 
@@ -57,9 +56,8 @@ def rescore(reader: Reader, traces: Sequence[Trace], wants: Wants | None = None)
 def _encode(reader: Reader, index: int, trace: Trace) -> _Job:
     if not trace.scorable:
         raise trace.error()
-    characters, limit = len(trace.prompt.text) + len(trace.response), min(reader.context, reader.settings.max_tokens)
-    if characters > limit * _LONGEST_TOKEN:
-        raise UnscorableError("too_long", f"the trace has {characters:,} characters; the limit is {limit:,} tokens.")
+    if huge := reader.huge(trace.prompt.text + trace.response, min(reader.context, reader.settings.max_tokens)):
+        raise huge
     prompt, labels = encode_prompt(reader.tokenizer, trace.prompt), reader.labels()
     job = _Job(index, trace, prompt, encode_response(reader.tokenizer, trace, prompt.ids, labels), labels)
     if excess := reader.excess(job.size, len(trace.steps)):
@@ -70,19 +68,30 @@ def _encode(reader: Reader, index: int, trace: Trace) -> _Job:
 
 
 def _run(reader: Reader, tap: Tap, wants: Wants, jobs: list[_Job]) -> Iterator[tuple[int, Outcome]]:
+    """A batch that runs out of memory is tried one by one. Later readings may inherit from it, so they start anew."""
+    while jobs:
+        done, failed, error = yield from _until_failure(reader, tap, wants, jobs)
+        for job in jobs[done : done + failed]:
+            yield from [(job.index, error)] if error and len(jobs) == 1 else _run(reader, tap, wants, [job])
+        jobs = jobs[done + failed :]
+
+
+def _until_failure(
+    reader: Reader, tap: Tap, wants: Wants, jobs: list[_Job]
+) -> Generator[tuple[int, Outcome], None, tuple[int, int, UnscorableError | None]]:
+    """Returns how many jobs are done, and how many after them failed. By then their tensors are gone."""
+    done = 0
     for batch in _batches(reader, wants, jobs, packs=tap.packs):
         tokens, steps = sum(job.size for job, _ in batch), max(len(job.trace.steps) for job, _ in batch)
-        need = reader.host_bytes(tokens, steps=steps, kept=sum(reading.keep for _, reading in batch))
+        need = reader.host_bytes(tokens, sum(reading.keep for _, reading in batch), steps, wants)
         try:
             with memory_watched(tokens, need):
                 found = _read(reader, tap, batch)
         except UnscorableError as error:
-            # Later readings may inherit from these, so they start anew; these are tried one by one.
-            for job, _ in batch:
-                yield from _run(reader, tap, wants, [job]) if len(jobs) > 1 else [(job.index, error)]
-            yield from _run(reader, tap, wants, jobs[jobs.index(batch[-1][0]) + 1 :])
-            return
+            return done, len(batch), UnscorableError(error.cause, error.detail)
         yield from ((job.index, evidence) for (job, _), evidence in zip(batch, found, strict=True))
+        done += len(batch)
+    return done, 0, None
 
 
 def _batches(

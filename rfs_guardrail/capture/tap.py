@@ -85,18 +85,20 @@ class Tap:
         cached = first.needs_cache and not self.packs
         # Without a mask, transformers would find the sequences by their positions and mask by place in the row.
         mask = torch.ones_like(inputs[:1], dtype=torch.bool) if self.packs else None
-        with self._lock:
-            self._output = self._decoder(
-                input_ids=inputs[:1], position_ids=inputs[1:], attention_mask=mask, cache=first.cache, use_cache=cached
-            )
+        arguments = {"input_ids": inputs[:1], "position_ids": inputs[1:], "attention_mask": mask}
+        self._output = None
+        try:
+            with self._lock:
+                self._output = self._decoder(**arguments, cache=first.cache, use_cache=cached)
+            states: Tensor = self._output.last_hidden_state[0]
+            if self._final is not None:
+                self._observe(self._final, states)
+        finally:
+            self._feeds = []
         first.cache = self._output.cache if cached else None
-        states: Tensor = self._output.last_hidden_state[0]
-        if self._final is not None:
-            self._observe(self._final, states)
         for reading, ids in feeds:
             reading.position += len(ids)
             reading.inherited = {}
-        self._feeds = []
         return list(states.split(sizes))
 
     @torch.inference_mode()

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from rfs_guardrail.backends.judges import Judge, Ruling, numbers_in, yes_or_no
 from rfs_guardrail.creativity.prompt import GUIDELINE, listed, solutions_of
-from rfs_guardrail.evaluation.labelling import Label, golds_of
+from rfs_guardrail.evaluation.gold import golds_of
+from rfs_guardrail.evaluation.labelling import Label
 from rfs_guardrail.files import LOG_VERSION, append_entry, check_version
 from rfs_guardrail.settings import ClawsClass
 from rfs_guardrail.trace.answers import answer_steps, answer_text
@@ -18,6 +20,7 @@ from rfs_guardrail.trace.record_files import read_rows
 from rfs_guardrail.trace.records import Record
 from rfs_guardrail.trace.segmenter import StepMode
 
+_log = logging.getLogger("rfs_guardrail")
 _YES_OR_NO = "Reply with one word, yes or no."
 
 
@@ -39,7 +42,7 @@ class Panel:
     def __init__(self, judges: Sequence[Judge], log: Path | None) -> None:
         self.judges, self._log = judges, log
         self._replies: dict[str, str] = {}
-        for _, entry in read_rows(log) if log and log.exists() else ():
+        for _, entry in read_rows(log, quiet=True) if log and log.exists() else ():
             if isinstance(entry, dict) and {"key", "reply"} <= entry.keys():
                 check_version(str(log), "rulings", entry.get("schema_version"), LOG_VERSION)
                 self._replies[entry["key"]] = entry["reply"]
@@ -51,16 +54,27 @@ class Panel:
         found: dict[Request, list[str]] = {request: [] for request in requests}
         waiting = list(found)
         for judge in self.judges:
-            new = [request for request in waiting if _key(judge, request) not in self._replies]
-            rulings = judge.ask([request.text for request in new], [request.seed for request in new])
-            for request, ruling in zip(new, track(rulings, "Judging", len(new)), strict=True):
-                self._replies[_key(judge, request)] = ruling.text
-                if self._log:
-                    append_entry(self._log, {"key": _key(judge, request), "judge": judge.name, "reply": ruling.text})
+            self._fetch(judge, waiting, track)
             for request in waiting:
-                found[request].append(self._replies[_key(judge, request)])
+                found[request].append(self._replies.get(_key(judge, request), ""))
             waiting = [r for r in waiting if decisive is None or yes_or_no(found[r][-1]) is not decisive]
         return [found[request] for request in requests]
+
+    def _fetch(self, judge: Judge, requests: list[Request], track: Track) -> None:
+        """A request that fails is not logged, so the next run asks it again."""
+        new, failures = [request for request in requests if _key(judge, request) not in self._replies], []
+        rulings = judge.ask([request.text for request in new], [request.seed for request in new])
+        for request, ruling in zip(new, track(rulings, "Judging", len(new)), strict=True):
+            if ruling.failure:
+                failures.append(ruling.failure)
+                continue
+            self._replies[_key(judge, request)] = ruling.text
+            if self._log:
+                append_entry(self._log, {"key": _key(judge, request), "judge": judge.name, "reply": ruling.text})
+        if failures and len(failures) == len(requests):
+            raise failures[0]
+        if failures:
+            _log.warning("%s gave no ruling on %d requests. The first: %a", judge.name, len(failures), str(failures[0]))
 
 
 def correctness_requests(record: Record) -> list[Request]:

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import logging
-import re
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
-from datetime import datetime
 from functools import partial
-from string import ascii_uppercase
 
 from rfs_guardrail.errors import InputError
+from rfs_guardrail.evaluation.gold import THOUSANDS, choice_readings, golds_of, name_of, readings
 from rfs_guardrail.trace.answers import answer_text, final_answer
 from rfs_guardrail.trace.matching import agreeing, chosen_letter, matches
 from rfs_guardrail.trace.records import Record
@@ -21,8 +18,6 @@ Label = bool | None
 
 _log = logging.getLogger("rfs_guardrail")
 _FEWEST_VOTERS = 3
-_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
-_DATE_FORMS = ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%Y/%m/%d", "%Y-%m-%d %H:%M:%S")
 
 
 def by_gold(record: Record) -> Label:
@@ -31,32 +26,23 @@ def by_gold(record: Record) -> Label:
         return None
     answer, marked = final_answer(text)
     if record.choices:
-        letters = ascii_uppercase[: len(record.choices)]
-        right = {letter for letter, choice in zip(letters, record.choices, strict=False) if {letter, choice} & {*golds}}
-        if not right:
-            raise InputError(f"The gold answer of {record.id} is none of its choices. Give a choice's letter or text.")
+        if not (meanings := choice_readings(golds, record.choices)):
+            raise InputError(f"The gold answer of {name_of(record)} is none of its choices. Give its letter or text.")
         chosen = chosen_letter(answer if marked else text, record.choices)
-        return chosen in right if marked or chosen else None
-    golds += [{"true": "yes", "false": "no"}[gold.lower()] for gold in golds if gold.lower() in ("true", "false")]
+        if len(labels := {chosen in right for right in meanings}) > 1:
+            return _ambiguous(record, "could name several of its choices")
+        return labels.pop() if marked or chosen else None
     match = partial(matches, answer, marked=marked, tolerance=record.tolerance or 0.0)
-    if any(match(reading) for gold in golds for reading in _readings(gold)):
+    if any(match(reading) for gold in golds for reading in readings(gold)):
         return True
-    if unsure := [gold for gold in golds if _THOUSANDS.fullmatch(gold.strip()) and match(gold.replace(",", "."))]:
-        _log.warning("Record %a stays unlabelled: write its gold answer %a without a comma.", record.id, unsure[0])
-        return None
+    if any(THOUSANDS.fullmatch(gold) and match(gold.replace(",", ".")) for gold in golds):
+        return _ambiguous(record, "has a comma that could be a decimal point")
     return False
 
 
-def _readings(gold: str) -> list[str]:
-    """A spreadsheet saves dates and decimals in its own locale. An answer hardly meets another reading by chance."""
-    text = gold.strip()
-    if re.fullmatch(r"-?\d+,\d+", text) and not _THOUSANDS.fullmatch(text):
-        return [gold, text.replace(",", ".")]
-    found = [gold]
-    for form in _DATE_FORMS if text[:1].isdigit() else ():
-        with suppress(ValueError):
-            found.append(datetime.strptime(text, form).date().isoformat())
-    return found
+def _ambiguous(record: Record, why: str) -> Label:
+    _log.warning("%s stays unlabelled: its gold answer %s. Rewrite that, or set `correct`.", name_of(record), why)
+    return None
 
 
 def by_agreement(records: Sequence[Record]) -> list[Label]:
@@ -82,10 +68,3 @@ def labelled(record: Record, label: Label, method: str) -> Record:
         return record
     stale = [key for key in ("claws_class", "step_votes") if getattr(record, key) and record.wrong is label]
     return record.model_copy(update={"correct": label, "labelled_by": method, **dict.fromkeys(stale)})
-
-
-def golds_of(record: Record) -> list[str]:
-    """`gold` is one answer, or a list of acceptable ones."""
-    golds = record.gold if isinstance(record.gold, list) else [record.gold]
-    texts = (("yes" if gold else "no") if isinstance(gold, bool) else str(gold) for gold in golds if gold is not None)
-    return [text for text in texts if text.strip()]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -21,10 +22,12 @@ from rfs_guardrail.errors import InputError, UnscorableError
 from rfs_guardrail.evaluation.store import EvidenceStore
 from rfs_guardrail.files import check_version
 from rfs_guardrail.settings import INSTRUCTION, Sampling
+from rfs_guardrail.trace.chat_logs import REASONING_NAMES
 from rfs_guardrail.trace.columns import is_label
 from rfs_guardrail.trace.records import Record
 
 FORMAT_VERSION = 1
+_log = logging.getLogger("rfs_guardrail")
 
 
 def posed(question: Record, instruction: str = INSTRUCTION) -> Record:
@@ -91,7 +94,9 @@ class SampleRun:
             store.put(outcome)
         elif outcome.cause == "out_of_memory":
             raise UnscorableError(outcome.cause, "lower the batch size and run again. Finished samples are kept.")
-        stale = {"reasoning", "steps", "correct", "first_error", "tool_calls", "samples", "labelled_by"}
+        elif outcome.cause == "too_long":
+            _log.warning("The sample %a cannot be checked: %s", name, outcome.detail)
+        stale = {*REASONING_NAMES, "steps", "correct", "first_error", "tool_calls", "samples", "labelled_by"}
         stale |= {"claws_class", "step_votes", "token_ids", "prompt_token_ids"}
         stale |= {key for key in self._wanted[name].model_extra or () if is_label(key)}
         return self._wanted[name].model_dump(exclude_none=True, exclude=stale) | {

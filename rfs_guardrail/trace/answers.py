@@ -6,9 +6,10 @@ import re
 
 from rfs_guardrail.trace.formats import detect_format
 from rfs_guardrail.trace.prompt import from_rendered
+from rfs_guardrail.trace.record_traces import completion_of, ended, split
 from rfs_guardrail.trace.records import Record
 from rfs_guardrail.trace.segmenter import StepMode
-from rfs_guardrail.trace.trace import Trace, from_response
+from rfs_guardrail.trace.trace import Trace
 
 _HEADING = re.compile(r"\banswer[*_ ]{0,4}:[*_\s]*|^#{4} (?=[-\d$])|^#+ [*]*(?:final )?answer[*]*\n+", re.I | re.M)
 _PHRASE = re.compile(r"\banswer is[:*\s]+", re.IGNORECASE)
@@ -17,25 +18,20 @@ _OPENERS = ("$$", "\\[")
 
 
 def answer_text(record: Record) -> str:
-    """The response without its reasoning. Empty if it was cut off."""
-    if record.response is None:
-        return "\n\n".join(record.steps or ())
+    """The response without its reasoning. Empty unless it is a whole answer."""
     trace = _whole(record, "paragraphs")
     return trace.text("answer") if trace else ""
 
 
 def answer_steps(record: Record, mode: StepMode) -> list[str]:
-    if record.response is None:
-        return record.steps or []
     trace = _whole(record, mode)
     return [step.text for step in trace.steps if step.phase == "answer"] if trace else []
 
 
 def _whole(record: Record, mode: StepMode) -> Trace | None:
     prompt = from_rendered(record.prompt or "")
-    response = (record.response or "").removeprefix(prompt.text)
-    trace = from_response(prompt, response, detect_format((), prompt.text, response), mode)
-    return None if record.cut_off or trace.flaw else trace
+    trace = ended(split(record, prompt, detect_format((), prompt.text, completion_of(record, prompt)), mode), record)
+    return None if trace.flaw else trace
 
 
 def final_answer(text: str) -> tuple[str, bool]:

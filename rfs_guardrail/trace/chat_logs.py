@@ -9,6 +9,7 @@ from typing import Any
 from rfs_guardrail.trace.prompt import content_text
 
 Data = dict[str, Any]
+REASONING_NAMES = ("reasoning", "reasoning_content", "thinking")
 _SHAREGPT_ROLES = {
     "human": "user",
     "gpt": "assistant",
@@ -39,11 +40,15 @@ def flattened(data: Data) -> Data:
     if isinstance(data.get("response"), Mapping):
         data["response"] = content_text(message.get("content"))
         data |= {key: message[key] for key in ("tool_calls", "finish_reason") if message.get(key)}
+    if message.get("function_call") and not data.get("tool_calls"):
+        data["tool_calls"] = [{"type": "function", "function": message["function_call"]}]
+    if data.get("stop_reason") in ("max_tokens", "length") and not data.get("finish_reason"):  # else a stop string
+        data["finish_reason"] = data["stop_reason"]
     for source in (data, message):
         for key in ("done_reason", "stop_reason") if source is message else ("done_reason",):
             if isinstance(source.get(key), str) and not data.get("finish_reason"):
                 data["finish_reason"] = source[key]
-        for key in ("reasoning", "reasoning_content", "thinking"):
+        for key in REASONING_NAMES:
             if isinstance(source.get(key), str) and not data.get("reasoning"):
                 data["reasoning"] = source[key]
     return data

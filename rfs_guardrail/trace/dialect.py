@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.trace.formats import ThinkFormat, detect_format
 from rfs_guardrail.trace.prompt import Messages, Prompt, from_rendered, render
+from rfs_guardrail.trace.record_traces import completion_of, ended, split
 from rfs_guardrail.trace.records import Record
 from rfs_guardrail.trace.tokens import TokenLabels, spell
-from rfs_guardrail.trace.trace import Trace, from_answer, from_parts, from_response, from_steps
+from rfs_guardrail.trace.trace import Trace, from_response
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -55,16 +56,11 @@ class Dialect:
     def trace(self, record: Record) -> Trace:
         if not record.answered:
             raise InputError("there is nothing to check: give a 'response' or 'steps'")
-        trace = self._split(self.prompt_of(record), record)
+        prompt = self.prompt_of(record)
+        trace = split(record, prompt, self.markers(prompt, completion_of(record, prompt)), self._settings.steps)
         if record.token_ids and trace.scorable:
             trace = self._as_written(record, trace) or trace
-        if record.tool_calls and record.cut_off:
-            return trace.model_copy(update={"flaw": "truncated"})
-        if record.tool_calls or record.finish_reason in ("tool_calls", "function_call"):
-            return trace.model_copy(update={"flaw": "tool_call"})
-        if record.finish_reason == "unknown":
-            return trace.model_copy(update={"end_known": False})
-        return trace.model_copy(update={"flaw": "truncated"}) if record.cut_off else trace
+        return ended(trace, record)
 
     def _as_written(self, record: Record, parsed: Trace) -> Trace | None:
         """None unless the ids spell the same reasoning and answer: they may be another tokenizer's."""
@@ -83,22 +79,3 @@ class Dialect:
 
     def _decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode(ids, clean_up_tokenization_spaces=False))
-
-    def _split(self, prompt: Prompt, record: Record) -> Trace:
-        mode = self._settings.steps
-        response = (record.response or "").removeprefix(prompt.text)  # some clients echo the prompt
-        markers = self.markers(prompt, response)
-        if record.steps is not None and record.response is None:
-            return from_steps(prompt, record.steps, markers)
-        inline = from_response(prompt, response, markers, mode)
-        reasoning = (record.reasoning or "").strip().removeprefix(markers.open).removesuffix(markers.close).strip()
-        if not reasoning and not record.prompt and record.finish_reason == "stop" and inline.flaw == "truncated":
-            return from_answer(prompt, response, markers, mode)
-        if not reasoning or inline.text("reasoning") == reasoning:
-            return inline
-        if response.strip() == reasoning:  # what some servers send when the reasoning was cut off
-            return from_parts(prompt, reasoning, "", markers, mode).model_copy(update={"flaw": "truncated"})
-        trace = from_parts(prompt, reasoning, response, markers, mode)
-        if trace.flaw and record.finish_reason == "stop":
-            return trace.model_copy(update={"flaw": "answer_in_reasoning"})
-        return trace

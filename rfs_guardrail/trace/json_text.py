@@ -22,6 +22,10 @@ _WRAPPERS = ("data", "records", "rows", "items", "results", "examples")
 Rows = Iterator[tuple[str, object]]
 
 
+class CutShortError(InputError):
+    """The value of a file's last row, if records may lie beyond it."""
+
+
 def lines_of(file: TextIO) -> Iterator[str]:
     """A long line comes in pieces, of which only the last ends in a line break."""
     return iter(lambda: file.readline(_PIECE), "")
@@ -95,10 +99,10 @@ class _Document:
             try:
                 yield place, self._value()
             except InputError as error:  # where the next record starts is not known
-                yield place, InputError(f"{error}; the rest of the file was not read")
+                yield place, CutShortError(f"{error}; the rest of the file was not read")
                 return
         if inside:
-            yield f"line {self._line}", InputError("the array is not closed, so the file may have been cut short")
+            yield f"line {self._line}", CutShortError("the array is not closed, so the file may have been cut short")
 
     def _next_character(self) -> str:
         while True:

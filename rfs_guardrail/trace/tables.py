@@ -14,7 +14,7 @@ from itertools import chain, islice
 
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.trace.columns import asks, is_known, plain_name
-from rfs_guardrail.trace.json_text import LONGEST_RECORD, NOT_UTF8, UNDECODED, Rows, whole_lines
+from rfs_guardrail.trace.json_text import LONGEST_RECORD, NOT_UTF8, UNDECODED, CutShortError, Rows, whole_lines
 
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
 MOST_ABOVE_HEADER = 50
@@ -60,7 +60,7 @@ def _rows(lines: Iterator[str], delimiter: str, spaced: bool) -> Iterator[tuple[
             return
         except csv.Error as error:
             if len(taken) > 1 or "end of data" in str(error):
-                yield number, InputError(f"its quotes do not match ({error}); the rest of the file was not read")
+                yield number, CutShortError(f"its quotes do not match ({error}); the rest of the file was not read")
                 return
             plain = taken[0].rstrip("\n").split("\t")
             yield number, plain if delimiter == "\t" else InputError(f"its quotes do not match ({error})")
