@@ -52,7 +52,7 @@ def main(work: Path, plot: Path) -> None:
             steps(name, report)
         classes(report)
     figure = Figure(figsize=(9, 5), layout="constrained")
-    quality_against_cost(figure.add_subplot(), reports["pairs"])
+    quality_against_cost(figure.add_subplot(), reports["further-pairs"])
     figure.savefig(plot, dpi=100, metadata={"Software": None})
 
 

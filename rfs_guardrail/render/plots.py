@@ -34,12 +34,18 @@ def overview(report: Report) -> bytes:
 
 
 def quality_against_cost(axes: Axes, report: Report) -> None:
-    for name, cost in report.costs.items():
-        if found := report.overall.ranking.get(name, {}).get("auroc"):
-            seconds, colour = max(cost["seconds"], _LEAST_SECONDS), "tab:red" if name == "risk" else "tab:blue"
-            axes.vlines(seconds, found.low, found.high, color=colour, alpha=0.25)
-            axes.scatter(seconds, found.value, color=colour, marker="s" if cost["tokens"] else "o")
-            axes.annotate(name, (seconds, found.value), xytext=(5, 2), textcoords="offset points", fontsize=8)
+    ranking, placed = report.overall.ranking, list[tuple[float, float]]()
+    names = (name for name in report.costs if not name.startswith("rfs:"))  # its variants would hide one another
+    aurocs = {name: found for name in names if (found := ranking.get(name, {}).get("auroc"))}
+    for name, found in sorted(aurocs.items(), key=lambda item: -item[1].value):
+        cost = report.costs[name]
+        seconds, colour = max(cost["seconds"], _LEAST_SECONDS), "tab:red" if name == "risk" else "tab:blue"
+        axes.vlines(seconds, found.low, found.high, color=colour, alpha=0.25)
+        axes.scatter(seconds, found.value, color=colour, marker="s" if cost["tokens"] else "o")
+        near = sum(0.5 < seconds / x < 2 and y - found.value < 0.02 for x, y in placed)
+        axes.annotate(name, (seconds, found.value), xytext=(6, 3 - 8 * near), textcoords="offset points", size=8)
+        placed.append((seconds, found.value))
+    axes.margins(x=0.1)
     axes.axhline(0.5, color="grey", linestyle=":")
     title = "Quality against cost (squares also need further tokens)"
     axes.set(title=title, xscale="log", xlabel="Seconds for one answer, beyond the forward pass", ylabel="AUROC")
