@@ -94,7 +94,7 @@ def divergence(first: Tensor, second: Tensor) -> Tensor:
     p, q = (logits.log_softmax(-1, dtype=torch.float32).clamp_min_(_LEAST_LOG) for logits in (first, second))
     shares = p.exp(), q.exp()
     middle = torch.lerp(*shares, 0.5).log_()
-    return (torch.linalg.vecdot(shares[0], p - middle) + torch.linalg.vecdot(shares[1], q - middle)) / 2
+    return (shares[0] * (p - middle) + shares[1] * (q - middle)).sum(-1) / 2
 
 
 def _answer_tokens(trace: Trace, labels: TokenLabels) -> list[int]:

@@ -111,8 +111,8 @@ class Names:
             ],
         }
         if "answer" in free:
-            responds = self._answered or "correct" in known or guesses["correct"]
-            responds = responds or (("gold" in record or found["gold"]) and isinstance(free["answer"], str))
+            beside_gold = ("gold" in record or found["gold"]) and isinstance(free["answer"], str)
+            responds = self._answered or "correct" in known or guesses["correct"] or beside_gold
             key = "response" if responds and not answered and not guesses["response"] else "gold"
             guesses[key] = guesses[key] or ["answer"]
         return {key: names for key, names in guesses.items() if names and key not in known}
