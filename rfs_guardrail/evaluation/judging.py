@@ -27,10 +27,6 @@ _YES_OR_NO = "Reply with one word, yes or no."
 Track = Callable[[Iterable[Ruling], str, int], Iterable[Ruling]]
 
 
-def _untracked(rulings: Iterable[Ruling], _what: str, _total: int) -> Iterable[Ruling]:
-    return rulings
-
-
 class Request(NamedTuple):
     text: str
     seed: int | None = None
@@ -47,9 +43,7 @@ class Panel:
                 check_version(str(log), "rulings", entry.get("schema_version"), LOG_VERSION)
                 self._replies[entry["key"]] = entry["reply"]
 
-    def ask(
-        self, requests: Sequence[Request], decisive: bool | None = None, track: Track = _untracked
-    ) -> list[list[str]]:
+    def ask(self, requests: Sequence[Request], decisive: bool | None, track: Track) -> list[list[str]]:
         """Each request's replies. Once a judge has said `decisive`, yes or no, the later ones are not asked."""
         found: dict[Request, list[str]] = {request: [] for request in requests}
         waiting = list(found)
