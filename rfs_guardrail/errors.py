@@ -24,6 +24,7 @@ Cause = Literal[
     "unknown_tool",
     "deadline",
     "scorer_down",
+    "not_text",
 ]
 OUTAGES: tuple[Cause, ...] = ("deadline", "scorer_down")
 """The causes that lie with the scorer, and say nothing about the answer."""

@@ -26,6 +26,7 @@ _NOT_WORTH_RETRYING = (
     "answer_in_reasoning",
     "bad_record",
     "no_model_call",
+    "not_text",
     *OUTAGES,
 )
 

@@ -8,25 +8,23 @@ from typing import Any, TypeVar
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 from langchain_core.messages.ai import add_usage
 
-from rfs_guardrail.errors import InputError
-from rfs_guardrail.trace.context import with_context
+from rfs_guardrail.trace.content import content_text, surrounded, unseen_parts
+from rfs_guardrail.trace.context import context_block
 from rfs_guardrail.verdict import Result
 
 KEY = "guard"
 """The key in `response_metadata` that holds the verdict as a dictionary."""
 MessageT = TypeVar("MessageT", bound=AIMessage)
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant", "HumanMessageChunk": "user"}
-_MEDIA = {"image", "image_url", "audio", "input_audio", "video", "file", "text-plain"}
 
 
 def as_turns(messages: Sequence[BaseMessage]) -> list[dict[str, Any]]:
-    """Convert LangChain's messages to the dictionaries that chat templates take."""
+    """Convert LangChain's messages to the dictionaries that chat templates take. Pictures and files stay as parts."""
     turns = []
     for message in messages:
-        if any(isinstance(block, dict) and block.get("type") in _MEDIA for block in message.content):
-            raise InputError("Only text can be checked, and a message holds an image, sound or file.")
         role = getattr(message, "role", None) or _ROLES.get(message.type, message.type)
-        turn: dict[str, Any] = {"role": role, "content": str(message.text)}
+        content = message.content if unseen_parts(message.content) else content_text(message.content)
+        turn: dict[str, Any] = {"role": role, "content": content}
         if isinstance(message, ToolMessage):
             turn["tool_call_id"] = message.tool_call_id
         if isinstance(message, AIMessage) and message.tool_calls:
@@ -57,8 +55,7 @@ def hinted(messages: Sequence[BaseMessage], hint: str | None) -> list[BaseMessag
     copies = list(messages)
     users = [index for index, message in enumerate(copies) if isinstance(message, HumanMessage)]
     if hint and users:
-        old = copies[users[-1]].content
-        new = f"{old}\n\n{hint}" if isinstance(old, str) else [*old, {"type": "text", "text": f"\n\n{hint}"}]
+        new = surrounded(copies[users[-1]].content, after=f"\n\n{hint}")
         copies[users[-1]] = copies[users[-1]].model_copy(update={"content": new})
     return copies
 
@@ -66,10 +63,12 @@ def hinted(messages: Sequence[BaseMessage], hint: str | None) -> list[BaseMessag
 def with_passages(messages: Sequence[BaseMessage], passages: Sequence[str] | None) -> list[BaseMessage]:
     """Return a new list of messages, with the passages that they lack put before a copy of the last question."""
     copies = list(messages)
-    if passages:
-        for index, turn in enumerate(with_context(as_turns(messages), passages)):
-            if turn["content"] != copies[index].text:
-                copies[index] = copies[index].model_copy(update={"content": turn["content"]})
+    if passages and copies:
+        turns = as_turns(messages)
+        shown = (content_text(turn["content"]) for turn in turns if turn["role"] != "assistant")
+        last = max((index for index, turn in enumerate(turns) if turn["role"] == "user"), default=0)
+        new = surrounded(copies[last].content, before=context_block(passages, shown))
+        copies[last] = copies[last].model_copy(update={"content": new})
     return copies
 
 

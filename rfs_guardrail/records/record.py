@@ -20,8 +20,9 @@ from pydantic import (
 from rfs_guardrail.errors import InputError, explain
 from rfs_guardrail.records.chat_logs import flattened
 from rfs_guardrail.settings import INSTRUCTION, ClawsClass
+from rfs_guardrail.trace.content import content_text, first_unseen
 from rfs_guardrail.trace.context import as_context
-from rfs_guardrail.trace.prompt import Messages, as_messages, content_text, tool_name
+from rfs_guardrail.trace.prompt import Messages, copied_messages, tool_name
 
 Response = str | Mapping[str, Any]
 Given = Mapping[str, Any] | tuple[Messages, Response]
@@ -61,7 +62,7 @@ TokenIds = Annotated[list[int] | None, BeforeValidator(_ids_or_none)]
 class Record(BaseModel):
     """Keys that are not listed are kept, and otherwise ignored."""
 
-    model_config = ConfigDict(frozen=True, extra="allow", use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, extra="allow", use_attribute_docstrings=True, ser_json_bytes="base64")
 
     id: str | int | None = None
     question: str | None = None
@@ -162,6 +163,8 @@ class Record(BaseModel):
         ending = f"\n\n{hint.rstrip()}"
 
         def cut(text: Any) -> Any:
+            if isinstance(text, list):
+                return [{**p, "text": cut(p["text"])} if isinstance(p, dict) and "text" in p else cut(p) for p in text]
             return "".join(text.rsplit(ending, 1)) if isinstance(text, str) else text
 
         messages = self.messages and [turn | {"content": cut(turn.get("content"))} for turn in self.messages]
@@ -183,6 +186,13 @@ class Record(BaseModel):
         """What a judge is shown."""
         users = [message.get("content") for message in self.messages or () if message.get("role") == "user"]
         return self.question or (content_text(users[-1]) if users else self.prompt or "")
+
+    @property
+    def holds_more_than_text(self) -> bool:
+        """Whether the conversation or the reply holds a picture, sound, video or file."""
+        extra = self.model_extra or {}
+        beside = {"content": extra.get("response_parts"), "images": extra.get("images")}
+        return first_unseen([*(self.messages or ()), beside]) is not None
 
     @property
     def _asked(self) -> object:
@@ -228,7 +238,7 @@ def single_record(question: Messages, response: object, keys: Mapping[str, Any])
     if unknown := sorted(keys.keys() - {*Record.model_fields, "calls"}):
         raise InputError(f"Unknown argument {unknown[0]!r}. Choose from {', '.join(Record.model_fields)}.")
     context = {"context": as_context(keys["context"])} if "context" in keys else {}
-    return {"messages": as_messages(question), "response": response, **keys, **context}
+    return {"messages": copied_messages(question), "response": response, **keys, **context}
 
 
 def check_many(records: object) -> None:

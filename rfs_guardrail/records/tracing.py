@@ -12,6 +12,8 @@ from rfs_guardrail.trace.prompt import RENDERER_OPTIONS, Prompt, from_rendered
 from rfs_guardrail.trace.tokens import TokenLabels, spell
 from rfs_guardrail.trace.trace import Trace, from_answer, from_parts, from_response, from_steps, with_tool_calls
 
+_ANY_QUESTION = {"question": "?", "messages": None, "context": None, "sections": None}
+
 
 def prompt_of(record: Record, dialect: Dialect) -> Prompt:
     """The prompt that the record's writer saw: as it was stored, or rendered from the messages."""
@@ -32,9 +34,13 @@ def trace_of(record: Record, dialect: Dialect) -> Trace:
     """Render and split a record in the scoring model's dialect."""
     if not record.answered:
         raise InputError("there is nothing to check: give a 'response' or 'steps'")
-    prompt = prompt_of(record, dialect)
+    unseen = record.holds_more_than_text
+    # What cannot be read is still split, since the caller gets its answer apart from its reasoning.
+    prompt = prompt_of(record.model_copy(update=_ANY_QUESTION) if unseen else record, dialect)
     markers = dialect.markers(prompt, _completion_of(record, prompt))
     trace = _split(record, prompt, markers, dialect.settings.steps)
+    if unseen:
+        return trace.model_copy(update={"flaw": "not_text"})
     if record.token_ids and trace.scorable:
         trace = _as_written(record, trace, dialect) or trace
     return _ended(trace, record, markers)

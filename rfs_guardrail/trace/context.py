@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.trace.prompt import Messages, as_messages, last_user_turn
+from rfs_guardrail.trace.content import content_text, surrounded
+from rfs_guardrail.trace.prompt import Messages, copied_messages, last_user_turn
 
 Context = str | Sequence[Any]
 """One passage or a list of them. A passage is text, or a document with `page_content`, `text` or `content`."""
@@ -40,10 +41,11 @@ def as_context(value: object) -> list[str] | None:
 
 def with_context(messages: Messages, passages: Sequence[str] | None) -> list[dict[str, Any]]:
     """Return a copy of the messages, with the passages that they lack put before the last question."""
-    turns = as_messages(messages)
-    if block := context_block(passages, (turn["content"] for turn in turns if turn["role"] != "assistant")):
+    turns = copied_messages(messages)
+    shown = (content_text(turn["content"]) for turn in turns if turn["role"] != "assistant")
+    if block := context_block(passages, shown):
         last = next((turn for turn in reversed(turns) if turn["role"] == "user"), turns[0])
-        last["content"] = block + last["content"]
+        last["content"] = surrounded(last["content"], before=block)
     return turns
 
 

@@ -12,6 +12,9 @@ from jinja2 import TemplateError
 from pydantic import BaseModel, ConfigDict
 
 from rfs_guardrail.errors import InputError
+from rfs_guardrail.trace.chat_shapes import chat_messages, is_message
+from rfs_guardrail.trace.content import content_text as content_text
+from rfs_guardrail.trace.content import first_unseen, surrounded, unseen_parts
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -93,33 +96,39 @@ def tool_name(tool: object) -> str:
     return tool_name(tool["function"]) if "function" in tool else str(tool.get("name") or "")
 
 
-def as_messages(messages: Messages) -> list[dict[str, Any]]:
-    """Check a question or chat messages, and return copies of the messages with their content as plain text."""
+def copied_messages(messages: Messages) -> list[dict[str, Any]]:
+    """Check a question or chat messages, and return copies. Content that is only text becomes a string."""
     turns = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
-    if not isinstance(turns, Sequence) or not all(isinstance(m, Mapping) and "role" in m for m in turns):
+    if not isinstance(turns, Sequence) or not all(map(is_message, turns)):
         raise InputError("Give a string, or a list of messages such as {'role': 'user', 'content': '...'}.")
-    copies = [{**message, "content": content_text(message.get("content"))} for message in turns]
-    if not any(message["content"].strip() for message in copies):
+    copies = chat_messages(turns)
+    texts = [content_text(message.get("content")) for message in copies]
+    if not any(map(str.strip, texts)) and not first_unseen(copies):
         raise InputError("The question is empty. Give some text to answer.")
-    if any(_SURROGATE.search(message["content"]) for message in copies):
+    if any(map(_SURROGATE.search, texts)):
         raise InputError("The text holds half of a surrogate pair. Repair its encoding.")
+    for message, text in zip(copies, texts, strict=True):
+        message["content"] = list(message["content"]) if unseen_parts(message.get("content")) else text
+    return copies
+
+
+def as_messages(messages: Messages) -> list[dict[str, Any]]:
+    """Return checked copies of the messages as plain text, for a model in this process, which reads nothing else."""
+    copies = copied_messages(messages)
+    if name := first_unseen(copies):
+        raise InputError(
+            f"A message holds {name!r}, and a model in this process is given only text. "
+            "Leave that out, or have a server write the answer, with `upstream`."
+        )
     return copies
 
 
 def with_hint(messages: Messages, hint: str | None) -> list[dict[str, Any]]:
     """Return the messages with the hint added to the last user turn, so that the chat keeps its shape."""
-    turns = as_messages(messages)
+    turns = copied_messages(messages)
     if hint and (users := [turn for turn in turns if turn["role"] == "user"]):
-        users[-1]["content"] += f"\n\n{hint}"
+        users[-1]["content"] = surrounded(users[-1]["content"], after=f"\n\n{hint}")
     return turns
-
-
-def content_text(content: object) -> str:
-    if content is None or isinstance(content, str):
-        return content or ""
-    if isinstance(content, list) and all(isinstance(p, Mapping) and isinstance(p.get("text"), str) for p in content):
-        return "".join(part["text"] for part in content)
-    raise InputError("Only text can be checked. Give each message's content as a string or as text parts.")
 
 
 def render(tokenizer: PreTrainedTokenizerBase, messages: Messages, arguments: Mapping[str, Any]) -> Prompt:

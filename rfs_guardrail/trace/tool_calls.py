@@ -4,7 +4,9 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
+
+from rfs_guardrail.trace.content import Content, surrounded
 
 _MOST_CALLS = 256  # any more count as text
 _CLOSERS = r"</tool_call>|<tool_call\|>|<\|call\|>"
@@ -52,10 +54,10 @@ def without_calls(answer: str, calls: Sequence[WrittenCall]) -> str:
     return "".join(answer[start:end] for start, end in zip(starts, ends, strict=True)).strip()
 
 
-def with_calls(text: str, calls: Sequence[Mapping[str, Any]]) -> str:
+def with_calls(text: Content, calls: Sequence[Mapping[str, Any]]) -> Content:
     """Append calls that have OpenAI's shape to the text, in <tool_call> tags."""
-    written = (f"<tool_call>\n{json.dumps(call.get('function'))}\n</tool_call>" for call in calls)
-    return "\n".join(filter(None, [text, *written]))
+    written = "".join(f"\n<tool_call>\n{json.dumps(call.get('function'))}\n</tool_call>" for call in calls)
+    return surrounded(text or cast(Content, ""), after=written if text else written.lstrip())
 
 
 def _calls_at(answer: str, start: int, body: int) -> list[WrittenCall]:

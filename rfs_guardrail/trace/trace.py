@@ -18,6 +18,8 @@ _FLAWS: dict[Cause, str] = {
     "no_answer": "the output has no answer text to check, and no whole call to a tool that was offered.",
     "answer_in_reasoning": "the model stopped normally, but all its text is filed as reasoning. "
     "Check that the server's reasoning parser matches the model.",
+    "not_text": "the conversation holds a picture, sound, video or file, and the reader sees only text. "
+    "To have it checked, give what that holds as text.",
     "unknown_tool": "this turn calls a tool that was not offered. Offer that tool, or sample again.",
     "tool_call": "this turn calls a tool. Any text beside the call is checked, but the call itself is not.",
 }

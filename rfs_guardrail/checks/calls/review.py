@@ -43,7 +43,7 @@ def review_calls(
     record: Record, trace: Trace, openers: Sequence[str], hint: str | None = None, defaults: Mapping[str, Any] = {}
 ) -> CallReview | None:
     """Check a turn's calls, if it has any. `hint` is no evidence. `defaults` are the template's usual arguments."""
-    if trace.flaw == "truncated":
+    if trace.flaw in ("truncated", "not_text"):
         return None
     definitions = _definitions(record, defaults)
     response, calls = calls_of(record, trace, openers, offered=bool(definitions or trace.prompt.tools))

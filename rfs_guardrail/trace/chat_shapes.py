@@ -1,0 +1,134 @@
+"""Converts the messages of other APIs and libraries to the shape of OpenAI's chat API."""
+
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+Message = dict[str, Any]
+_SPEAKERS = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool", "function": "tool"}
+_SHAREGPT = _SPEAKERS | dict.fromkeys(("gpt", "chatgpt", "model", "bot"), "assistant")
+_ITEMS = ("function_call", "function_call_output", "reasoning")
+"""The items of OpenAI's Responses API that have no role."""
+_CALL_PARTS = ("tool_use", "tool_call", "function_call")
+_REASONING_NAMES = ("reasoning_content", "reasoning")
+_FINISH_NAMES = ("finish_reason", "done_reason", "stop_reason", "stopReason", "finishReason")
+
+
+def is_message(value: object) -> bool:
+    """Whether this is a chat message, in any shape that `chat_messages` takes."""
+    if not isinstance(value, Mapping):
+        return False
+    return "role" in value or "from" in value or value.get("type") in _ITEMS or _from_langchain(value) is not None
+
+
+def is_chat(value: object) -> bool:
+    """Whether this is a list of one or more messages."""
+    return isinstance(value, list | tuple) and bool(value) and all(map(is_message, value))
+
+
+def chat_messages(given: Iterable[Mapping[str, Any]]) -> list[Message]:
+    """Return copies of messages, each with a `role`, with calls as `tool_calls` and results as turns of their own.
+
+    It takes OpenAI's chat messages and Responses items, and the messages of Anthropic, Gemini, ShareGPT and LangChain.
+    """
+    messages: list[Message] = []
+    unfinished = False  # the Responses API spreads one turn over several items
+    for one in given:
+        message = _with_role(one)
+        item = "role" not in one and one.get("type") in ("function_call", "reasoning")
+        if (item or unfinished) and messages and messages[-1]["role"] == message["role"] == "assistant":
+            earlier = messages.pop()
+            message = earlier | message | {"content": [*_listed(earlier), *_listed(message)]}
+        messages.append(message)
+        unfinished = item
+    return [turn for message in messages for turn in _with_tools_apart(message)]
+
+
+def finish_reason_of(fields: Mapping[str, Any]) -> str | None:
+    """Find why a reply ended, under the name that any API gives it."""
+    details = fields.get("incomplete_details")
+    if fields.get("status") == "incomplete":
+        return str(details.get("reason") or "incomplete") if isinstance(details, Mapping) else "incomplete"
+    return next((reason for name in _FINISH_NAMES if isinstance(reason := fields.get(name), str) and reason), None)
+
+
+def with_parsed_arguments(message: Mapping[str, Any]) -> Message:
+    """Return a copy whose calls have their arguments as objects, as chat templates take them, and not as JSON text."""
+    calls = message.get("tool_calls")
+    return {**message, "tool_calls": list(map(_parsed_call, calls))} if isinstance(calls, list) else dict(message)
+
+
+def _parsed_call(call: Any) -> Any:
+    with suppress(LookupError, TypeError, ValueError, RecursionError):
+        if isinstance(arguments := json.loads(call["function"]["arguments"] or "{}"), dict):
+            return {**call, "function": {**call["function"], "arguments": arguments}}
+    return call
+
+
+def _with_role(message: Mapping[str, Any]) -> Message:
+    if converted := _from_langchain(message):
+        return converted
+    if "role" in message:
+        if "content" not in message and isinstance(message.get("parts"), list):
+            return {"role": "assistant" if message["role"] == "model" else message["role"], "content": message["parts"]}
+        return dict(message)
+    if "from" in message:
+        return {"role": _SHAREGPT.get(str(message["from"]), message["from"]), "content": message.get("value")}
+    if message["type"] == "function_call_output":
+        return {"role": "tool", "tool_call_id": message.get("call_id"), "content": message.get("output")}
+    return {"role": "assistant", "content": [message]}
+
+
+def _from_langchain(message: Mapping[str, Any]) -> Message | None:
+    """Convert what `model_dump`, `dumpd` or `message_to_dict` makes of a LangChain message. None for anything else."""
+    path = message.get("id") if "lc" in message else None
+    fields = _mapping(message.get("kwargs" if path else "data")) or message
+    name = str(path[-1] if isinstance(path, list) and path else message.get("type"))
+    name = name.removesuffix("Chunk").removesuffix("Message").lower()
+    role = fields.get("role") if name == "chat" else _SPEAKERS.get(name)
+    if not role or "content" not in fields:
+        return None
+    extras = _mapping(fields.get("additional_kwargs"))
+    calls = [_function_call(call) for key in ("tool_calls", "invalid_tool_calls") for call in _listed(fields, key)]
+    found = {
+        "tool_calls": calls or extras.get("tool_calls"),
+        "tool_call_id": fields.get("tool_call_id"),
+        "reasoning_content": next((extras[key] for key in _REASONING_NAMES if isinstance(extras.get(key), str)), None),
+        "finish_reason": finish_reason_of({**_mapping(fields.get("response_metadata")), **fields}),
+    }
+    return {"role": role, "content": fields["content"]} | {key: value for key, value in found.items() if value}
+
+
+def _with_tools_apart(message: Message) -> list[Message]:
+    """Move the calls among a message's parts to `tool_calls`, and make each result among them a tool's turn."""
+    parts = _listed(message)
+    calls, results = ([part for part in parts if _type_of(part) in types] for types in (_CALL_PARTS, ["tool_result"]))
+    if not calls and not results:
+        return [message]
+    rest = message | {"content": [part for part in parts if _type_of(part) not in (*_CALL_PARTS, "tool_result")]}
+    if calls and not message.get("tool_calls"):
+        rest["tool_calls"] = list(map(_function_call, calls))
+    turns = [{"role": "tool", "tool_call_id": one.get("tool_use_id"), "content": one.get("content")} for one in results]
+    return [*turns, rest] if calls or rest["content"] else turns
+
+
+def _function_call(call: object) -> object:
+    if not isinstance(call, Mapping) or "function" in call:
+        return call
+    arguments = next((call[key] for key in ("arguments", "args", "input") if key in call), {})
+    function = {"name": call.get("name"), "arguments": arguments}
+    return {"type": "function", "id": call.get("call_id") or call.get("id"), "function": function}
+
+
+def _listed(message: Mapping[str, Any], key: str = "content") -> list[Any]:
+    value = message.get(key)
+    return list(value) if isinstance(value, list | tuple) else [value] if value else []
+
+
+def _type_of(part: object) -> object:
+    return _mapping(part).get("type")
+
+
+def _mapping(value: object) -> Mapping[str, Any]:
+    return value if isinstance(value, Mapping) else {}

@@ -1,0 +1,109 @@
+"""Reads and extends a message's content, which is a string or a list of parts in any chat API's shape."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple, TypeVar, cast
+
+from rfs_guardrail.errors import InputError
+
+Content = TypeVar("Content", bound=str | list[Any])
+_REASONING = re.compile("think|thought|reasoning|summary_text")
+_ASIDES = re.compile("tool|call$|^mcp_|^cache_?point$", re.IGNORECASE)
+_ATTACHMENTS = ("images", "audio", "audios", "videos")
+_CONTAINERS = ("tool_result", "search_result", "content")
+
+
+class Part(NamedTuple):
+    """One part of a message. An "unseen" one, such as a picture, has its type as `text`."""
+
+    kind: Literal["text", "reasoning", "aside", "unseen"]
+    text: str
+    given: Mapping[str, Any]
+
+
+def parts_of(content: object) -> Iterator[Part]:
+    """Yield the parts of a message's content in order, with those of a tool's result or a document in its place."""
+    if isinstance(content, str) or content is None:
+        content = [content] if content else []
+    if not isinstance(content, list | tuple) or not all(isinstance(part, str | Mapping) for part in content):
+        raise InputError("Give each message's content as a string, or as parts such as {'type': 'text', 'text': ''}.")
+    for part in content:
+        yield from [Part("text", part, {})] if isinstance(part, str) else _read(part)
+
+
+def _read(part: Mapping[str, Any]) -> Iterator[Part]:
+    name, source = str(part.get("type") or next(iter(part), "empty")), part.get("source")
+    if _REASONING.search(name) or part.get("thought") is True:
+        held = next(filter(None, map(part.get, ("thinking", "reasoning", "text", "content", "summary"))), None)
+        yield Part("reasoning", "\n\n".join(inner.text for inner in parts_of(held)), part)
+    elif isinstance(text := part.get("text", part.get("refusal")), str):
+        yield Part("text", text, part)
+    elif name in _CONTAINERS:
+        yield from parts_of(part.get("content"))
+    elif name == "document" and isinstance(source, Mapping) and source.get("type") in ("text", "content"):
+        yield from parts_of(source.get("data") or source.get("content"))
+    elif name in ("text", "input_text", "output_text"):
+        raise InputError(f"A part of the type {name!r} has no text. Give it a string as 'text'.")
+    else:
+        yield Part("aside" if _ASIDES.search(name) and "image" not in name else "unseen", name, part)
+
+
+def content_text(content: object) -> str:
+    """Return the text of a message. Its text parts are joined with a line break, as model servers join them."""
+    return "\n".join(part.text for part in parts_of(content) if part.kind == "text" and part.text)
+
+
+def reply_text(content: object) -> str:
+    """Return the text of a model's reply. Fragments of one run of text are joined as they are, and others by lines."""
+    pieces: list[str] = []
+    before = None
+    for part in parts_of(content):
+        if part.kind == "text" and part.text:
+            pieces += [part.text] if before is None or _runs_on(before, part) else ["\n", part.text]
+            before = part
+    return "".join(pieces)
+
+
+def _runs_on(first: Part, second: Part) -> bool:
+    """Whether two parts are one run of text: streamed under one index, cut at a citation, or cut between words."""
+    streamed = first.given.get("index") is not None and first.given["index"] == second.given.get("index")
+    cited = first.given.get("citations") or second.given.get("citations")
+    return bool(streamed or cited) or first.text[-1].isspace() or not second.text[0].isalnum()
+
+
+def reasoning_text(content: object) -> str:
+    """Return the text of the parts that hold a model's reasoning."""
+    return "\n\n".join(part.text for part in parts_of(content) if part.kind == "reasoning" and part.text)
+
+
+def unseen_parts(content: object) -> list[Part]:
+    """Return the parts that a writer perceives and a reader of text does not: pictures, sound, video and files."""
+    return [part for part in parts_of(content) if part.kind == "unseen"]
+
+
+def first_unseen(messages: Iterable[Mapping[str, Any]]) -> str | None:
+    """Name the first thing in these messages that is not text: a part's type, or a key such as Ollama's `images`."""
+    for message in messages:
+        content = message.get("content")
+        parts = [part for part in content if isinstance(part, Mapping)] if isinstance(content, list | tuple) else []
+        if names := [*(part.text for part in unseen_parts(parts)), *filter(message.get, _ATTACHMENTS)]:
+            return names[0]
+    return None
+
+
+def surrounded(content: Content, before: str = "", after: str = "") -> Content:
+    """Return a copy of the content with text added at its start and its end. Parts that are no text stay."""
+    if isinstance(content, str):
+        return cast(Content, before + content + after)
+    parts = list(content)
+    if before:
+        parts[:1] = _extended(parts[:1], before, "") or [{"type": "text", "text": before}, *parts[:1]]
+    if after:
+        parts[-1:] = _extended(parts[-1:], "", after) or [*parts[-1:], {"type": "text", "text": after}]
+    return cast(Content, parts)
+
+
+def _extended(parts: list[Any], before: str, after: str) -> list[Any]:
+    """Add text to each text part, and leave out the others. A new part would bring a line break of its own."""
+    texts = [part for part in parts if isinstance(part, str) or isinstance(part.get("text"), str)]
+    return [before + p + after if isinstance(p, str) else {**p, "text": before + p["text"] + after} for p in texts]
