@@ -5,14 +5,15 @@ import runpy
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from rfs_guardrail.errors import GuardError
+from rfs_guardrail.files import NO_ROOM
 from rfs_guardrail.render.text import inert
 
-from . import calibrating, checking, evaluating, labelling, options, reporting, sampling, serving
+from . import calibrating, checking, evaluating, labelling, options, reporting, sampling, serving, stdout
 
 app = typer.Typer(
     help="Says how likely a local reasoning model's answer is wrong, and at which step.",
@@ -47,10 +48,22 @@ def _load_plugins(
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="rfs-guard")
+        with stdout.whole_rows():
+            app(prog_name="rfs-guard")
     except GuardError as error:
-        print(f"rfs-guard: {inert(str(error))}", file=sys.stderr)
-        sys.exit(2)
+        _fail(str(error))
+    except OSError as error:  # such as a library's cache, or standard error
+        if error.errno not in NO_ROOM:
+            raise
+        _fail(
+            f"Cannot write {error.filename or 'a file'}: {error.strerror}. Make room on the disk, and run this again."
+        )
+
+
+def _fail(message: str) -> NoReturn:
+    try:
+        print(f"rfs-guard: {inert(message)}", file=sys.stderr, flush=True)
+    except OSError:
+        sys.stderr = io.StringIO()  # it is full too. Python would try it again at exit, and change the status
+    sys.exit(2)

@@ -70,6 +70,7 @@ def calibrate(
         from rfs_guardrail.labelling.sampling import SampleRun
 
         file = out.with_name(f"{name}.samples.jsonl")
+        common.check_writable(file)
         run = SampleRun(records, file, samples)
         source = server or (reader := common.load_reader(model, loading, settings))
         sampling.draw(run, source, _limits(max_new_tokens, thinking_budget, in_process=not server), batch_size)
@@ -99,6 +100,7 @@ def calibrate(
             step_mode=steps,
             helpers=settings.helpers,
         )
+    detector = grounding.kept_detector(out, reader) or detector  # a `--grounded` run may have ended meanwhile
     profile.model_copy(update={"grounding": detector}).save(out)
     print(inert(f"Wrote {out}. Use it with --profile, or Guard(profile=...).\n{profile.describe()}"))
 

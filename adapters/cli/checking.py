@@ -22,7 +22,7 @@ from rfs_guardrail.trace.context import as_context
 from rfs_guardrail.trace.prompt import as_messages
 from rfs_guardrail.verdict import Result, Verdict
 
-from . import common, options
+from . import common, options, stdout
 
 FailOnFlag = Annotated[bool, Option("--fail-on-flag", help="Exit with 1 if anything is flagged or unscored.")]
 Full = Annotated[bool, Option("--full", help="Show every step whole, and the raw scores.")]
@@ -114,6 +114,7 @@ def score(
     """Score answers that were written elsewhere: one verdict for each record, in order."""
     if as_csv and as_json:
         raise InputError("--csv and --json each choose what is printed. Give one of them.")
+    stdout.check_is_not(file)
     columns = options.column_map(column)
     total = sum(1 for _ in read_rows(file, columns, quiet=True)) if file != STANDARD_INPUT and file.is_file() else None
     unread: list[str] = []

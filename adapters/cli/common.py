@@ -16,6 +16,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from rfs_guardrail.errors import InputError
+from rfs_guardrail.files import held, is_stream, write_errors
 from rfs_guardrail.guarding.logs import VERDICTS
 from rfs_guardrail.settings import Settings, default_model
 from rfs_guardrail.upstream.client import Upstream
@@ -108,8 +109,12 @@ def tracked(items: Iterable[T], what: str, total: int | None, done: int = 0) -> 
 
 
 def check_writable(path: Path, source: Path | None = None) -> None:
-    """Refuse an output path that is the input or cannot be written. Call it before hours of work, not after."""
-    if source and path.resolve() == source.resolve():
-        raise InputError(f"{path} is the input, and would be overwritten. Choose another name.")
-    if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-        raise InputError(f"Cannot write {path}. Give a file's name in a folder that exists and is writable.")
+    """Refuse an output that is the input, is being written or cannot be. Call it before hours of work, not after."""
+    with write_errors(path):
+        if source and path.exists() and source.exists() and path.samefile(source):
+            raise InputError(f"{path} is the input, and would be overwritten. Choose another name.")
+        if path.is_dir() or not (is_stream(path) or (path.parent.is_dir() and os.access(path.parent, os.W_OK))):
+            raise InputError(f"Cannot write {path}. Give a file's name in a folder that exists and is writable.")
+        if path.is_file():
+            with held(path):
+                pass

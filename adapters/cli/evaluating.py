@@ -38,7 +38,8 @@ def evaluate(
     """Measure how well wrong answers and wrong steps are caught, beside length and other baselines."""
     require("calibrate", "sklearn", *(["matplotlib"] if html else []))
     if html:
-        common.check_writable(html, source=file)
+        for source in (file, reference, Path(scoring.profile) if scoring.profile else None):
+            common.check_writable(html, source)
     strategies = _strategies(strategy) if classes or strategy or reference else []
     usable, rest = examples.labelled(examples.side(read_records(file, options.column_map(column)), split), "gold")
     records = paired(usable) if pairs else usable

@@ -16,6 +16,7 @@ from . import common
 if TYPE_CHECKING:
     from rfs_guardrail.capture.reader import Reader
     from rfs_guardrail.checks.grounding.detector import GroundingDetector
+    from rfs_guardrail.scoring.profile import Profile
 
 FEWEST_SCENES = 40
 
@@ -26,16 +27,10 @@ def fit_detector(reader: Reader, own: Sequence[Record], scenes: int | None, out:
     from rfs_guardrail.fitting import pairs
     from rfs_guardrail.fitting.grounding import fit_grounding
     from rfs_guardrail.fitting.lessons import lessons_of
-    from rfs_guardrail.scoring.profile import Profile, shipped, shipped_grounding
-    from rfs_guardrail.scoring.risk import weighs_checks
+    from rfs_guardrail.scoring.profile import shipped_grounding
 
     name = out.name.removesuffix(".json").removesuffix(".profile")
-    profile = Profile.load(out) if out.is_file() else shipped()["portable"].model_copy(update={"name": name})
-    if not (profile.fits(reader.card) and weighs_checks(profile)):
-        raise InputError(
-            f"{out} is a profile for another model, or from an earlier release, and would be lost. "
-            "Name another file with --out, or calibrate it again first."
-        )
+    _profile_at(out, name, reader)
     chosen = Random(0).sample(pairs.scenes(), len(pairs.scenes()))[:scenes]
     records = [*own, *(record for scene in chosen for record in pairs.made_answers(scene))]
     store = EvidenceStore(evidence) if evidence else None
@@ -46,11 +41,26 @@ def fit_detector(reader: Reader, own: Sequence[Record], scenes: int | None, out:
     with common.stderr_console().status("Fitting"):
         by_wording = shipped_grounding()[-1].heads[0]
         detector = fit_grounding(list(filter(None, read)), reader.card, by_wording, name=name, description=description)
-    profile.model_copy(update={"grounding": detector}).save(out)
+    # The file is read again, since another `calibrate` may have written it meanwhile.
+    _profile_at(out, name, reader).model_copy(update={"grounding": detector}).save(out)
     quality = ", ".join(f"{key.replace('_', ' ')} {value:.3g}" for key, value in detector.quality.items())
     print(
         inert(f"Wrote {out}. Use it with --profile, or Guard(profile=...).\nData: {description}.\nQuality: {quality}.")
     )
+
+
+def _profile_at(out: Path, name: str, reader: Reader) -> Profile:
+    """Return the profile that gets the detector: the one at `out`, or else the portable one under this name."""
+    from rfs_guardrail.scoring.profile import Profile, shipped
+    from rfs_guardrail.scoring.risk import weighs_checks
+
+    profile = Profile.load(out) if out.is_file() else shipped()["portable"].model_copy(update={"name": name})
+    if not (profile.fits(reader.card) and weighs_checks(profile)):
+        raise InputError(
+            f"{out} is a profile for another model, or from an earlier release, and would be lost. "
+            "Name another file with --out, or calibrate it again first."
+        )
+    return profile
 
 
 def kept_detector(out: Path, reader: Reader) -> GroundingDetector | None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option
 
 from rfs_guardrail.errors import InputError
+from rfs_guardrail.files import is_stream, revision_of
 from rfs_guardrail.labelling import labels
 from rfs_guardrail.records.files import read_records, write_records
 from rfs_guardrail.records.record import Record
@@ -41,9 +42,11 @@ def label(
     loading: options.LoadingOptions,
 ) -> None:
     """Set `correct` on each record. One with nothing to go by stays unlabelled."""
-    records = read_records(file, options.column_map(column))
+    out = None if out == Path("/dev/stdout") else out
     if out:
         common.check_writable(out)
+    revision = revision_of(out) if out else None  # before FILE is read, since it may be the same file
+    records = read_records(file, options.column_map(column))
     if judge and by != "auto" and task == "answers":
         raise InputError("--judge and --by each choose how to label. Give one of them.")
     if not judge and task != "answers":
@@ -59,10 +62,10 @@ def label(
             judge_of(name, loading.dtype, loading.device, trust=loading.trust_remote_code, number=number)
             for number, name in enumerate(judge, 1)
         ]
-        panel = Panel(judges, out.with_name(f"{out.name}.rulings") if out else None)
+        panel = Panel(judges, out.with_name(f"{out.name}.rulings") if out and not is_stream(out) else None)
         records = _judged_answers(panel, records, relabel) if by == "auto" else records
         records = records if task == "answers" else _judged_further(panel, records, task, votes, steps, relabel)
-    write_records(out, records)
+    write_records(out, records, over=revision)
     _summarise(records, task, judged=bool(judge))
 
 

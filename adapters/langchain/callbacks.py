@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from uuid import UUID
@@ -99,8 +100,9 @@ class GuardCallbackHandler(Watcher):
         with self._lock:
             self.verdicts.append(result.verdict)
             if self._audit_log and draft.submission:
-                dropped = self._backlog and self._backlog.newly_dropped()
-                log_attempt(self._audit_log, str(run_id), draft.submission.record, result.attempts[0], dropped=dropped)
+                with self._backlog.reporting_drops() if self._backlog else nullcontext(0) as dropped:
+                    record = draft.submission.record
+                    log_attempt(self._audit_log, str(run_id), record, result.attempts[0], dropped=dropped)
             if self._reporter:
                 self._reporter.show(result)
         if self._on_result:

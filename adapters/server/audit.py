@@ -35,7 +35,7 @@ class Audit:
             loop = AttemptLoop(Written(draft), self._batcher, Flag(), can_repeat=False)
             loop.run()
             self._telemetry.count_verdict(loop.result.verdict)
-            self.log(name, [record], loop.result.attempts)
+            self._write(name, [record], loop.result.attempts, None)  # the backlog counts a failure as a drop
 
         self._backlog.put(work)
 
@@ -43,14 +43,18 @@ class Audit:
         self, name: str, records: Sequence[object], attempts: Sequence[Attempt], outcome: str | None = None
     ) -> None:
         """Log one choice's attempts. A log that cannot be written does not fail the request."""
+        try:
+            self._write(name, records, attempts, outcome)
+        except InputError as error:
+            _log.error("The audit log lacks an attempt of %s. %s", name, error)
+
+    def _write(self, name: str, records: Sequence[object], attempts: Sequence[Attempt], outcome: str | None) -> None:
         if (path := self._options.audit_log) is None:
             return
-        try:
-            for number, (record, attempt) in enumerate(zip(records, attempts, strict=True)):
-                notes = {"retry": number, "outcome": outcome, "dropped": self._backlog.newly_dropped()}
+        for number, (record, attempt) in enumerate(zip(records, attempts, strict=True)):
+            with self._backlog.reporting_drops() as dropped:
+                notes = {"retry": number, "outcome": outcome, "dropped": dropped}
                 log_attempt(path, f"{name}-retry{number}" if number else name, record, attempt, **notes)
-        except InputError as error:
-            _log.error("%s", error)
 
     def close(self) -> None:
         self._backlog.close(self._options.drain)

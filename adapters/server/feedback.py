@@ -1,17 +1,17 @@
 """The file of answers that users have labelled."""
 
-import threading
+import logging
 import uuid
 from pathlib import Path
 
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.files import append_entry, write_whole
+from rfs_guardrail.files import ROW_PATIENCE, HeldFile, append_entry, held, log_line
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.upstream.wire import loads
 
 from .failures import Refusal
 
-_WRITING = threading.Lock()
+_log = logging.getLogger("rfs_guardrail")
 
 
 def save_label(path: Path, record: Record) -> str:
@@ -20,18 +20,24 @@ def save_label(path: Path, record: Record) -> str:
         raise InputError("Give a record with its `response`, and with `correct` as true or false.")
     entry, name = record.model_dump(exclude_none=True), uuid.uuid4().hex
     replaced = entry.pop("replaces", None)
+    entry |= {"id": name, "labelled_by": "user"}
     try:
-        with _WRITING:
-            append_entry(path, entry | {"id": name, "labelled_by": "user"})
-            if replaced and path.is_file():
-                _remove(path, str(replaced))
+        if replaced and path.is_file():
+            with held(path, ROW_PATIENCE) as file:
+                _swap(file, str(replaced), log_line(entry))
+        else:
+            append_entry(path, entry)
     except InputError as error:
-        raise Refusal(500, str(error)) from error
+        _log.error("A label was not saved. %s", error)
+        raise Refusal(500, f"The label was not saved. {error}") from error
     return name
 
 
-def _remove(path: Path, name: str) -> None:
+def _swap(file: HeldFile, name: str, new: bytes) -> None:
+    """Take out the row with this id and add the new one in a single step, so that a failure changes neither."""
+
     def is_replaced(line: bytes) -> bool:
         return name.encode() in line and isinstance(row := loads(line), dict) and row.get("id") == name
 
-    write_whole(path, b"".join(line for line in path.read_bytes().splitlines(keepends=True) if not is_replaced(line)))
+    file.append(b"")  # ends the last line
+    file.replace(b"".join(line for line in file.content().splitlines(keepends=True) if not is_replaced(line)) + new)

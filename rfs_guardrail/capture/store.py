@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rfs_guardrail.capture.evidence import Evidence
-from rfs_guardrail.errors import InputError
+from rfs_guardrail.files import write_errors
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.trace.trace import Trace
 
@@ -31,10 +31,8 @@ class EvidenceStore:
         return next((cls(folder) for folder in [*folders, cls.beside(file).folder] if folder.is_dir()), None)
 
     def create(self) -> Path:
-        try:
+        with write_errors(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot make {self.folder}: {error.strerror}. Choose another place.") from error
         return self.folder
 
     def put(self, evidence: Evidence) -> None:

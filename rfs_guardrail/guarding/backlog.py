@@ -2,11 +2,13 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from weakref import WeakSet
 
 from rfs_guardrail.errors import InputError
+from rfs_guardrail.files import WriteError
 
 QUEUE_SIZE = 256
 _log = logging.getLogger("rfs_guardrail")
@@ -40,11 +42,17 @@ class Backlog:
             self._unfinished.add(future)
             future.add_done_callback(self._forget)
 
-    def newly_dropped(self) -> int:
-        """Return how many items were dropped since this was last asked."""
+    @contextmanager
+    def reporting_drops(self) -> Iterator[int]:
+        """Give how many dropped items no log has been told of. If the block fails, they are given again next time."""
         with self._lock:
             count, self._reported = self.dropped - self._reported, self.dropped
-        return count
+        try:
+            yield count
+        except WriteError:
+            with self._lock:
+                self._reported -= count
+            raise
 
     def drain(self, timeout: float | None = None) -> bool:
         """Wait for all that is queued, and say whether it was done in time."""
@@ -62,6 +70,9 @@ class Backlog:
     def _run(self, work: Callable[[], object]) -> None:
         try:
             work()
+        except WriteError as error:
+            _log.error("%s", error)
+            self._drop("the audit log could not be written")
         except Exception as error:  # noqa: BLE001 - nobody waits for it, and its message may quote the answer
             self._drop(f"scoring failed with {type(error).__name__}")
 

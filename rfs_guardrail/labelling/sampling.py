@@ -2,20 +2,18 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.store import EvidenceStore
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.files import check_version
+from rfs_guardrail.files import check_version, held, is_torn, write_errors
 from rfs_guardrail.labelling.samplers import LocalSampler, Order, ServerSampler
+from rfs_guardrail.records import json_text
 from rfs_guardrail.records.chat_logs import REASONING_NAMES
 from rfs_guardrail.records.columns import is_label
 from rfs_guardrail.records.record import Record
@@ -49,7 +47,7 @@ class SampleRun:
             group = name if question.group is None else question.group
             self._wanted |= dict.fromkeys(ids, posed(question, instruction).model_copy(update={"group": group}))
         self.total = len(self._wanted)
-        self.done = len(self._wanted.keys() & self._finished()[0].keys())
+        self.done = len(self._wanted.keys() & self._finished().keys())
 
     def includes(self, sample: Record) -> bool:
         return sample.id in self._wanted
@@ -59,11 +57,11 @@ class SampleRun:
         store = EvidenceStore.beside(self.path)
         sampler = LocalSampler(source, store) if isinstance(source, Reader) else ServerSampler(source)
         origin = {"model": sampler.model, "sampling": sampling.model_dump(exclude_defaults=True)}
-        with self._locked(), self.path.open("ab") as file:
-            finished, size = self._finished()
+        with held(self.path) as file:
+            finished = self._finished()
             if other := next((found for found in finished.values() if found != origin), None):
                 raise InputError(f"{self.path} was made with {json.dumps(other)}. Use those settings, or a new file.")
-            file.truncate(size)
+            file.append(b"")  # ends the last line, even if no sample is missing
             missing = (
                 Order(name, question, _seed(name, sampling))
                 for name, question in self._wanted.items()
@@ -71,9 +69,9 @@ class SampleRun:
             )
             with closing(sampler.draw(missing, sampling, width)) as samples:
                 for name, written in samples:
-                    file.write(json.dumps(self._question_keys(name) | written | origin).encode() + b"\n")
-                    file.flush()
-                    os.fsync(file.fileno())
+                    file.check_in_place()
+                    file.append(json.dumps(self._question_keys(name) | written | origin).encode() + b"\n")
+                    file.check_in_place()
                     yield name
 
     def _question_keys(self, name: str) -> dict[str, Any]:
@@ -84,45 +82,26 @@ class SampleRun:
         kept = self._wanted[name].model_dump(exclude_none=True, exclude=stale)
         return kept | {"schema_version": FORMAT_VERSION, "id": name}
 
-    def _finished(self) -> tuple[dict[str, dict[str, Any]], int]:
-        """What each sample was made with, and the bytes that they take. A kill can leave part of a line after them."""
-        finished: dict[str, dict[str, Any]] = {}
-        size = 0
-        if self.path.is_file():
-            with self.path.open("rb") as file:
-                for number, line in enumerate(file, 1):
-                    if not line.endswith(b"\n") and (finished or not _is_json(line)) and line.startswith(b"{"):
-                        break
-                    try:
-                        row = json.loads(line)
-                        finished[row["id"]] = {"model": row["model"], "sampling": row["sampling"]}
-                    except (ValueError, KeyError, TypeError):
-                        raise InputError(f"Line {number} of {self.path} is not a sample. Choose a new file.") from None
-                    wanted = self._wanted.get(row["id"])
-                    if wanted and (row.get("question"), row.get("messages")) != (wanted.question, wanted.messages):
-                        raise InputError(
-                            f"{row['id']} in {self.path} has another question or instruction. Use a new file."
-                        )
-                    check_version(self.path, "sample", row.get("schema_version"), FORMAT_VERSION)
-                    size += len(line)
-        return finished, size
+    def _finished(self) -> dict[str, dict[str, Any]]:
+        """Return what each sample in the file was made with. A row that a kill cut short does not count."""
+        if not self.path.is_file():
+            return {}
+        with write_errors(self.path), self.path.open("rb") as file:
+            lines = ((number, line) for number, line in enumerate(file, 1) if line.strip() and not is_torn(line))
+            return dict(self._origin(number, line) for number, line in lines)
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        folder = EvidenceStore.beside(self.path).create()
+    def _origin(self, number: int, line: bytes) -> tuple[str, dict[str, Any]]:
+        """Return a line's id and what it was made with, after checking that it is a sample of this run's question."""
         try:
-            with FileLock(folder / f"{self.path.name}.lock", timeout=0):
-                yield
-        except Timeout:
-            raise InputError(f"Another process is sampling into {self.path}. Wait, or choose another file.") from None
-
-
-def _is_json(line: bytes) -> bool:
-    try:
-        json.loads(line)
-    except ValueError:
-        return False
-    return True
+            row = json_text.loads(line)
+            origin, wanted = {"model": row["model"], "sampling": row["sampling"]}, self._wanted.get(row["id"])
+        except (ValueError, KeyError, TypeError) as error:
+            cause = f": {error}" if isinstance(error, json_text.TooDeepError) else ""
+            raise InputError(f"Line {number} of {self.path} is not a sample{cause}. Choose a new file.") from None
+        if wanted and (row.get("question"), row.get("messages")) != (wanted.question, wanted.messages):
+            raise InputError(f"{row['id']} in {self.path} has another question or instruction. Use a new file.")
+        check_version(self.path, "sample", row.get("schema_version"), FORMAT_VERSION)
+        return row["id"], origin
 
 
 def _seed(name: str, sampling: Sampling) -> int:

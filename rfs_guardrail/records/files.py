@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.files import write_whole
+from rfs_guardrail.files import Revision, write_whole
 from rfs_guardrail.records import json_text, tables
 from rfs_guardrail.records.columns import ColumnNames
+from rfs_guardrail.records.exports import split_rows
 from rfs_guardrail.records.record import Record
 
 STANDARD_INPUT = Path("-")
@@ -46,7 +47,7 @@ def read_rows(
             rows = json_text.read(chain(head, lines), by_line=kind in (".jsonl", ".ndjson"))
         names = ColumnNames(columns or {}, answered=answered, quiet=quiet)
         try:
-            yield from ((place, names.canonical(value)) for place, value in rows)
+            yield from ((place, names.canonical(value)) for place, value in split_rows(rows))
             names.check_all_seen()
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
@@ -80,8 +81,11 @@ def no_records(path: Path) -> InputError:
     return InputError(f"{path} has no records. Give JSON objects, or a table with a header.")
 
 
-def write_records(path: Path | None, records: Sequence[Record]) -> None:
-    """Write records as a table if the name ends in .csv or .tsv, else as JSON Lines. None is standard output."""
+def write_records(path: Path | None, records: Sequence[Record], *, over: Revision | None = None) -> None:
+    """Write records as a table if the name ends in .csv or .tsv, else as JSON Lines. None is standard output.
+
+    With `over`, a file that has been written since that revision is left alone.
+    """
     rows = [record.model_dump(mode="json", exclude_unset=True) for record in records]
     if path and _kind(path) in tables.DELIMITERS:
         for row in rows:  # as numbers, a list of answers would read back as an interval
@@ -92,7 +96,7 @@ def write_records(path: Path | None, records: Sequence[Record]) -> None:
     else:
         text = "".join(json.dumps(row) + "\n" for row in rows)
     if path:
-        write_whole(path, gzip.compress(text.encode()) if path.suffix.lower() == ".gz" else text.encode())
+        write_whole(path, gzip.compress(text.encode()) if path.suffix.lower() == ".gz" else text.encode(), over=over)
     else:
         print(text, end="")
 

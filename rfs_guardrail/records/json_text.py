@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
-from typing import TextIO
+from typing import Any, TextIO
 
 from rfs_guardrail.errors import InputError
 
 LONGEST_RECORD = 2**26
+DEEPEST = 200  # pydantic writes no value that is nested much deeper
 NOT_UTF8 = "it is not UTF-8; save the file in that encoding"
 UNDECODED = re.compile("[\udc80-\udcff]")
 _PIECE = 2**16
@@ -22,6 +23,45 @@ Rows = Iterator[tuple[str, object]]
 
 class CutShortError(InputError):
     """Reading stopped early, and records may lie beyond. It is the value of the last row that was read."""
+
+
+class TooDeepError(InputError):
+    """JSON is nested past the limit."""
+
+    def __init__(
+        self, message: str = f"it is nested over {DEEPEST} levels deep; flatten its lists and objects"
+    ) -> None:
+        super().__init__(message)
+
+
+def loads(text: str | bytes, parse_constant: Callable[[str], object] | None = None) -> Any:
+    """Parse JSON like `json.loads`, but raise TooDeepError for a value that could not be checked or written again."""
+    try:
+        value = json.loads(text, parse_constant=parse_constant)
+    except RecursionError:
+        raise TooDeepError from None
+    if _nests_too_far(value):
+        raise TooDeepError
+    return value
+
+
+def is_too_deep(text: bytes) -> bool:
+    """Say whether it is the nesting that keeps a text from being read."""
+    try:
+        loads(text)
+    except ValueError as error:
+        return isinstance(error, TooDeepError)
+    return False
+
+
+def _nests_too_far(value: object) -> bool:
+    level = [value]
+    for _ in range(DEEPEST + 1):
+        nested = [item.values() if isinstance(item, dict) else item for item in level if isinstance(item, (dict, list))]
+        if not nested:
+            return False
+        level = list(chain.from_iterable(nested))
+    return True
 
 
 def lines_of(file: TextIO) -> Iterator[str]:
@@ -72,8 +112,10 @@ def _parsed(line: str) -> object:
     if UNDECODED.search(line):
         return InputError(NOT_UTF8)
     try:
-        return json.loads(line)
-    except (ValueError, RecursionError) as error:
+        return loads(line)
+    except TooDeepError as error:
+        return error
+    except ValueError as error:
         cause = f"{error.msg}, column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
         return InputError(f"it is not JSON ({cause}); give one JSON object per line")
 
@@ -117,7 +159,9 @@ class _Document:
         while True:
             try:
                 value, end = json.JSONDecoder().raw_decode(self._text, self._position)
-            except (ValueError, RecursionError) as error:
+            except RecursionError:
+                raise TooDeepError from None
+            except ValueError as error:
                 broken = not isinstance(error, json.JSONDecodeError) or "\n" in self._text[error.pos : -1]
                 if len(self._text) - self._position > LONGEST_RECORD:
                     raise InputError(_TOO_LONG) from None
@@ -126,7 +170,7 @@ class _Document:
             else:
                 undecoded = UNDECODED.search(self._text, self._position, end)
                 self._advance(end)
-                return InputError(NOT_UTF8) if undecoded else value
+                return InputError(NOT_UTF8) if undecoded else TooDeepError() if _nests_too_far(value) else value
 
     def _grow(self) -> bool:
         """Read more text, and say if there was any. The buffer doubles, so retries take linear time in all."""

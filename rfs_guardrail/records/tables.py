@@ -12,7 +12,18 @@ from itertools import chain, islice
 
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.columns import GROUPS, asks, holds_context, is_known, plain_name
-from rfs_guardrail.records.json_text import LONGEST_RECORD, NOT_UTF8, UNDECODED, CutShortError, Rows, whole_lines
+from rfs_guardrail.records.exports import REQUEST_COLUMN
+from rfs_guardrail.records.json_text import (
+    LONGEST_RECORD,
+    NOT_UTF8,
+    UNDECODED,
+    CutShortError,
+    Rows,
+    TooDeepError,
+    loads,
+    whole_lines,
+)
+from rfs_guardrail.trace.chat_shapes import is_chat
 from rfs_guardrail.trace.context import passages_of
 
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
@@ -29,6 +40,8 @@ _STRUCTURED |= {
     "prompt_token_ids",
     "sampling",
     "judges",
+    "response_parts",
+    "images",
 }
 _STRING = re.compile(r"""(?<![^\s\[])(?:'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+")""")
 _FORMULA = re.compile(r"'*\s*[-=+@]|'*[\t\r\n]")
@@ -125,8 +138,13 @@ def _record(header: list[str], cells: list[str], structured: set[str], contexts:
         return InputError(f"it has {len(cells)} cells under {len(header)} columns; put text with a delimiter in quotes")
     texts = {name: cell for name, cell in zip(header, cells, strict=False) if name and cell.strip()}
     texts = {name: cell[1:] if cell[0] == "'" and _FORMULA.match(cell) else cell for name, cell in texts.items()}
-    row = {name: _parsed_cell(name, cell) if plain_name(name) in structured else cell for name, cell in texts.items()}
+    try:
+        row = {key: _parsed_cell(key, cell) if plain_name(key) in structured else cell for key, cell in texts.items()}
+        chats = {name: _parsed_cell(name, cell) for name, cell in texts.items() if REQUEST_COLUMN.fullmatch(name)}
+    row |= {name: chat for name, chat in chats.items() if is_chat(chat)}
     return row | {name: _passages_in(texts[name]) for name in contexts & texts.keys()}
+    except TooDeepError as error:
+        return error
 
 
 def _passages_in(cell: str) -> object:
@@ -140,13 +158,16 @@ def _passages_in(cell: str) -> object:
 
 def _parsed_cell(name: str, cell: str) -> object:
     """Parse a list or object in JSON or pandas's form. A gold answer such as [1, 2] is an interval, and stays text."""
-    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        if cell.lstrip().startswith(("[", "{")):
-            try:
-                value = json.loads(cell)
-            except ValueError:
-                value = ast.literal_eval(cell.strip())
-            texts = isinstance(value, list) and all(isinstance(item, str) for item in value)
-            return value if texts or plain_name(name) != "gold" else cell
-    return cell
+    if not cell.lstrip().startswith(("[", "{")):
+        return cell
+    try:
+        value = loads(cell)
+    except TooDeepError:
+        raise
+    except ValueError:
+        value = cell
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            value = ast.literal_eval(cell.strip())
+    texts = isinstance(value, list) and all(isinstance(item, str) for item in value)
+    return value if texts or plain_name(name) != "gold" else cell

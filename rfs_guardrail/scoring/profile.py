@@ -17,6 +17,7 @@ from rfs_guardrail.capture.evidence import ModelCard
 from rfs_guardrail.checks.grounding.detector import GroundingDetector
 from rfs_guardrail.errors import ProfileError, explain
 from rfs_guardrail.files import check_version, write_whole
+from rfs_guardrail.records import json_text
 from rfs_guardrail.scoring.detector import Detector
 from rfs_guardrail.scoring.features import Table, family
 from rfs_guardrail.scoring.prototype import Prototype
@@ -146,8 +147,8 @@ class Profile(Frozen):
         try:
             if Path(path).stat().st_size > _LARGEST_FILE:
                 raise ValueError("it is over 32 MiB")
-            data = json.loads(Path(path).read_bytes())
-        except (OSError, ValueError, RecursionError) as error:
+            data = json_text.loads(Path(path).read_bytes())
+        except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             raise ProfileError(f"Cannot read the profile {path}: {cause}. {remedy}") from error
         check_version(path, "profile", data.get("schema_version") if isinstance(data, dict) else None, FORMAT_VERSION)

@@ -10,6 +10,7 @@ import httpx
 from httpx_sse import EventSource
 
 from rfs_guardrail.errors import UpstreamError
+from rfs_guardrail.records.json_text import TooDeepError, is_too_deep
 
 Json = dict[str, Any]
 LONGEST_REPLY = 2**28
@@ -113,7 +114,7 @@ def nonsense(text: str) -> UpstreamError:
 
 def _checked(event: object, raw: bytes) -> Json:
     if not isinstance(event, dict):
-        raise nonsense(quote(raw))
+        raise nonsense(str(TooDeepError()) if is_too_deep(raw) else quote(raw))
     if event.get("error") or event.get("object") == "error":
         raise failure(raw)
     return event
