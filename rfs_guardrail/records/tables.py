@@ -141,8 +141,8 @@ def _record(header: list[str], cells: list[str], structured: set[str], contexts:
     try:
         row = {key: _parsed_cell(key, cell) if plain_name(key) in structured else cell for key, cell in texts.items()}
         chats = {name: _parsed_cell(name, cell) for name, cell in texts.items() if REQUEST_COLUMN.fullmatch(name)}
-    row |= {name: chat for name, chat in chats.items() if is_chat(chat)}
-    return row | {name: _passages_in(texts[name]) for name in contexts & texts.keys()}
+        row |= {name: chat for name, chat in chats.items() if is_chat(chat)}
+        return row | {name: _passages_in(texts[name]) for name in contexts & texts.keys()}
     except TooDeepError as error:
         return error
 
