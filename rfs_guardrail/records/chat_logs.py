@@ -4,22 +4,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from rfs_guardrail.records.replies import REASONING_NAMES as REASONING_NAMES
+from rfs_guardrail.records.replies import reply_keys, reply_turns, without_thought_blocks
+from rfs_guardrail.trace.chat_shapes import chat_messages, is_chat, mapping_in
 from rfs_guardrail.trace.context import passages_of
-from rfs_guardrail.trace.prompt import content_text
 
 Data = dict[str, Any]
-REASONING_NAMES = ("reasoning", "reasoning_content", "thinking")
-_SHAREGPT_ROLES = {
-    "human": "user",
-    "gpt": "assistant",
-    "chatgpt": "assistant",
-    "model": "assistant",
-    "bot": "assistant",
-}
-
-
-def is_turn(value: object) -> bool:
-    return isinstance(value, Mapping) and ("role" in value or "from" in value)
+RETRIEVED = ("retrieved_contexts", "retrieval_context", "retrievalcontext")
+"""What the model was shown. Beside one of these, `context` is what it should have been shown."""
 
 
 def holds_answer(data: Data) -> bool:
@@ -30,32 +22,46 @@ def holds_answer(data: Data) -> bool:
 
 def flattened(data: Data) -> Data:
     """Convert a chat log to a record: the turns before the answer as `messages`, and its parts under their keys."""
-    data = _with_calls(_with_passages(_with_completion(_with_messages(data))))
-    messages = data.get("messages")
-    unanswered = all(data.get(key) is None for key in ("response", "steps", "reasoning"))
-    if unanswered and isinstance(messages, list) and len(messages) > 1 and _is_assistant(messages[-1]):
-        data |= {"messages": messages[:-1], "response": messages[-1]}
-    message = data["response"] if isinstance(data.get("response"), Mapping) else {}
-    if isinstance(data.get("response"), Mapping):
-        data["response"] = content_text(message.get("content"))
-        data |= {key: message[key] for key in ("tool_calls", "finish_reason") if message.get(key)}
-    if message.get("function_call") and not data.get("tool_calls"):
-        data["tool_calls"] = [{"type": "function", "function": message["function_call"]}]
+    data = _with_reply(_with_calls(_with_passages(_with_completion(_with_messages(data)))))
+    if isinstance(message := data.get("response"), Mapping):
+        keys = reply_keys(message)
+        data |= {key: keys[key] for key in keys if key != "reasoning" or not data.get(key)}
     if data.get("stop_reason") in ("max_tokens", "length") and not data.get("finish_reason"):  # else a stop string
         data["finish_reason"] = data["stop_reason"]
-    for source, finish_keys in ((data, ["done_reason"]), (message, ["done_reason", "stop_reason"])):
-        for key in finish_keys:
-            if isinstance(source.get(key), str) and not data.get("finish_reason"):
-                data["finish_reason"] = source[key]
-        for key in REASONING_NAMES:
-            if isinstance(source.get(key), str) and not data.get("reasoning"):
-                data["reasoning"] = source[key]
-    return data
+    if isinstance(data.get("done_reason"), str) and not data.get("finish_reason"):
+        data["finish_reason"] = data["done_reason"]
+    for key in REASONING_NAMES:
+        if isinstance(data.get(key), str) and not data.get("reasoning"):
+            data["reasoning"] = data[key]
+    return data | without_thought_blocks(data["response"]) if isinstance(data.get("response"), str) else data
+
+
+def _with_reply(data: Data) -> Data:
+    """Make the assistant's last message the `response`, and all turns before it the `messages`."""
+    messages, response = data.get("messages"), data.get("response")
+    messages = messages if isinstance(messages, list) else []
+    if turns := reply_turns(response):
+        if len(turns) == 1:
+            return data | {"response": turns[0]}
+        asked = messages or [{"role": "user", "content": data.get("question")}]
+        whole = any(turn["role"] == "user" for turn in turns)  # an agent's state holds the question too
+        if turns[-1]["role"] != "assistant":
+            raise ValueError("its response is a list of messages that does not end in the assistant's")
+        return data | {"messages": turns[:-1] if whole else [*asked, *turns[:-1]], "response": turns[-1]}
+    if len(messages) < 2 or mapping_in(messages[-1]).get("role") != "assistant":
+        return data
+    if all(data.get(key) is None for key in ("response", "steps", "reasoning")):
+        return data | {"messages": messages[:-1], "response": messages[-1]}
+    repeated = isinstance(response, str) and response.strip() == reply_keys(messages[-1])["response"].strip()
+    return data | {"messages": messages[:-1]} if repeated else data  # any other last turn is the reply's opening
 
 
 def _with_passages(data: Data) -> Data:
-    """Move a `context` that is no passages, such as Ollama's token ids, to `original_context`."""
-    if data.get("context") is None or passages_of(data["context"]) is not None:
+    """Move a `context` that is no passages, such as Ollama's token ids, aside. Without one, take those retrieved."""
+    if "context" not in data:
+        retrieved = next((data[name] for name in RETRIEVED if passages_of(data.get(name))), None)
+        return data | {"context": retrieved} if retrieved else data
+    if data["context"] is None or passages_of(data["context"]) is not None:
         return data
     return {"original_context" if key == "context" else key: value for key, value in data.items()}
 
@@ -70,17 +76,13 @@ def _with_calls(data: Data) -> Data:
 
 
 def _with_messages(data: Data) -> Data:
-    """Fill in `messages` from a logged request, or from ShareGPT's turns."""
+    """Fill in `messages` in OpenAI's shape, from a logged request or from turns of any shape."""
     requests = (_body(data.get(key)).get("messages") for key in ("request", "body"))
     places = (data.get("messages"), data.get("conversations"), data.get("conversation"), *requests)
-    turns = next((turns for turns in places if isinstance(turns, list) and turns and all(map(is_turn, turns))), None)
+    turns = next((turns for turns in places if is_chat(turns)), None)
     if turns is None or (turns is not places[0] and (data.get("question") or data.get("messages"))):
         return data
-    roles = (_SHAREGPT_ROLES.get(str(turn.get("from")), turn.get("from")) for turn in turns)
-    converted = [
-        t if "role" in t else {"role": r, "content": t.get("value")} for t, r in zip(turns, roles, strict=True)
-    ]
-    return data | {"messages": converted}
+    return data | {"messages": chat_messages(turns)}
 
 
 def _with_completion(data: Data) -> Data:
@@ -108,7 +110,3 @@ def _body(value: object) -> Mapping[str, Any]:
     """Return the body of a request or response, which batch files wrap once more."""
     inner = value.get("body", value) if isinstance(value, Mapping) else None
     return inner if isinstance(inner, Mapping) else {}
-
-
-def _is_assistant(turn: object) -> bool:
-    return isinstance(turn, Mapping) and turn.get("role") == "assistant"

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.records.chat_logs import holds_answer, is_turn
+from rfs_guardrail.records.chat_logs import RETRIEVED, holds_answer
+from rfs_guardrail.records.exports import REQUEST_COLUMN, with_logged_call
 from rfs_guardrail.records.record import Record, as_label
+from rfs_guardrail.trace.chat_shapes import is_chat
 from rfs_guardrail.trace.context import passages_of
 
 _log = logging.getLogger("rfs_guardrail")
-_RETRIEVED = ("retrieved_contexts", "retrieval_context", "retrievalcontext")
-"""What the model was shown. Beside one of these, `context` is what it should have been shown."""
 _ALIASES = {
     "question": ("query", "problem", "instruction", "input", "user", "user_input", "question_text"),
     "response": (
@@ -41,7 +41,7 @@ _ALIASES = {
         "target",
     ),
     "context": (
-        *_RETRIEVED,
+        *RETRIEVED,
         "retrieved_context",
         "retrieved_documents",
         "retrieved_docs",
@@ -71,7 +71,7 @@ def asks(name: str, columns: Mapping[str, str]) -> bool:
     """Whether a column of this name holds the question."""
     mapped = (plain_name(column) for key, column in columns.items() if key in _QUESTION_KEYS)
     return not {plain_name(name), _ungrouped(name)}.isdisjoint(
-        (*_QUESTION_KEYS, *_ALIASES["question"], "inputs", *mapped)
+        (*_QUESTION_KEYS, *_ALIASES["question"], "inputs", "turns", *mapped)
     )
 
 
@@ -95,14 +95,23 @@ def _ungrouped(name: str) -> str:
 
 
 def _lifted(row: dict[str, Any]) -> dict[str, Any]:
-    """Add the columns that LangSmith groups to a row that asks nothing without them."""
+    """Add the columns that LangSmith groups to a row that lacks a question or an answer without them."""
+    groups = {group: _named(group, row[group]) for group in GROUPS if isinstance(row.get(group), dict)}
     if any(plain_name(name) in (*_QUESTION_KEYS, *_ALIASES["question"]) for name in row):
-        return row
-    groups = {group: row[group] for group in GROUPS if isinstance(row.get(group), dict)}
+        answered = any(plain_name(name) in (*_RESPONSE_KEYS, "answer", *_ALIASES["response"]) for name in row)
+        outputs = {} if answered else groups.get("outputs", {})
+        return {name: item for name, item in outputs.items() if is_known(name)} | row
     dotted = {f"{group}.{name}": item for group, items in groups.items() for name, item in items.items()}
     grouped = (dotted | row).items()
     lifted = {_ungrouped(name): item for name, item in grouped if _GROUPED.fullmatch(plain_name(name))}
     return {name: item for name, item in lifted.items() if is_known(name)} | row
+
+
+def _named(group: str, columns: dict[str, Any]) -> dict[str, Any]:
+    """Give a group's only text the name of the group, as in `input`, if its own name is not known."""
+    if len(columns) != 1 or any(is_known(name) or not isinstance(item, str) for name, item in columns.items()):
+        return columns
+    return {"input" if group == "inputs" else "output": item for item in columns.values()}
 
 
 def is_known(name: str) -> bool:
@@ -123,11 +132,12 @@ class ColumnNames:
         self._warned: set[str] = set()
 
     def canonical(self, value: object) -> object:
-        if isinstance(value, list) and value and all(map(is_turn, value)):
+        if is_chat(value):
             return {"messages": value}
         if not isinstance(value, dict):
             return value
-        value = _lifted(value)
+        named = any(REQUEST_COLUMN.fullmatch(name) or name == "output" for name in self._columns.values())
+        value = _lifted(value if named else with_logged_call(value))
         filled = {key: item for key, item in value.items() if item is not None and item == item}  # NaN is empty
         plain = {plain_name(key): item for key, item in filled.items()}
         self._unseen -= plain.keys()
@@ -142,6 +152,8 @@ class ColumnNames:
         free = {name: item for name, item in plain.items() if name not in self._columns.values()}
         if "context" in record and "context" not in self._columns:
             self._set_context_aside(record, free)
+        if "context" in self._columns and not free.keys().isdisjoint(RETRIEVED):
+            record.setdefault("context", None)  # or the record would take those itself
         try:
             return record | {
                 key: self._guessed_value(key, names, free) for key, names in self._guesses(record, free).items()
@@ -159,7 +171,7 @@ class ColumnNames:
         if passages_of(context) is None:
             if not (isinstance(context, list) and all(isinstance(item, int) for item in context)):
                 self._warn_once("`context` is not text or a list of passages, so answers are not compared with it.")
-        elif "original_context" in record or not any(free.get(name) for name in _RETRIEVED):
+        elif "original_context" in record or not any(free.get(name) for name in RETRIEVED):
             return
         record["original_context"] = record.pop("context")
 

@@ -28,7 +28,8 @@ Response = str | Mapping[str, Any]
 Given = Mapping[str, Any] | tuple[Messages, Response]
 """A record, or a question with its response."""
 
-_WHOLE = (None, "unknown", "stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence")
+_CALLING = ("tool_calls", "function_call", "tool_use")
+_WHOLE = (None, "unknown", "stop", "eos", "eos_token", "end_turn", "stop_sequence", *_CALLING)
 
 _LABELS = dict.fromkeys(("true", "1", "1.0", "yes", "y", "correct", "right"), True)
 _LABELS |= dict.fromkeys(("false", "0", "0.0", "no", "n", "incorrect", "wrong"), False)
@@ -225,7 +226,7 @@ class Record(BaseModel):
     @property
     def called_tools(self) -> list[str]:
         """The names in `tool_calls`: empty for a broken call, and "?" where a log does not tell."""
-        if self.tool_calls is None and self.finish_reason in ("tool_calls", "function_call"):
+        if self.tool_calls is None and self.finish_reason in _CALLING:
             return ["?"]
         return list(map(_called_name, self.tool_calls or ()))
 

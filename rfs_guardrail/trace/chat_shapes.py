@@ -1,6 +1,7 @@
 """Converts the messages of other APIs and libraries to the shape of OpenAI's chat API."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -8,8 +9,8 @@ from typing import Any
 Message = dict[str, Any]
 _SPEAKERS = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool", "function": "tool"}
 _SHAREGPT = _SPEAKERS | dict.fromkeys(("gpt", "chatgpt", "model", "bot"), "assistant")
-_ITEMS = ("function_call", "function_call_output", "reasoning")
-"""The items of OpenAI's Responses API that have no role."""
+_ITEM = re.compile(r"reasoning|function_call_output|(?!tool_call$)\w+_call")
+"""The types of the items of OpenAI's Responses API that have no role."""
 _CALL_PARTS = ("tool_use", "tool_call", "function_call")
 _REASONING_NAMES = ("reasoning_content", "reasoning")
 _FINISH_NAMES = ("finish_reason", "done_reason", "stop_reason", "stopReason", "finishReason")
@@ -19,7 +20,7 @@ def is_message(value: object) -> bool:
     """Whether this is a chat message, in any shape that `chat_messages` takes."""
     if not isinstance(value, Mapping):
         return False
-    return "role" in value or "from" in value or value.get("type") in _ITEMS or _from_langchain(value) is not None
+    return bool("role" in value or "from" in value or _ITEM.fullmatch(str(value.get("type"))) or _from_langchain(value))
 
 
 def is_chat(value: object) -> bool:
@@ -36,12 +37,12 @@ def chat_messages(given: Iterable[Mapping[str, Any]]) -> list[Message]:
     unfinished = False  # the Responses API spreads one turn over several items
     for one in given:
         message = _with_role(one)
-        item = "role" not in one and one.get("type") in ("function_call", "reasoning")
+        item = "role" not in one and bool(_ITEM.fullmatch(str(one.get("type"))))
         if (item or unfinished) and messages and messages[-1]["role"] == message["role"] == "assistant":
             earlier = messages.pop()
-            message = earlier | message | {"content": [*_listed(earlier), *_listed(message)]}
+            message = earlier | message | {"content": [*list_in(earlier, "content"), *list_in(message, "content")]}
         messages.append(message)
-        unfinished = item
+        unfinished = item or one.get("type") == "message"
     return [turn for message in messages for turn in _with_tools_apart(message)]
 
 
@@ -72,7 +73,8 @@ def _with_role(message: Mapping[str, Any]) -> Message:
     if "role" in message:
         if "content" not in message and isinstance(message.get("parts"), list):
             return {"role": "assistant" if message["role"] == "model" else message["role"], "content": message["parts"]}
-        return dict(message)
+        data = message["role"] == "tool" and isinstance(message.get("content"), Mapping)
+        return {**message, "content": [message["content"]]} if data else dict(message)
     if "from" in message:
         return {"role": _SHAREGPT.get(str(message["from"]), message["from"]), "content": message.get("value")}
     if message["type"] == "function_call_output":
@@ -83,26 +85,26 @@ def _with_role(message: Mapping[str, Any]) -> Message:
 def _from_langchain(message: Mapping[str, Any]) -> Message | None:
     """Convert what `model_dump`, `dumpd` or `message_to_dict` makes of a LangChain message. None for anything else."""
     path = message.get("id") if "lc" in message else None
-    fields = _mapping(message.get("kwargs" if path else "data")) or message
+    fields = mapping_in(message.get("kwargs" if path else "data")) or message
     name = str(path[-1] if isinstance(path, list) and path else message.get("type"))
     name = name.removesuffix("Chunk").removesuffix("Message").lower()
     role = fields.get("role") if name == "chat" else _SPEAKERS.get(name)
     if not role or "content" not in fields:
         return None
-    extras = _mapping(fields.get("additional_kwargs"))
-    calls = [_function_call(call) for key in ("tool_calls", "invalid_tool_calls") for call in _listed(fields, key)]
+    extras = mapping_in(fields.get("additional_kwargs"))
+    calls = [_function_call(call) for key in ("tool_calls", "invalid_tool_calls") for call in list_in(fields, key)]
     found = {
         "tool_calls": calls or extras.get("tool_calls"),
         "tool_call_id": fields.get("tool_call_id"),
         "reasoning_content": next((extras[key] for key in _REASONING_NAMES if isinstance(extras.get(key), str)), None),
-        "finish_reason": finish_reason_of({**_mapping(fields.get("response_metadata")), **fields}),
+        "finish_reason": finish_reason_of({**mapping_in(fields.get("response_metadata")), **fields}),
     }
     return {"role": role, "content": fields["content"]} | {key: value for key, value in found.items() if value}
 
 
 def _with_tools_apart(message: Message) -> list[Message]:
     """Move the calls among a message's parts to `tool_calls`, and make each result among them a tool's turn."""
-    parts = _listed(message)
+    parts = list_in(message, "content")
     calls, results = ([part for part in parts if _type_of(part) in types] for types in (_CALL_PARTS, ["tool_result"]))
     if not calls and not results:
         return [message]
@@ -121,14 +123,16 @@ def _function_call(call: object) -> object:
     return {"type": "function", "id": call.get("call_id") or call.get("id"), "function": function}
 
 
-def _listed(message: Mapping[str, Any], key: str = "content") -> list[Any]:
-    value = message.get(key)
+def _type_of(part: object) -> object:
+    return mapping_in(part).get("type")
+
+
+def list_in(fields: Mapping[str, Any], key: str) -> list[Any]:
+    """Return the list under a key. A single value becomes a list of one."""
+    value = fields.get(key)
     return list(value) if isinstance(value, list | tuple) else [value] if value else []
 
 
-def _type_of(part: object) -> object:
-    return _mapping(part).get("type")
-
-
-def _mapping(value: object) -> Mapping[str, Any]:
+def mapping_in(value: object) -> Mapping[str, Any]:
+    """Return the value if it is a mapping, and else an empty one."""
     return value if isinstance(value, Mapping) else {}

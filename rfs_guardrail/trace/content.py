@@ -1,5 +1,6 @@
 """Reads and extends a message's content, which is a string or a list of parts in any chat API's shape."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple, TypeVar, cast
@@ -8,7 +9,9 @@ from rfs_guardrail.errors import InputError
 
 Content = TypeVar("Content", bound=str | list[Any])
 _REASONING = re.compile("think|thought|reasoning|summary_text")
-_ASIDES = re.compile("tool|call$|^mcp_|^cache_?point$", re.IGNORECASE)
+_ASIDES = re.compile("tool|call$|^mcp_|^function|^cache_?point$", re.IGNORECASE)
+_MEDIA = re.compile("^(?:image|audio|video|document|(?:inline|file)_?data)$", re.IGNORECASE)
+"""The keys of the parts that have no `type`, as Gemini's and Bedrock's."""
 _ATTACHMENTS = ("images", "audio", "audios", "videos")
 _CONTAINERS = ("tool_result", "search_result", "content")
 
@@ -33,7 +36,7 @@ def parts_of(content: object) -> Iterator[Part]:
 
 def _read(part: Mapping[str, Any]) -> Iterator[Part]:
     name, source = str(part.get("type") or next(iter(part), "empty")), part.get("source")
-    if _REASONING.search(name) or part.get("thought") is True:
+    if ("type" in part and _REASONING.search(name)) or name == "reasoningContent" or part.get("thought") is True:
         held = next(filter(None, map(part.get, ("thinking", "reasoning", "text", "content", "summary"))), None)
         yield Part("reasoning", "\n\n".join(inner.text for inner in parts_of(held)), part)
     elif isinstance(text := part.get("text", part.get("refusal")), str):
@@ -44,8 +47,12 @@ def _read(part: Mapping[str, Any]) -> Iterator[Part]:
         yield from parts_of(source.get("data") or source.get("content"))
     elif name in ("text", "input_text", "output_text"):
         raise InputError(f"A part of the type {name!r} has no text. Give it a string as 'text'.")
-    else:
-        yield Part("aside" if _ASIDES.search(name) and "image" not in name else "unseen", name, part)
+    elif _ASIDES.search(name) and "image" not in name:
+        yield Part("aside", name, part)
+    elif "type" in part or any(_MEDIA.search(str(key)) for key in part):
+        yield Part("unseen", name, part)
+    else:  # data, as a tool may return it
+        yield Part("text", json.dumps(dict(part), ensure_ascii=False, default=str), part)
 
 
 def content_text(content: object) -> str:

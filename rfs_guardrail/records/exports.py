@@ -1,0 +1,135 @@
+"""Reads what tracing and evaluation tools export: Langfuse, LangSmith, deepeval and ragas."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from rfs_guardrail.records import open_webui
+from rfs_guardrail.records.json_text import Rows, loads
+from rfs_guardrail.records.replies import reply_turns
+from rfs_guardrail.trace.chat_shapes import is_chat, is_message, list_in, mapping_in
+
+Row = dict[str, Any]
+REQUEST_COLUMN = re.compile(r"inputs?(?:[._](?:input|messages))?|user_input|turns", re.IGNORECASE)
+_REPLY_COLUMN = re.compile(r"outputs?(?:[._](?:output|messages?))?", re.IGNORECASE)
+_TRACED = {"traceid", "sessionid", "projectid", "runtype"}
+"""Keys that only a tracing tool's rows have. In those, every input and output is JSON."""
+_HOLDERS = ("messages", "input", "contents", "kwargs", "args")
+_ASKING = ("question", "messages", "prompt")
+_SETTINGS = ("tools", "model", "context")
+
+
+def split_rows(rows: Rows) -> Rows:
+    """Yield the rows, with each that holds many records, such as a whole chat or test run, replaced by those."""
+    for place, row in rows:
+        held = _records_in(row) if isinstance(row, dict) and row.keys().isdisjoint(("question", "response")) else None
+        if held is None:
+            yield place, row
+        else:
+            yield from ((f"{place}, answer {number}", one) for number, one in enumerate(held, 1))
+
+
+def _records_in(row: Row) -> Iterator[object] | list[Any] | None:
+    if open_webui.is_export(row):
+        return open_webui.answers_in(row)
+    if isinstance(row.get("testCases"), list):  # deepeval's test run
+        return [*row["testCases"], *list_in(row, "conversationalTestCases")]
+    if row.keys() == {"data", "meta"} and isinstance(row["data"], list):  # a page of Langfuse's API
+        return row["data"]
+    if isinstance(row.get("trace"), dict) and isinstance(row.get("observations"), list):
+        return [one for one in row["observations"] if mapping_in(one).get("type") == "GENERATION"] or [row["trace"]]
+    return None
+
+
+def with_logged_call(row: Row) -> Row:
+    """Fill in a record's keys from a model call that is logged as input and output, as objects or as JSON text.
+
+    Other objects there become `inputs` and `outputs`, whose keys are then read like columns.
+    """
+    asked, replied = (
+        next((name for name in row if column.fullmatch(name) and row[name] is not None), None)
+        for column in (REQUEST_COLUMN, _REPLY_COLUMN)
+    )
+    if asked is None or any(row.get(key) for key in _ASKING):
+        return row
+    traced = any(name.replace("_", "").lower() in _TRACED for name in row)
+    request = _decoded(row[asked])
+    found = _request_keys(request) or (_plain_keys(request, "inputs", asked) if traced or request is row[asked] else {})
+    if replied and row.get("response") is None:
+        reply = _decoded(row[replied])
+        if _is_reply(reply):
+            found["response"] = reply
+        elif traced or reply is row[replied]:
+            found |= _plain_keys(reply, "outputs", replied)
+    moved = {asked} if found.keys() & {*_ASKING, "inputs"} else set()
+    moved |= {replied} if replied and found.keys() & {"response", "outputs"} else set()
+    kept = {name: item for name, item in row.items() if name not in moved}
+    return kept | {key: item for key, item in found.items() if not (key in _SETTINGS and row.get(key))}
+
+
+def _decoded(value: object) -> object:
+    """Parse JSON text, which an export may have encoded twice. Anything else is returned as it is."""
+    for _ in range(2):
+        if isinstance(value, str) and value.lstrip().startswith(("[", "{", '"')):
+            with suppress(ValueError):
+                value = loads(value)
+    return value
+
+
+def _request_keys(request: object) -> Row:
+    """Find the messages in a request, with its system prompt, tools and model. Empty if it holds none."""
+    while isinstance(request, list) and len(request) == 1 and isinstance(request[0], list):  # a batch of one
+        (request,) = request
+    fields = mapping_in(request)
+    if is_message(fields) and fields.keys() & {"content", "kwargs", "data"}:
+        request = [request]
+    if isinstance(request, list) and is_chat(request) and not all(map(_is_data, request)):
+        return _chat_keys(request)
+    if len(prompts := list_in(fields, "prompts")) == 1:
+        return {"prompt": prompts[0]}
+    inner = next(filter(None, (_request_keys(fields[key]) for key in _HOLDERS if key in fields)), {})
+    if not inner and "instructions" in fields and isinstance(fields.get("input"), str):
+        inner = {"messages": [{"role": "user", "content": fields["input"]}]}
+    if "messages" in inner and (system := fields.get("system") or fields.get("instructions")):
+        inner["messages"] = [{"role": "system", "content": system}, *inner["messages"]]
+    return inner and inner | {key: fields[key] for key in _SETTINGS if fields.get(key)}
+
+
+def _is_data(item: Mapping[str, Any]) -> bool:
+    """Whether something with a `role` or a `from` has nothing else of a message, as in a question about staff."""
+    return item.keys().isdisjoint(("content", "parts", "value", "kwargs", "data"))
+
+
+def _chat_keys(turns: list[Any]) -> Row:
+    """Take a chat apart from what tools keep in it: Langfuse the tools on offer, and deepeval a turn's passages."""
+    offers = [turn.get("role") == "tool" and "function" in mapping_in(turn.get("content")) for turn in turns]
+    found = {
+        "messages": [turn for turn, offer in zip(turns, offers, strict=True) if not offer],
+        "tools": [turn["content"] for turn, offer in zip(turns, offers, strict=True) if offer],
+        "context": turns[-1].get("retrieval_context") or turns[-1].get("retrievalContext"),
+    }
+    return {key: value for key, value in found.items() if value}
+
+
+def _is_reply(reply: object) -> bool:
+    """Whether this is a model's message or completion, and not an answer that is written in JSON."""
+    fields = mapping_in(reply)
+    if any("message" in mapping_in(one) or "finish_reason" in mapping_in(one) for one in list_in(fields, "choices")):
+        return True
+    try:
+        turns = reply_turns(fields["message"] if is_message(fields.get("message")) else reply)
+    except ValueError:  # several replies, which the record's own error will name
+        return True
+    if isinstance(reply, list) and not is_chat(reply):
+        return bool(turns) and any(part["type"] in ("text", "tool_use") for part in reply)
+    return bool(turns) and turns[-1]["role"] == "assistant"
+
+
+def _plain_keys(value: object, group: str, name: str) -> Row:
+    """Return text under its own name, and an object, or a function's arguments, as a group of columns."""
+    fields = mapping_in(value)
+    if fields.keys() == {"args", "kwargs"}:
+        texts = [item for item in list_in(fields, "args") if isinstance(item, str)]
+        fields = {**({"input": texts[0]} if len(texts) == 1 else {}), **mapping_in(fields["kwargs"])}
+    return {group: dict(fields)} if fields else {name: value} if isinstance(value, str) else {}

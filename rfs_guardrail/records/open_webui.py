@@ -1,0 +1,104 @@
+"""Reads Open WebUI's chat export, in which each chat is a tree of messages."""
+
+import html
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from rfs_guardrail.errors import InputError
+from rfs_guardrail.records.replies import without_thought_blocks
+from rfs_guardrail.trace.chat_shapes import Message, chat_messages, is_chat, list_in, mapping_in
+
+_CALL = re.compile(r'^<details type="tool_calls"([^>]*)>.*?(?:</details>|\Z)', re.DOTALL | re.MULTILINE)
+_ATTRIBUTE = re.compile(r'\s(\w+)="([^"]*)"')
+
+
+def nodes_of(row: Mapping[str, Any]) -> Mapping[str, Mapping[str, Any]]:
+    """Return an exported chat's messages by their ids. There are none if the row is something else."""
+    chat = _chat_in(row)
+    if tree := mapping_in(mapping_in(chat.get("history")).get("messages")):
+        return {name: mapping_in(node) for name, node in tree.items()}
+    line = chat["messages"] if chat is not row and is_chat(chat.get("messages")) else []
+    return {str(index): {**node, "parentId": str(index - 1) if index else None} for index, node in enumerate(line)}
+
+
+def is_export(row: Mapping[str, Any]) -> bool:
+    """Whether this is an exported chat, even one with no messages."""
+    return isinstance(mapping_in(_chat_in(row).get("history")).get("messages"), Mapping) or bool(nodes_of(row))
+
+
+def answers_in(row: Mapping[str, Any]) -> Iterator[object]:
+    """Yield a record for each answer of a chat, in every branch, with the messages that led to it."""
+    chat, nodes = _chat_in(row), nodes_of(row)
+    system = mapping_in(chat.get("params")).get("system") or chat.get("system")
+    opening = [{"role": "system", "content": system}] if system else []
+    for name, node in nodes.items():
+        if node.get("role") != "assistant" or not (node.get("content") or node.get("output")):
+            continue
+        try:
+            path = _path_to(name, nodes)
+        except InputError as error:
+            yield error
+            continue
+        documents = [text for source in list_in(node, "sources") for text in list_in(mapping_in(source), "document")]
+        *earlier, reply = [turn for one in path for turn in _turns(one, files_read=bool(documents))]
+        found = {
+            "id": node.get("id"),
+            "model": node.get("model"),
+            "context": documents,
+            "finish_reason": (node.get("done") is False or node.get("error")) and "incomplete",
+        }
+        yield {"messages": [*opening, *earlier], "response": reply} | {key: one for key, one in found.items() if one}
+
+
+def _chat_in(row: Mapping[str, Any]) -> Mapping[str, Any]:
+    return mapping_in(row.get("chat")) or row
+
+
+def _path_to(name: str, nodes: Mapping[str, Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    path = [nodes[name]]
+    while (parent := path[-1].get("parentId")) is not None:
+        if str(parent) not in nodes or len(path) > len(nodes):
+            raise InputError(f"the message {name!r} does not lead back to the start of its chat; export it again")
+        path.append(nodes[str(parent)])
+    return path[::-1]
+
+
+def _turns(node: Mapping[str, Any], *, files_read: bool) -> list[Message]:
+    """Convert one node. With `files_read`, the answer's sources hold what the model was shown of attached documents."""
+    role, content = node.get("role"), node.get("content") or ""
+    if role == "assistant" and not content and is_chat(node.get("output")):
+        return chat_messages(node["output"])
+    if role == "assistant" and isinstance(content, str):
+        return _with_tools(content)
+    files = [str(file.get("content_type") or file.get("type")) for file in map(mapping_in, list_in(node, "files"))]
+    parts = [{"type": "image" if kind.startswith("image") else "file"} for kind in files]
+    parts = [part for part in parts if part["type"] == "image" or not files_read]
+    return [{"role": role, "content": [*list_in(node, "content"), *parts] if parts else content}]
+
+
+def _with_tools(text: str) -> list[Message]:
+    """Split an answer at the tools that ran while it was written, into calls, results and the last reply."""
+    turns, position = [], 0
+    for block in _CALL.finditer(text):
+        given = {name: _unquoted(html.unescape(value)) for name, value in _ATTRIBUTE.findall(block[1])}
+        function = {"name": given.get("name"), "arguments": given.get("arguments") or "{}"}
+        call = {"type": "function", "id": given.get("id"), "function": function}
+        turns.append(_said(text[position : block.start()]) | {"tool_calls": [call]})
+        turns.append({"role": "tool", "tool_call_id": call["id"], "content": given.get("result", "")})
+        position = block.end()
+    return [*turns, _said(text[position:])]
+
+
+def _said(text: str) -> Message:
+    """Make an assistant's turn, with its reasoning apart from its text."""
+    keys = without_thought_blocks(text)
+    return {"role": "assistant", "content": keys.pop("response", text).strip()} | keys
+
+
+def _unquoted(text: str) -> str:
+    with suppress(ValueError):
+        return str(json.loads(text)) if text.startswith('"') else text
+    return text
