@@ -33,7 +33,8 @@ def eager(model, tokenizer, evidence):
     )
     return Eager(
         weights=torch.cat([layer[0] for layer in output.attentions if layer is not None]).cpu().double().numpy(),
-        hidden=[layer[0].cpu().double().numpy() for layer in output.hidden_states],
+        # Gemma 3n stacks four streams, and attention reads the first.
+        hidden=[layer.flatten(0, -3)[0].cpu().double().numpy() for layer in output.hidden_states],
         logprobs=output.logits[0, size - 1 : -1].cpu().double().log_softmax(-1).numpy(),
         response=list(range(size, ids.shape[1])),
         sections={name: [t for t in range(size) if prompt.sections[t] == i] for i, name in enumerate(prompt.names)},

@@ -1,8 +1,10 @@
 """Tiny, randomly initialised models of real architectures, and a tokenizer with one token per byte."""
 
+import copy
+
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, PreTrainedTokenizerFast
 
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -23,6 +25,13 @@ SHAPE = {
     "eos_token_id": 258,
 }
 ALTERNATING = {"sliding_window": 24, "layer_types": ["sliding_attention", "full_attention"] * 2}
+SHARING = {
+    "num_kv_shared_layers": 2,
+    "vocab_size_per_layer_input": 264,
+    "hidden_size_per_layer_input": 8,
+    **ALTERNATING,
+}
+ROPE = {"rope_type": "default", "rope_theta": 1e4}
 ARCHITECTURES = {
     "llama": {},
     "qwen2": {"use_sliding_window": True, **ALTERNATING},
@@ -48,6 +57,38 @@ ARCHITECTURES = {
         "linear_num_value_heads": 4,
     },
     "granite": {"logits_scaling": 4.0},
+    "gemma4": {"global_head_dim": 16, "final_logit_softcapping": 3.0, **SHARING, "vocab_size_per_layer_input": 272},
+    "gemma3n": {"laurel_rank": 4, "activation_sparsity_pattern": [0.5, 0.0, 0.0, 0.0], **SHARING},
+    "llama4": {
+        "attention_chunk_size": 24,
+        "no_rope_layers": [1, 0, 1, 0],
+        "floor_scale": 16,
+        "attn_scale": 0.5,
+        "num_local_experts": 2,
+        "interleave_moe_layer_step": 2,
+        "intermediate_size_mlp": 48,
+    },
+    "mistral3": {
+        "model_type": "ministral3",
+        "rope_parameters": {**ROPE, "llama_4_scaling_beta": 0.5, "original_max_position_embeddings": 32},
+    },
+    "qwen3_vl": {"rope_parameters": {**ROPE, "mrope_section": [2, 1, 1], "mrope_interleaved": True}},
+    "qwen2_5_vl": {"rope_parameters": {**ROPE, "mrope_section": [2, 1, 1]}},
+}
+TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+QWEN_TOWER = {"hidden_size": 16, "intermediate_size": 16, "depth": 1, "num_heads": 2, "out_hidden_size": 32}
+MULTIMODAL = {  # the families that are published with their text model inside a larger one
+    "gemma4": {"vision_config": TOWER | {"num_key_value_heads": 2, "head_dim": 8, "position_embedding_size": 16}},
+    "gemma3n": {
+        "vision_config": {"hidden_size": 16, "vocab_offset": 264, "vocab_size": 4},
+        "audio_config": {"hidden_size": 16, "vocab_offset": 268, "vocab_size": 4, "conf_num_hidden_layers": 1},
+    },
+    "llama4": {
+        "vision_config": TOWER | dict.fromkeys(("vision_output_dim", "projector_input_dim", "projector_output_dim"), 16)
+    },
+    "mistral3": {"vision_config": TOWER | {"head_dim": 8, "image_size": 32}},
+    "qwen3_vl": {"vision_config": QWEN_TOWER | {"deepstack_visual_indexes": [0]}},
+    "qwen2_5_vl": {"vision_config": QWEN_TOWER},
 }
 
 
@@ -62,14 +103,27 @@ def tokenizer(template=TEMPLATE, markers=("<think>", "</think>"), special=False)
     return PreTrainedTokenizerFast(tokenizer_object=core, chat_template=template, **tokens)
 
 
+def config(kind="llama", **changes):
+    text = copy.deepcopy(SHAPE | ARCHITECTURES.get(kind, {}) | changes)
+    if kind in MULTIMODAL:
+        return AutoConfig.for_model(kind, text_config=text, **copy.deepcopy(MULTIMODAL[kind]))
+    return AutoConfig.for_model(kind, **text)
+
+
 def model(kind="llama", **changes):
-    config = AutoConfig.for_model(kind, **(SHAPE | ARCHITECTURES.get(kind, {}) | changes))
+    shape = config(kind, **changes)
+    if kind == "gemma3n":  # its own vision tower needs timm and torchvision
+        tower = TOWER | MULTIMODAL[kind]["vision_config"] | {"rms_norm_eps": 1e-6}
+        vars(shape)["vision_config"] = AutoConfig.for_model("siglip_vision_model", **tower)
+    auto = AutoModelForImageTextToText if kind in MULTIMODAL else AutoModelForCausalLM
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        built = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+        built = auto.from_config(shape, attn_implementation="eager").eval()
         for name, weight in built.named_parameters():
-            if "norm" in name or "sinks" in name:
+            if "norm" in name or "sinks" in name or "correct_output_scale" in name:
                 weight.data.add_(torch.randn_like(weight) * 0.3)
+    if kind == "gemma3n":  # the last tokens stand for images and sound, and a trained model does not write them
+        built.get_output_embeddings().weight.data[264:] = 0
     return built
 
 

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
+from rfs_guardrail.errors import UnsupportedModelError
+
 _CPU_SLAB = 2**21  # weights held at once; these stay in the processor's cache
 _DEVICE_SLAB = 2**26
 _MASK_ROWS = 512
@@ -24,17 +26,26 @@ class Mask:
     """Takes batch, head, query position and key position. None is plain causal attention."""
     reach: int | None = None
     """No query sees more than this many keys."""
+    device: torch.device | None = None
+    """Where the function runs. It may hold tensors of that device, whichever one a layer is on."""
+
+    def __getitem__(self, index: object) -> "Mask":
+        """Allow slices that keep everything. Gemma 4 takes one before the layers that share keys and values."""
+        if not isinstance(index, tuple) or any(part not in (slice(None), slice(0, None)) for part in index):
+            raise UnsupportedModelError("it takes its attention mask apart")
+        return self
 
     def first_key(self, position: int) -> int:
         return max(position + 1 - self.reach, 0) if self.reach else 0
 
     def visible(self, start: int, first: int, end: int, device: torch.device) -> Tensor:
         """Which of the keys `first:end` each of the queries `start:end` sees."""
-        queries, keys = torch.arange(start, end, device=device)[:, None], torch.arange(first, end, device=device)[None]
+        home = self.device or device
+        queries, keys = torch.arange(start, end, device=home)[:, None], torch.arange(first, end, device=home)[None]
         if self.function is None:
             return keys <= queries
         zero = queries.new_zeros(1, 1)
-        return self.function(zero, zero, queries, keys)
+        return self.function(zero, zero, queries, keys).to(device)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ from rfs_guardrail.capture.sequences import SequenceCapture
 from rfs_guardrail.capture.tap import Tap, rope_types
 from rfs_guardrail.capture.totals import Totals
 from rfs_guardrail.errors import InputError, UnscorableError, UnsupportedModelError
+from rfs_guardrail.model.anatomy import unsupported
+from rfs_guardrail.model.devices import working_on
 from rfs_guardrail.model.int8 import count_parameters
 from rfs_guardrail.settings import PUBLISHED, Settings
 from rfs_guardrail.trace.dialect import Dialect
@@ -130,17 +132,14 @@ def _survey(model: Any) -> tuple[ModelCard, _TokenBytes]:
     try:
         if model.config.is_encoder_decoder or not model.can_generate():
             raise UnsupportedModelError("it is not a decoder with a language-model head")
-        with closing(Tap(model, [0])) as tap:
+        with closing(Tap(model, [0])) as tap, working_on(tap.device_types):
             tap.logits(tap.forward([(count, [0, 0])])[0])
         if not count.heads:
             raise UnsupportedModelError("none of its layers calls transformers' attention interface")
     except (UnsupportedModelError, AttributeError, TypeError, KeyError) as error:
         known = isinstance(error, UnsupportedModelError)
         cause = error if known else "it does not run through transformers' attention interface"
-        raise UnsupportedModelError(
-            f"{type(model).__name__} cannot be read: {cause}. Use a causal language model of a family such as Llama, "
-            "Qwen, Mistral, Gemma, Phi-3 or gpt-oss, or have one of those score this model's text."
-        ) from error
+        raise unsupported(type(model).__name__, cause) from error
     card = ModelCard(
         name=model.config.name_or_path or type(model).__name__,
         parameters=count_parameters(model),

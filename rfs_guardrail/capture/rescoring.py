@@ -13,6 +13,7 @@ from rfs_guardrail.capture.reliance import roles_of
 from rfs_guardrail.capture.sequences import WholeCapture
 from rfs_guardrail.capture.tap import Tap
 from rfs_guardrail.errors import InputError, UnscorableError
+from rfs_guardrail.model.devices import working_on
 from rfs_guardrail.model.memory import memory_watched
 from rfs_guardrail.trace.prompt import shared_length
 from rfs_guardrail.trace.tokens import PromptTokens, TokenLabels, encode_prompt, encode_response
@@ -84,7 +85,7 @@ def _until_failure(
         tokens, steps = sum(job.size for job, _ in batch), max(len(job.trace.steps) for job, _ in batch)
         need = reader.host_bytes(tokens, sum(capture.keep for _, capture in batch), steps, plan)
         try:
-            with memory_watched(tokens, need):
+            with working_on(tap.device_types), memory_watched(tokens, need):
                 found = _read(reader, tap, batch)
         except UnscorableError as error:
             return done, len(batch), UnscorableError(error.cause, error.detail)

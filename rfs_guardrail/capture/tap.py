@@ -18,11 +18,14 @@ from transformers.masking_utils import causal_mask_function
 from rfs_guardrail.capture.attention import Mask, Rule
 from rfs_guardrail.capture.sequences import SequenceCapture
 from rfs_guardrail.errors import UnsupportedModelError
+from rfs_guardrail.model.anatomy import decoder_blocks, residual_stream, text_decoder
+from rfs_guardrail.model.devices import device_types, working_on
 from rfs_guardrail.model.shadow import shadow
 from rfs_guardrail.threads import check_deadline
 
 _NAME = "rfs_guardrail"
-_PLAIN_LAYERS = {"full_attention", "sliding_attention"}
+_PLAIN_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
+_FEED_FORWARD = ("mlp", "feed_forward")
 _CPU_ROWS = 512
 _DEVICE_ROWS = 4_096
 _OFFLOAD_LOCK = threading.Lock()
@@ -43,26 +46,37 @@ def can_pack(model: Any) -> bool:
 
 
 class Tap:
-    """Runs the forward passes of one call, on a shadow of the model so that other threads are not affected."""
+    """Runs the forward passes of one call, on a shadow of the model so that other threads are not affected.
+
+    Call it, and work on the tensors that it gives, inside `working_on(tap.device_types)`.
+    """
 
     def __init__(self, model: Any, state_layers: Iterable[int]) -> None:
         self.packs = can_pack(model)
-        self._model: Any = shadow(model, _NAME)
-        self._decoder = self._model.get_decoder()
+        self.device_types = device_types(model)
+        with working_on(self.device_types):
+            self._model: Any = shadow(model, _NAME)
+        self._config = model.config.get_text_config()
+        self._decoder = text_decoder(self._model)
         self._device = _input_device(self._model)
         # accelerate's hooks keep one table of the offloaded weights that are loaded at the moment.
         offloaded = any(parameter.is_meta for parameter in model.parameters())
         self._lock = _OFFLOAD_LOCK if offloaded else threading.Lock()
         self._feeds: list[tuple[SequenceCapture, slice]] = []
         self._layer = 0
+        self._positions = torch.zeros(0)
         self._output: Any = None
-        blocks = _blocks(self._decoder, model.config.get_text_config().num_hidden_layers)
+        blocks = decoder_blocks(self._decoder, self._config.num_hidden_layers)
         self._final = len(blocks) if len(blocks) in state_layers else None
         for layer in set(state_layers) - {len(blocks)}:
             blocks[layer].register_forward_pre_hook(partial(self._before_block, layer), with_kwargs=True)
+        self._tempered: set[nn.Module] = set()
         for module in self._decoder.modules():
             vars(module)["_rfs_tap"] = self
-        for mlp in (getattr(block, "mlp", None) for block in blocks if not offloaded):
+            if getattr(module, "attn_temperature_tuning", False) and not module.use_rope:
+                module.attn_temperature_tuning = False
+                self._tempered.add(module)
+        for mlp in (getattr(block, name, None) for block in blocks for name in _FEED_FORWARD if not offloaded):
             if mlp is not None and hasattr(mlp, "down_proj"):
                 vars(mlp)["forward"] = partial(_in_slices, mlp.forward)
 
@@ -80,6 +94,7 @@ class Tap:
         tokens = [token for _, ids in feeds for token in ids]
         positions = [capture.position + offset for capture, ids in feeds for offset in range(len(ids))]
         inputs = torch.tensor([tokens, positions], device=self._device)
+        self._positions = inputs[1]
         first = feeds[0][0]
         cached = first.needs_cache and not self.packs
         # Without a mask, transformers would find the sequences by their positions and mask by place in the row.
@@ -127,6 +142,13 @@ class Tap:
         with torch.inference_mode():
             return self.logits(norm(states.to(self._output.last_hidden_state.device)))
 
+    def temper(self, module: Any, queries: Tensor) -> Tensor:
+        """Scale late queries in Llama 4's layers without RoPE. The model would go by place in the row, not position."""
+        if module not in self._tempered:
+            return queries
+        stretches = (self._positions.to(queries.device) + 1) // module.floor_scale
+        return (queries * (1 + module.attn_scale * stretches.float().log1p())[:, None]).to(queries.dtype)
+
     def attend(self, rule: Rule, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         check_deadline()
         count = queries.shape[1]
@@ -139,7 +161,7 @@ class Tap:
         return torch.cat(parts)
 
     def _before_block(self, layer: int, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._observe(layer, (args[0] if args else kwargs["hidden_states"])[0])
+        self._observe(layer, residual_stream(args[0] if args else kwargs["hidden_states"], self._config))
 
     def _observe(self, layer: int, states: Tensor) -> None:
         for capture, span in self._feeds:
@@ -154,7 +176,8 @@ def _attention(
         raise UnsupportedModelError("its attention takes a bias or a mask of its own")
     scale = options.get("scaling") or query.shape[-1] ** -0.5
     rule = Rule(attention_mask, scale, options.get("softcap"), options.get("s_aux"))
-    return module._rfs_tap.attend(rule, query[0], key[0], value[0])[None], None
+    tap = module._rfs_tap
+    return tap.attend(rule, tap.temper(module, query[0]), key[0], value[0])[None], None
 
 
 def _mask(mask_function: Callable[..., Any] = causal_mask_function, **options: Any) -> Mask:
@@ -162,7 +185,7 @@ def _mask(mask_function: Callable[..., Any] = causal_mask_function, **options: A
         return Mask()
     if not options.get("local_size"):
         raise UnsupportedModelError("its attention is not causal")
-    return Mask(mask_function, options["local_size"])
+    return Mask(mask_function, options["local_size"], options.get("device"))
 
 
 def _in_slices(forward: Callable[..., Tensor], states: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -174,13 +197,6 @@ def _in_slices(forward: Callable[..., Tensor], states: Tensor, *args: Any, **kwa
     for part, place in zip(*(whole.chunk(states.shape[-2] // rows, -2) for whole in (states, output)), strict=True):
         place.copy_(forward(part))
     return output
-
-
-def _blocks(decoder: nn.Module, depth: int) -> nn.ModuleList:
-    for module in decoder.modules():
-        if isinstance(module, nn.ModuleList) and len(module) == depth:
-            return module
-    raise UnsupportedModelError("it has no list of decoder blocks")
 
 
 def _input_device(model: Any) -> torch.device:

@@ -3,14 +3,18 @@
 from collections.abc import Generator, Iterable
 
 import torch
+from torch import Tensor
 
 from rfs_guardrail.capture.evidence import measure
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.tap import Tap
 from rfs_guardrail.decoding.completion import Completion
 from rfs_guardrail.errors import UnscorableError
+from rfs_guardrail.model.devices import working_on
 from rfs_guardrail.model.memory import memory_watched
 from rfs_guardrail.trace.prompt import shared_length
+
+_NOT_FINITE = "the model gave NaN or infinity while it wrote. Try bfloat16 or float32."
 
 
 def decode(
@@ -33,7 +37,8 @@ def decode(
             if not batch:
                 return
             if active := [completion for completion in batch if completion.result is None]:
-                _step(reader, tap, active)
+                with working_on(tap.device_types):
+                    _step(reader, tap, active)
             yield batch
 
 
@@ -52,11 +57,20 @@ def _step(reader: Reader, tap: Tap, batch: list[Completion]) -> None:
         with memory_watched(sum(len(completion.ids) for completion in batch), need):
             finals = tap.forward([(completion.capture, ids) for completion, ids in zip(batch, unread, strict=True)])
             logits = tap.logits(torch.stack([final[-1] for final in finals]))
-            tokens = [completion.choose(row) for completion, row in zip(batch, logits, strict=True)]
-            measures = measure(logits, torch.tensor(tokens, device=logits.device)).split(1)
-            for completion, token, measured in zip(batch, tokens, measures, strict=True):
-                completion.accept(token, measured)
+            _write_next(batch, logits)
     except UnscorableError as error:
         for completion in batch:
             if completion.result is None:
                 completion.finish(cut_off=True, error=UnscorableError(error.cause, error.detail))
+
+
+def _write_next(batch: list[Completion], logits: Tensor) -> None:
+    """Add a token to each completion, or stop one whose logits are broken. Minus infinity only rules a token out."""
+    sound = logits.amax(1).isfinite().tolist()
+    tokens = [completion.choose(row) if ok else 0 for completion, row, ok in zip(batch, logits, sound, strict=True)]
+    measures = measure(logits, torch.tensor(tokens, device=logits.device)).cpu().split(1)
+    for completion, token, measured, ok in zip(batch, tokens, measures, sound, strict=True):
+        if ok:
+            completion.accept(token, measured)
+        else:
+            completion.finish(cut_off=True, error=UnscorableError("not_finite", _NOT_FINITE))

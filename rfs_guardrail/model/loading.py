@@ -1,19 +1,16 @@
 """Loads a model by name, in the dtype that this machine is fast at and has the memory for."""
 
 import logging
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, get_args
 
 import torch
-from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from rfs_guardrail.errors import InputError, ModelLoadError
+from rfs_guardrail.errors import InputError
 from rfs_guardrail.model import int8
-from rfs_guardrail.model.memory import free_memory, ran_out
+from rfs_guardrail.model.checkpoint import Checkpoint
+from rfs_guardrail.model.devices import working_on
+from rfs_guardrail.model.failures import loading_errors
+from rfs_guardrail.model.memory import free_memory
 from rfs_guardrail.settings import DType
 
 _log = logging.getLogger(__name__)
@@ -27,36 +24,25 @@ def load(name: str, dtype: DType = "auto", device: str = "auto", *, trust_remote
     kind = _device_type(device, dtype)
     if dtype == "int8" and kind != "cpu":
         raise InputError("int8 runs on the CPU only. Choose another dtype, or load a quantized model yourself.")
-    trust = {"trust_remote_code": trust_remote_code}
-    with loading_errors(name):
-        config = AutoConfig.from_pretrained(name, **trust)
-        tokenizer = AutoTokenizer.from_pretrained(name, **trust)
-        if dtype == "auto":
-            dtype = _auto_dtype(config, kind, trust)
-        _log.info("Loading %s in %s on %s.", name, dtype, kind)
-        model = AutoModelForCausalLM.from_pretrained(
-            name,
-            dtype="auto" if dtype == "int8" else dtype,
-            device_map=device if device != "auto" or kind == "cuda" else kind,
-            **trust,
+    checkpoint = Checkpoint(name, trust_remote_code=trust_remote_code)
+    if dtype == "int8" and checkpoint.quantization:
+        raise InputError(f"{name} is quantized already, with {checkpoint.quantization}. Leave out the dtype.")
+    tokenizer = checkpoint.tokenizer()
+    if dtype == "auto":
+        dtype = _auto_dtype(checkpoint, kind)
+    _log.info("Loading %s in %s on %s.", name, dtype, kind)
+    if kind == "mps" and not checkpoint.quantization:  # transformers would copy the weights there on several threads
+        model = checkpoint.model(dtype, "cpu")
+        with loading_errors(name), working_on([kind]):
+            return model.to(kind), tokenizer
+    with working_on({kind} & {"mps"}):
+        model = checkpoint.model(
+            "auto" if dtype == "int8" else dtype, device if device != "auto" or kind == "cuda" else kind
         )
     if dtype == "int8":
         _log.info("Converting the weights to int8, which can take a minute.")
         int8.quantize(model)
     return model, tokenizer
-
-
-@contextmanager
-def loading_errors(name: str) -> Iterator[None]:
-    """Turn a failure to load this model into a ModelLoadError that says what to do."""
-    if name.startswith(("/", ".", "~")) and not Path(name).is_dir():
-        raise ModelLoadError(f"Cannot load {name!r}: there is no such folder. Check the path.")
-    try:
-        yield
-    except (OSError, ValueError, SafetensorError, MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not ran_out(error):
-            raise
-        raise ModelLoadError(f"Cannot load {name!r}: {_cause(error)}") from error
 
 
 def cpu_dtype(parameters: int, free_bytes: int, *, fast_int8: bool, fast_bfloat16: bool) -> DType:
@@ -69,13 +55,12 @@ def cpu_dtype(parameters: int, free_bytes: int, *, fast_int8: bool, fast_bfloat1
     return "bfloat16" if fast_bfloat16 or "float32" not in fits else "float32"
 
 
-def _auto_dtype(config: Any, kind: str, trust: dict[str, bool]) -> DType:
+def _auto_dtype(checkpoint: Checkpoint, kind: str) -> DType:
     if kind == "cuda":
         return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
-    if kind != "cpu" or getattr(config, "quantization_config", None):
+    if kind != "cpu" or checkpoint.quantization:
         return "bfloat16"
-    with torch.device("meta"):
-        skeleton = AutoModelForCausalLM.from_config(config, **trust)
+    skeleton = checkpoint.skeleton
     parameters = skeleton.num_parameters()
     linear = sum(module.weight.numel() for module in skeleton.modules() if type(module) is torch.nn.Linear)
     units = torch.cpu.get_capabilities()
@@ -94,18 +79,3 @@ def _device_type(device: str, dtype: DType) -> str:
         choices = f"auto, cpu or {accelerator.type}" if accelerator else "auto or cpu"
         raise InputError(f"This machine has no device {device!r}. Choose {choices}.")
     return kind
-
-
-def _cause(error: Exception) -> str:
-    text = str(error)
-    if ran_out(error):
-        return "it does not fit in memory. Free some, or use a smaller model or dtype."
-    if "gated repo" in text:
-        return "it is gated. Accept its terms on its Hugging Face page, then run `hf auth login`."
-    if "trust_remote_code" in text:
-        return "it needs code from its repository. If you trust that code, pass trust_remote_code."
-    if "not a valid model identifier" in text:
-        return "the hub has no such model. Check its spelling; for a private one, run `hf auth login`."
-    if re.search(r"(?<![-/])\b(?:connect\w*|offline)\b(?![-/])", text, re.IGNORECASE):
-        return "it is not in the cache, and the hub cannot be reached or lacks it. Check the name and the network."
-    return f"{text.strip().splitlines()[0].rstrip('.')}. Give a Hugging Face model's name, or a folder with a model."

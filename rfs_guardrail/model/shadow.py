@@ -14,7 +14,7 @@ ModuleT = TypeVar("ModuleT", bound=nn.Module)
 def shadow(model: ModuleT, attention: str) -> ModuleT:
     """Copy a model without its weights, and give the copy `attention` as its attention function.
 
-    The copy is in evaluation mode, and has its own hooks and configs.
+    The copy is in evaluation mode, and has its own hooks and configs. Compiled parts run uncompiled in it.
     """
     configs: dict[int, PreTrainedConfig] = {}
 
@@ -29,6 +29,8 @@ def shadow(model: ModuleT, attention: str) -> ModuleT:
         return configs[id(config)]
 
     def own_module(module: ModuleT) -> ModuleT:
+        while "_orig_mod" in vars(module)["_modules"]:  # what torch.compile wraps around a module
+            module = vars(module)["_modules"]["_orig_mod"]
         twin = object.__new__(type(module))
         state = vars(twin)
         for name, value in vars(module).items():
@@ -37,9 +39,10 @@ def shadow(model: ModuleT, attention: str) -> ModuleT:
             elif isinstance(value, PreTrainedConfig):
                 value = own_config(value)
             elif callable(value):
-                value, unbound = _rebound(value, module, twin), value
+                unbound = _uncompiled(value) if name in ("forward", "_old_forward") else value
+                value = _rebound(unbound, module, twin)
                 if name == "forward" and value is unbound:
-                    continue  # a compiled forward would run the original module
+                    continue  # it would run the original module
             state[name] = value
         state.update(training=False, _compiled_call_impl=None)
         state["_modules"] = {
@@ -51,6 +54,10 @@ def shadow(model: ModuleT, attention: str) -> ModuleT:
         return twin
 
     return own_module(model)
+
+
+def _uncompiled(function: Any) -> Any:
+    return getattr(function, "_torchdynamo_orig_callable", function)
 
 
 def _rebound(function: Any, module: nn.Module, twin: nn.Module) -> Any:

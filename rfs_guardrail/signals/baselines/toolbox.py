@@ -12,7 +12,8 @@ from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.rescoring import rescore
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.model.loading import loading_errors
+from rfs_guardrail.model.devices import working_on
+from rfs_guardrail.model.failures import loading_errors
 from rfs_guardrail.settings import Helpers
 from rfs_guardrail.signals.baselines.judges import Judge, judge_of, numbers_in
 from rfs_guardrail.trace.trace import from_steps
@@ -52,8 +53,9 @@ class Toolbox:
 
     def embed(self, texts: Sequence[str]) -> Tensor:
         """Embed each text as a unit vector, pooled as the embedder was trained."""
-        with self._lock:
-            vectors = self.load("embedder").encode(list(texts), normalize_embeddings=True, show_progress_bar=False)
+        embedder = self.load("embedder")
+        with self._lock, working_on([self._device.type]):
+            vectors = embedder.encode(list(texts), normalize_embeddings=True, show_progress_bar=False)
         return torch.from_numpy(vectors)
 
     def entities(self, texts: Sequence[str]) -> list[set[str]]:
@@ -100,14 +102,18 @@ class Toolbox:
         from sentence_transformers import SentenceTransformer  # slow to import
 
         with loading_errors(self.helpers.embedder):
-            model: Any = SentenceTransformer(self.helpers.embedder, device=str(self._device)).float()
+            model: Any = SentenceTransformer(self.helpers.embedder, device="cpu").float()
         model.max_seq_length = _LONGEST
-        return model
+        return self._placed(model)
 
     @property
-    def _device(self) -> Any:
-        device = self.reader.model.device
-        return "cpu" if device.type == "meta" else device
+    def _device(self) -> torch.device:
+        device: torch.device = self.reader.model.device
+        return torch.device("cpu") if device.type == "meta" else device
+
+    def _placed(self, model: Any) -> Any:
+        with working_on([self._device.type]):
+            return model.to(self._device).eval()
 
     def _pretrained(self, kind: str) -> tuple[Any, Any]:
         name = getattr(self.helpers, kind)
@@ -116,7 +122,7 @@ class Toolbox:
                 name, dtype="float32", trust_remote_code=False
             )
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False, padding_side="right")
-        return model.to(self._device).eval(), tokenizer
+        return self._placed(model), tokenizer
 
     @torch.inference_mode()
     def _run(self, kind: str, texts: Sequence[Any], read: Callable[[Tensor], Tensor]) -> list[Tensor]:
@@ -129,7 +135,8 @@ class Toolbox:
         while order:
             longest = len(rows[order[0]]["input_ids"])
             alike = [i for i in order[: _BATCH_TOKENS // longest] if len(rows[i]["input_ids"]) >= 0.8 * longest]
-            batch = tokenizer.pad([rows[i] for i in alike], return_tensors="pt", verbose=False).to(model.device)
-            found |= dict(zip(alike, read(model(**batch).logits).cpu(), strict=True))
+            batch = tokenizer.pad([rows[i] for i in alike], return_tensors="pt", verbose=False)
+            with working_on([model.device.type]):
+                found |= dict(zip(alike, read(model(**batch.to(model.device)).logits).cpu(), strict=True))
             order = order[len(alike) :]
         return [found[index] for index in range(len(rows))]
