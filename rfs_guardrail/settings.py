@@ -172,6 +172,7 @@ class Sampling(Frozen):
     """How text is generated. None takes the value from the model's generation config."""
 
     max_new_tokens: PositiveInt = MAX_NEW_TOKENS
+    """A server gets a limit only if one is given."""
     thinking_budget: PositiveInt | None = None
     """Close the reasoning at the first sentence end after this many tokens."""
     temperature: NonNegativeFloat | None = None

@@ -52,7 +52,7 @@ class ChatServer(ThreadingHTTPServer):
     def __init__(self, port=0):
         super().__init__(("127.0.0.1", port), Handler)
         self.script, self.requests, self.url = [], [], f"http://127.0.0.1:{self.server_port}"
-        self.models, self.headers = ["writer"], []
+        self.models, self.headers, self.paths = ["writer"], [], []
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
 
@@ -61,12 +61,14 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
+        self.server.paths.append(self.path)
         key, name = ("models", "name") if self.path == "/api/tags" else ("data", "id")
         self.answer(json.dumps({key: [{name: model} for model in self.server.models]}))
 
     def do_POST(self):
         request = self.body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
+        self.server.paths.append(self.path)
         self.server.headers.append(self.headers)
         scripted = self.server.script.pop(0) if self.server.script else obliging(request)
         if callable(scripted):

@@ -75,12 +75,18 @@ class UpstreamOptions:
     upstream_model: Annotated[str | None, Option(help="The model's name on that server.")] = None
     upstream_key: Annotated[str | None, Option(envvar="RFS_GUARD_UPSTREAM_KEY", help="Its API key.")] = None
     timeout: Annotated[float, Option(help="The longest that it may be silent, in seconds.")] = 600
+    context_size: Annotated[
+        int | None,
+        Option(min=1, help="The tokens that Ollama makes room for. It refuses more."),
+    ] = None
 
     def client(self) -> Upstream | None:
         if self.url is not None:
-            return Upstream(self.url, self.upstream_model, api_key=self.upstream_key, timeout=self.timeout)
-        if self.upstream_model:
-            raise InputError("--upstream-model names a model on a server. Give that server with --upstream.")
+            key, size = self.upstream_key, self.context_size
+            return Upstream(self.url, self.upstream_model, api_key=key, timeout=self.timeout, context_size=size)
+        if self.upstream_model or self.context_size:
+            flag = "--upstream-model names a model" if self.upstream_model else "--context-size sets the context"
+            raise InputError(f"{flag} on a server. Give that server with --upstream.")
         return None
 
 
@@ -88,13 +94,16 @@ class UpstreamOptions:
 class SamplingOptions:
     """How text is generated."""
 
-    max_new_tokens: MaxNewTokens = MAX_NEW_TOKENS
+    max_new_tokens: Annotated[
+        int | None,
+        Option(min=1, help=f"The most tokens in one answer, with reasoning: {MAX_NEW_TOKENS:,}, or the server's own."),
+    ] = None
     thinking_budget: Budget = None
     temperature: Annotated[float | None, Option(min=0, help="The default is the model's own.")] = None
     seed: Annotated[int | None, Option(min=0, help="Makes sampling repeatable.")] = None
 
     def sampling(self) -> Sampling:
-        return validated(Sampling, asdict(self))
+        return validated(Sampling, {key: value for key, value in asdict(self).items() if value is not None})
 
 
 @dataclass(frozen=True)

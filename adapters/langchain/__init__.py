@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 from .callbacks import GuardCallbackHandler
 from .chat_model import GuardedChatModel
 from .decorator import guard
+from .proxied import verdict_of
 from .result_context import last_result
 
 if TYPE_CHECKING:
     from .middleware import GuardMiddleware
 
-__all__ = ["GuardCallbackHandler", "GuardMiddleware", "GuardedChatModel", "guard", "last_result"]
+__all__ = ["GuardCallbackHandler", "GuardMiddleware", "GuardedChatModel", "guard", "last_result", "verdict_of"]
 
 if not TYPE_CHECKING:
 

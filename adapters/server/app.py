@@ -6,11 +6,10 @@ from contextlib import asynccontextmanager
 
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
-from rfs_guardrail.errors import GuardError, InputError, UpstreamError, explain
+from rfs_guardrail.errors import GuardError, InputError, UpstreamError
 from rfs_guardrail.guarding.guard import Guard
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.scoring.remote import AttemptScored, AttemptSent
@@ -18,20 +17,30 @@ from rfs_guardrail.scoring.submission import Submission
 from rfs_guardrail.trace.context import context_block
 
 from . import maths
+from .api import ChatApi, checked
 from .audit import Audit
 from .batching import Batcher
 from .chat import Chat
 from .failures import Refusal, json_response
 from .feedback import save_label
 from .gate import Gate
+from .ollama_api import OllamaChatApi, OllamaGenerateApi
 from .options import ServerOptions
 from .page_routes import page_routes
-from .requests import ALIASES, ChatRequest, parsed, threshold_of
+from .relay import Relay
+from .requests import ChatRequest, parsed, threshold_of
+from .responses_api import ResponsesApi
 from .sources import LocalSource, UpstreamSource
 from .streaming import EventStream, SendEvent
 from .telemetry import Telemetry
 
 MOST_RECORDS = 256
+_APIS: dict[str, type[ChatApi]] = {
+    "/v1/chat/completions": ChatApi,
+    "/v1/responses": ResponsesApi,
+    "/api/chat": OllamaChatApi,
+    "/api/generate": OllamaGenerateApi,
+}
 
 
 class Service:
@@ -43,6 +52,7 @@ class Service:
         self._batcher = Batcher(guard.scorer, self.telemetry)
         self._audit = Audit(self._batcher, self.telemetry, options)
         self._source = UpstreamSource(guard.upstream, self._reader.card.name) if guard.upstream else LocalSource(guard)
+        self.relay = Relay(guard.upstream, self._source, options)
 
     @asynccontextmanager
     async def lifespan(self, _: FastAPI) -> AsyncIterator[None]:
@@ -52,7 +62,13 @@ class Service:
         self.telemetry.close()
 
     async def chat(self, request: Request) -> Response:
-        asked = ChatRequest.of(parsed(request.scope["body"]), request.headers, self._options, self._audit)
+        """Answer a request of any of the guarded APIs."""
+        api = _APIS[request.scope["route"].path](parsed(request.scope["body"]), request.headers)
+        if isinstance(api, OllamaChatApi) and api.asks_nothing:
+            return await self.relay.passed_or(request, api.loaded)
+        if isinstance(api, OllamaGenerateApi) and not api.is_chat:
+            return await self.relay.unguarded(request)
+        asked = ChatRequest.of(api.chat_request(), request.headers, self._options, self._audit)
         await self._check_size(asked, len(request.scope["body"]))
         chat = Chat(asked, self._source, self._batcher, self.telemetry)
 
@@ -61,9 +77,9 @@ class Service:
                 await chat.stream(send)
 
         if asked.body.get("stream"):
-            return EventStream(stream, self._options.keep_alive, self.telemetry)
+            return EventStream(stream, api, self._options.keep_alive, self.telemetry)
         with self.telemetry.span("chat", request.headers):
-            return json_response(await chat.complete())
+            return json_response(api.whole(await chat.complete()))
 
     async def score(self, request: Request) -> Response:
         """Score one record, or a list of them. In a list, a bad record is `unscored`."""
@@ -88,10 +104,7 @@ class Service:
 
     async def score_attempt(self, request: Request) -> Response:
         """Score one attempt of a loop that runs elsewhere, with a RemoteScorer."""
-        try:
-            sent = AttemptSent.model_validate(parsed(request.scope["body"]))
-        except ValidationError as error:
-            raise InputError(f"{explain(error)}.") from None
+        sent = checked(AttemptSent, parsed(request.scope["body"]))
         threshold = threshold_of(request.headers, self._options)
         submission = Submission(sent.record, "the model's reply", (), hint=sent.hint, threshold=threshold)
         with self.telemetry.span("records", request.headers):
@@ -99,13 +112,6 @@ class Service:
             self.telemetry.count_verdict(verdict)
         split = {"response": trace.response, "steps": trace.steps} if trace else {}
         return json_response(AttemptScored.model_validate({"verdict": verdict, **split}).model_dump(mode="json"))
-
-    async def models(self) -> Response:
-        aliases = () if self._options.fixed_policy else (name for name in ALIASES if name != self._options.policy)
-        endings = ["", *(f":{name}" for name in aliases)]
-        blank = {"object": "model", "created": 0, "owned_by": "rfs-guard"}
-        found = [blank | model | {"id": model["id"] + end} for model in await self._source.models() for end in endings]
-        return json_response({"object": "list", "data": found})
 
     async def feedback(self, request: Request) -> Response:
         """Append a labelled record to the feedback file. The client sends all of it, so any replica can take it."""
@@ -149,15 +155,16 @@ class Service:
 def create_app(guard: Guard, options: ServerOptions) -> ASGIApp:
     service = Service(guard, options)
     app = FastAPI(openapi_url=None, lifespan=service.lifespan, redirect_slashes=False)
-    app.post("/v1/chat/completions")(service.chat)
+    for path in _APIS:
+        app.post(path)(service.chat)
     app.post("/v1/score")(service.score)
     app.post("/v1/score/attempt")(service.score_attempt)
     app.post("/v1/feedback")(service.feedback)
     app.post("/maths")(service.maths)
-    app.get("/v1/models")(service.models)
     app.get("/health")(service.health)
     app.get("/ready")(service.ready)
     app.get("/metrics")(service.metrics)
+    app.include_router(service.relay.routes())
     app.include_router(page_routes(options))
     for kind in (HTTPException, GuardError):
         app.add_exception_handler(kind, _failed)
@@ -165,7 +172,7 @@ def create_app(guard: Guard, options: ServerOptions) -> ASGIApp:
     return app
 
 
-async def _failed(_: Request, error: Exception) -> Response:
+async def _failed(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        error = Refusal(error.status_code, f"{error.detail}. The chat route is POST /v1/chat/completions.")
-    return Refusal.of(error).response()
+        error = Refusal(error.status_code, f"{error.detail}. Chats go by POST to {', '.join(_APIS)}.")
+    return Refusal.of(error).response(request.scope["path"])

@@ -20,6 +20,7 @@ class Envelope:
         self._model = request.body.get("model")
         self._hidden = () if request.body.get("return_token_ids") or not request.policy else _TOKEN_IDS
         self._hides_logprobs = bool(request.policy) and not request.body.get("logprobs")
+        self._hides_likeliest = bool(request.policy) and not request.body.get("top_logprobs")
         self._identity: Json = {}
         self._begun: set[int] = set()
 
@@ -36,10 +37,11 @@ class Envelope:
     def shown(self, part: Json) -> Json:
         """Remove the token ids and the likeliest tokens that we asked for and the client did not."""
         tokens = part["logprobs"].get("content") if isinstance(part.get("logprobs"), dict) else None
-        ours = self._hides_logprobs and any(
-            isinstance(token, dict) and token.get("top_logprobs") for token in tokens or ()
-        )
-        return _without(part, *self._hidden, *["logprobs"] * ours)
+        entries = [token for token in tokens or () if isinstance(token, dict)]
+        if self._hides_likeliest and any(entry.get("top_logprobs") for entry in entries):
+            bare = part["logprobs"] | {"content": [entry | {"top_logprobs": []} for entry in entries]}
+            part = _without(part, "logprobs") if self._hides_logprobs else part | {"logprobs": bare}
+        return _without(part, *self._hidden)
 
     def chunks(self, given: Json, choice: Json) -> Iterator[Json]:
         """Turn a delta into chunks. Reasoning and content go apart, since some UIs give each chunk one type."""

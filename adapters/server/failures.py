@@ -1,4 +1,4 @@
-"""Turns errors into HTTP responses in OpenAI's shape."""
+"""Turns errors into HTTP responses, in OpenAI's shape or Ollama's."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from rfs_guardrail.upstream.wire import Json
 _log = logging.getLogger("rfs_guardrail")
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error", 502: "upstream_error"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
-_ABOUT_THE_REQUEST = (400, 404, 413, 422, 429)
+_ABOUT_THE_REQUEST = (400, 404, 413, 422, 429, 501)
 
 
 class Refusal(GuardError):
@@ -38,13 +38,19 @@ class Refusal(GuardError):
         _log.error("A request failed.", exc_info=error)
         return cls(500, "The server failed. Its log has the cause.")
 
+    @classmethod
+    def shutting_down(cls) -> Refusal:
+        return cls(503, "The server is shutting down, and this request did not finish in time. Send it again.", 1)
+
     def body(self) -> Json:
         kind = _TYPES.get(self.status, "invalid_request_error" if self.status < 500 else "server_error")
         return {"error": {"message": str(self), "type": kind, "param": None, "code": str(self.status)}}
 
-    def response(self) -> Response:
+    def response(self, path: str) -> Response:
+        """The error in the shape of the API that the path belongs to."""
         pause = {"Retry-After": str(math.ceil(self._retry_after))} if self._retry_after else {}
-        return json_response(self.body(), self.status, _HEADERS.get(self.status, {}) | pause)
+        body = {"error": str(self)} if path.startswith("/api/") else self.body()
+        return json_response(body, self.status, _HEADERS.get(self.status, {}) | pause)
 
 
 def json_response(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

@@ -47,8 +47,13 @@ class Gate:
             await (self._admit if scope["method"] == "POST" else self._app)(scope, receive, watched)
         except ClientDisconnect:
             pass
-        except Exception as error:  # noqa: BLE001 - every failure ends in an answer
-            await Refusal.of(error).response()(scope, receive, watched)
+        except asyncio.CancelledError:  # uvicorn's, once the time to drain is over
+            if status == _HUNG_UP:
+                await Refusal.shutting_down().response(scope["path"])(scope, receive, watched)
+        except Exception as error:
+            if status != _HUNG_UP:  # too late for an answer: the connection is dropped, so that the client knows
+                raise
+            await Refusal.of(error).response(scope["path"])(scope, receive, watched)
         finally:
             self._telemetry.count_request(getattr(scope.get("route"), "path", "other"), status, start)
 

@@ -45,7 +45,7 @@ def page_routes(options: ServerOptions) -> APIRouter:
     router.get("/page/policies")(policies)
     router.post("/page/view")(_view)
     for path in PAGE_FILES:
-        router.get(path)(_file)
+        router.api_route(path, methods=["GET", "HEAD"])(_file)  # Ollama's command tries HEAD / first
     return router
 
 

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from rfs_guardrail.errors import InputError, explain
+from rfs_guardrail.errors import InputError
 from rfs_guardrail.policies import Flag, Policy, named_policy
+from rfs_guardrail.records import json_text
 from rfs_guardrail.scoring.remote import THRESHOLD_HEADER
 from rfs_guardrail.settings import as_threshold
 from rfs_guardrail.trace.context import as_context
 from rfs_guardrail.upstream.wire import Json
 
+from .api import checked
 from .audit import Audit
 from .failures import Refusal
 from .highlights import without_notes
@@ -73,20 +74,13 @@ class ChatRequest:
 
     @classmethod
     def of(
-        cls, body: object, headers: Mapping[str, str], options: ServerOptions, audit: Audit | None = None
+        cls, body: Json, headers: Mapping[str, str], options: ServerOptions, audit: Audit | None = None
     ) -> ChatRequest:
-        if not isinstance(body, dict):
-            raise InputError("The body must be a JSON object with `model` and `messages`.")
-        try:
-            _RequestFields.model_validate(body)
-        except ValidationError as error:
-            raise InputError(f"{explain(error)}.") from None
+        checked(_RequestFields, body)
         body = body | {"messages": [without_notes(message) for message in body["messages"]]}
         context = as_context(body.pop("context", None))
-        model, _, alias = str(body.get("model")).rpartition(":")
-        if alias in ALIASES:
-            body["model"] = model
-        name = _policy_name(alias if alias in ALIASES else None, headers, options)
+        body, alias = without_alias(body)
+        name = policy_name(alias, headers, options)
         wants_json, fallback = _wants_json(body), options.fallback if name == options.policy else None
         return cls(
             body,
@@ -113,9 +107,9 @@ def parsed(body: bytes) -> Any:
         raise ValueError(f"{word} is not a number")
 
     try:
-        return json.loads(body, parse_constant=refuse)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"The body is not JSON ({error}).") from None
+        return json_text.loads(body, parse_constant=refuse)
+    except ValueError as error:
+        raise InputError(f"The body is not JSON that can be read ({error}).") from None
 
 
 def threshold_of(headers: Mapping[str, str], options: ServerOptions) -> float | None:
@@ -130,7 +124,13 @@ def threshold_of(headers: Mapping[str, str], options: ServerOptions) -> float | 
         raise InputError("X-Guard-Threshold must be a number from 0 to 1.") from None
 
 
-def _policy_name(alias: str | None, headers: Mapping[str, str], options: ServerOptions) -> str:
+def without_alias(body: Json) -> tuple[Json, str | None]:
+    """Take a policy's alias off the model's name, and return both."""
+    model, _, alias = str(body.get("model")).rpartition(":")
+    return (body | {"model": model}, alias) if alias in ALIASES else (body, None)
+
+
+def policy_name(alias: str | None, headers: Mapping[str, str], options: ServerOptions) -> str:
     task = headers.get("x-openwebui-task", "").strip() not in ("", "{{TASK}}", "None")  # a title or tag call
     name = UNGUARDED if task else headers.get("x-guard-policy") or alias or options.policy
     if name not in ALIASES:

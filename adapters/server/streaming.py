@@ -1,7 +1,6 @@
-"""Streams server-sent events, with keep-alive comments so that nothing on the way drops a quiet stream."""
+"""Streams a reply, with keep-alive messages so that nothing on the way drops a quiet stream."""
 
 import asyncio
-import json
 from collections.abc import Awaitable, Callable
 
 from starlette.responses import Response
@@ -9,25 +8,26 @@ from starlette.types import Receive, Scope, Send
 
 from rfs_guardrail.upstream.wire import Json
 
+from .api import ChatApi
 from .failures import Refusal
 from .telemetry import Telemetry
 
 SendEvent = Callable[[Json], Awaitable[None]]
-_HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
+_HEADERS = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
 
 class EventStream(Response):
-    """A response of server-sent events. Its status goes out with the first bytes.
+    """A streamed response in the client's API. Its status goes out with the first bytes.
 
     A failure before them is thus an ordinary HTTP error, such as an upstream's 400 or 429. sse-starlette does not fit,
     since it sends 200 before the first event is made.
     """
 
     def __init__(
-        self, produce: Callable[[SendEvent], Awaitable[None]], keep_alive: float, telemetry: Telemetry
+        self, produce: Callable[[SendEvent], Awaitable[None]], api: ChatApi, keep_alive: float, telemetry: Telemetry
     ) -> None:
         super().__init__()
-        self._produce, self._keep_alive, self._telemetry = produce, keep_alive, telemetry
+        self._produce, self._api, self._keep_alive, self._telemetry = produce, api, keep_alive, telemetry
         self._begun = False
         self._lock = asyncio.Lock()
 
@@ -36,25 +36,32 @@ class EventStream(Response):
             async with self._lock:
                 if not self._begun:
                     self._begun = True
-                    await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+                    headers = [(b"content-type", self._api.stream_type.encode()), *_HEADERS]
+                    await send({"type": "http.response.start", "status": 200, "headers": headers})
                 await send({"type": "http.response.body", "body": data.encode(), "more_body": more})
 
-        async def event(value: Json) -> None:
-            await write(f"data: {json.dumps(value)}\n\n")
+        async def event(chunk: Json) -> None:
+            if text := "".join(self._api.events(chunk)):
+                await write(text)
 
         async def ping() -> None:
             while True:
                 await asyncio.sleep(self._keep_alive)
-                await write(": keep-alive\n\n")
+                await write(self._api.keep_alive())
 
         pinging = asyncio.create_task(ping())
         try:
             await self._produce(event)
+            last = self._api.ending()
+        except asyncio.CancelledError:  # by the shutdown, or the client has left and nothing is sent
+            if self._begun:
+                await write(self._api.failure(Refusal.shutting_down()), more=False)
+            raise
         except Exception as error:
             if not self._begun:
                 raise
             self._telemetry.stream_errors.inc()
-            await event(Refusal.of(error).body())
+            last = self._api.failure(Refusal.of(error))
         finally:
             pinging.cancel()
-        await write("data: [DONE]\n\n", more=False)
+        await write(last, more=False)

@@ -19,7 +19,7 @@ from rfs_guardrail.records.record import Record
 from rfs_guardrail.scoring.submission import Submission
 from rfs_guardrail.settings import Sampling, Settings, as_threshold, validated
 from rfs_guardrail.trace.context import Context, as_context, with_context
-from rfs_guardrail.trace.prompt import Messages, Prompt, as_messages, with_hint
+from rfs_guardrail.trace.prompt import Messages, Prompt, copied_messages, with_hint
 from rfs_guardrail.trace.tool_calls import with_calls
 from rfs_guardrail.upstream.client import Upstream
 from rfs_guardrail.upstream.live import LiveText
@@ -68,8 +68,8 @@ class Call(NamedTuple):
         sections, tools = rest.pop("sections", None), list(rest.pop("tools", None) or ())
         arguments = settings.template_arguments | dict(rest.pop("template_arguments", None) or {})
         context, threshold = as_context(rest.pop("context", None)), as_threshold(rest.pop("threshold", None))
-        sampling = validated(Sampling, sampling.model_dump() | rest)
-        return cls(as_messages(messages), sampling, sections, tools, arguments, context, threshold)
+        sampling = validated(Sampling, sampling.model_dump(exclude_unset=True) | rest)
+        return cls(copied_messages(messages), sampling, sections, tools, arguments, context, threshold)
 
     @property
     def definitions(self) -> list[Mapping[str, Any]]:

@@ -76,7 +76,7 @@ class Endpoint:
             raise UpstreamError(message, known.status, known.retry_after) from None
 
     async def _send(self, path: str, body: str | None, headers: Mapping[str, str]) -> httpx.Response:
-        client, url = self._client(), self.url + path
+        client, url = self._client(), self._url_of(path)
         if body is None:
             request = client.build_request("GET", url, timeout=_CONNECT_SECONDS)
         else:
@@ -92,11 +92,23 @@ class Endpoint:
             error.retry_after = _retry_after(response.headers.get("retry-after", ""))
         raise error
 
+    def _url_of(self, path: str) -> str:
+        return self.url + path
+
     def _client(self) -> httpx.AsyncClient:
         if (loop := asyncio.get_running_loop()) not in self._clients:
             client = self._clients[loop] = self._new_client()
             weakref.finalize(self, lambda: asyncio.run_coroutine_threadsafe(client.aclose(), loop)).atexit = False
         return self._clients[loop]
+
+
+class ModelServer(Endpoint):
+    """An endpoint whose paths are given from the server's root, whichever of its APIs the base URL names."""
+
+    def _url_of(self, path: str) -> str:
+        if path.startswith("/v1/") and not self.url.endswith("/api"):  # OpenAI's API may stand under any name
+            return self.url + path.removeprefix("/v1")
+        return self.url.removesuffix("/api" if self.url.endswith("/api") else "/v1") + path
 
 
 def _may_pass(error: BaseException) -> bool:

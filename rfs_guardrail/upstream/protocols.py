@@ -1,4 +1,4 @@
-"""The servers' chat protocols. Inside the library, every request and every chunk has OpenAI's shape."""
+"""OpenAI's chat protocol. Inside the library, every request and every chunk has its shape."""
 
 import json
 import uuid
@@ -7,148 +7,111 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from rfs_guardrail.errors import InputError, UpstreamError, explain
-from rfs_guardrail.trace.prompt import content_text
+from rfs_guardrail.errors import UpstreamError, explain
 from rfs_guardrail.upstream.wire import Json, loads, nonsense
 
-_OLLAMA_OPTIONS = {
-    "max_tokens": "num_predict",
-    "max_completion_tokens": "num_predict",
-    "repetition_penalty": "repeat_penalty",
-    **{name: name for name in ("temperature", "top_p", "top_k", "min_p", "seed", "stop")},
-    **{name: name for name in ("presence_penalty", "frequency_penalty", "repeat_penalty")},
-}
-_TRANSLATED = {*_OLLAMA_OPTIONS, "response_format", "chat_template_kwargs", "reasoning_effort", "stream_options", "n"}
+OLLAMA_ONLY = "ollama"
+"""The key of a request that holds the fields of an Ollama client for which other servers have no use."""
+_THOUGHTS = ("thinking", "reasoning", "reasoning_text")
 
 
-class _KnownFields(BaseModel):
+class KnownFields(BaseModel):
     """Checks the fields that we read. All others pass as they are."""
 
     model_config = ConfigDict(strict=True)
 
 
-class _FunctionFields(_KnownFields):
+class _FunctionFields(KnownFields):
     name: str | None = None
     arguments: str | Json | None = None
 
 
-class _ToolCallFields(_KnownFields):
+class _ToolCallFields(KnownFields):
     index: int | None = None
     function: _FunctionFields | None = None
 
 
-class _MessageFields(_KnownFields):
-    content: str | None = None
+class MessageFields(KnownFields):
+    content: str | list[Json] | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
     thinking: str | None = None
     tool_calls: list[_ToolCallFields] | None = None
 
 
-class _ChoiceFields(_KnownFields):
+class _ChoiceFields(KnownFields):
     index: int = 0
-    delta: _MessageFields | None = None
-    message: _MessageFields | None = None
+    delta: MessageFields | None = None
+    message: MessageFields | None = None
     finish_reason: str | None = None
 
 
-class _UsageFields(_KnownFields):
+class _UsageFields(KnownFields):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
 
 
-class _CompletionFields(_KnownFields):
+class _CompletionFields(KnownFields):
     model: str | None = None
     choices: list[_ChoiceFields] | None = None
     usage: _UsageFields | None = None
 
 
-class _OllamaFields(_KnownFields):
-    model: str | None = None
-    message: _MessageFields | None = None
-    done: bool
-    done_reason: str | None = None
-    prompt_eval_count: int = 0
-    eval_count: int = 0
-
-
 class OpenAI:
     """vLLM, SGLang, llama.cpp, LM Studio, and Ollama's /v1. One object serves one request."""
 
-    chat_path = "/chat/completions"
-    models_path = "/models"
+    chat_path = "/v1/chat/completions"
+    models_path = "/v1/models"
+
+    def __init__(self) -> None:
+        self._ollama_was_writing = False
 
     def request(self, request: Json) -> Json:
-        return request
+        return {key: value for key, value in request.items() if key != OLLAMA_ONLY}
 
     def chunk(self, event: Json) -> Json:
-        """A whole completion becomes one chunk."""
-        _check(_CompletionFields, event)
+        """Check one event of the reply, and make a chunk of it. A whole completion becomes one chunk."""
+        check_fields(_CompletionFields, event)
         choices = []
         for choice in event.get("choices") or ():
             if choice.get("finish_reason") == "error":
                 raise UpstreamError("The upstream gave up on the answer with an error. Its log has the cause.")
             rest = {key: value for key, value in choice.items() if key != "message"}
-            choices.append({"index": 0, **rest, "delta": choice.get("delta") or choice.get("message") or {}})
+            delta = _without_parts(choice.get("delta") or choice.get("message") or {})
+            choices.append({"index": 0, **rest, "delta": delta})
+            # After an error, Ollama's last delta is empty.
+            self._ollama_was_writing = is_from_ollama(event) and bool(delta.get("content") or delta.get("reasoning"))
         return event | {"choices": choices}
 
-    def models(self, listing: Json) -> list[Json]:
-        return _named(listing.get("data"), "id")
+    @property
+    def gave_up(self) -> bool:
+        """Whether a reply that ends here, with no finish reason, was cut off. Ollama ends one so when it loops."""
+        return self._ollama_was_writing
 
-
-class Ollama(OpenAI):
-    """Its native API, which takes options such as `num_ctx` and `think` that its /v1 lacks."""
-
-    chat_path = "/chat"
-    models_path = "/tags"
-
-    def __init__(self) -> None:
-        self._calls = 0
-
-    def request(self, request: Json) -> Json:
-        options = {_OLLAMA_OPTIONS[key]: request[key] for key in _OLLAMA_OPTIONS if request.get(key) is not None}
-        if isinstance(options.get("stop"), str):
-            options["stop"] = [options["stop"]]
-        native = {key: value for key, value in request.items() if key not in _TRANSLATED}
-        native |= {"messages": [_ollama_message(message) for message in request["messages"]]}
-        native |= {"stream": bool(request.get("stream")), "options": _mapping(request.get("options")) | options}
-        form = _mapping(request.get("response_format"))
-        if form.get("type") in ("json_object", "json_schema"):
-            native["format"] = _mapping(form.get("json_schema")).get("schema", "json")
-        thinks = _mapping(request.get("chat_template_kwargs")).get("enable_thinking")
-        if effort := request.get("reasoning_effort"):
-            thinks = effort != "none" and effort
-        return native if thinks is None else {"think": thinks} | native
-
-    def chunk(self, event: Json) -> Json:
-        _check(_OllamaFields, event)
-        message = event.get("message") or {}
-        parts = {
-            "reasoning_content": message.get("thinking"),
-            "content": message.get("content"),
-            "tool_calls": [self._tool_call(call) for call in message.get("tool_calls") or ()],
-        }
-        choice: Json = {"index": 0, "delta": {key: part for key, part in parts.items() if part}, "finish_reason": None}
-        choice |= {"logprobs": {"content": event["logprobs"]}} if event.get("logprobs") else {}
-        if not event["done"]:
-            return {"model": event.get("model"), "choices": [choice]}
-        reason = event.get("done_reason") or "stop"
-        choice["finish_reason"] = "tool_calls" if self._calls and reason == "stop" else reason
-        counts = usage_of(event.get("prompt_eval_count", 0), event.get("eval_count", 0))
-        return {"model": event.get("model"), "choices": [choice], "usage": counts}
+    def explained(self, error: UpstreamError) -> UpstreamError:
+        """Add the remedy to an error of this kind of server."""
+        return error
 
     def models(self, listing: Json) -> list[Json]:
-        return [{"id": model["name"]} for model in _named(listing.get("models"), "name")]
-
-    def _tool_call(self, call: Json) -> Json:
-        function, self._calls = call.get("function") or {}, self._calls + 1
-        return tool_call(self._calls - 1, function.get("name"), function.get("arguments") or {}, call.get("id"))
+        return named_entries(listing.get("data"), "id")
 
 
 def template_arguments_in(request: Json) -> Json:
     """What a request has the server pass to its chat template."""
-    thinks = request.get("reasoning_effort") != "none" and request.get("think") is not False
-    return ({} if thinks else {"enable_thinking": False}) | _mapping(request.get("chat_template_kwargs"))
+    effort, given = effort_in(request), as_mapping(request.get("chat_template_kwargs"))
+    if effort == "none" or request.get("think") is False:
+        return {"enable_thinking": False} | given
+    return ({"reasoning_effort": effort} if effort else {}) | given
+
+
+def effort_in(request: Json) -> str | None:
+    """How hard a request asks the model to think, under any of the names for it."""
+    given = request.get("reasoning_effort"), as_mapping(request.get("reasoning")).get("effort"), request.get("think")
+    return next((effort for effort in given if isinstance(effort, str)), None)
+
+
+def is_from_ollama(chunk: Json) -> bool:
+    return chunk.get("system_fingerprint") == "fp_ollama"
 
 
 def tool_call(index: int, name: str | None, arguments: object, call_id: str | None = None) -> Json:
@@ -167,8 +130,8 @@ def usage_of(read: int, written: int) -> Json:
 def with_parsed_arguments(message: Mapping[str, Any]) -> Json:
     """OpenAI sends a tool call's arguments as JSON text. Ollama and chat templates take an object."""
     calls = []
-    for call in map(_mapping, message.get("tool_calls") or ()):
-        function = _mapping(call.get("function"))
+    for call in map(as_mapping, message.get("tool_calls") or ()):
+        function = as_mapping(call.get("function"))
         if isinstance(text := function.get("arguments"), str):
             parsed = loads(text.encode(errors="replace") or b"{}")
             function["arguments"] = parsed if isinstance(parsed, dict) else text
@@ -176,30 +139,34 @@ def with_parsed_arguments(message: Mapping[str, Any]) -> Json:
     return {**message, "tool_calls": calls} if calls else dict(message)
 
 
-def _ollama_message(message: Json) -> Json:
-    content, images = message.get("content"), []
-    if isinstance(content, list):
-        urls = [_mapping(_mapping(part).get("image_url")).get("url") for part in content]
-        content = [part for part, url in zip(content, urls, strict=True) if not url]
-        images = [str(url).partition("base64,")[2] for url in urls if url]
-        if not all(images):
-            raise InputError("Ollama fetches no images. Send each as a base64 data URL.")
-    role = "system" if message.get("role") == "developer" else message.get("role")
-    native = with_parsed_arguments(message) | {"role": role, "content": content_text(content)}
-    return native | ({"images": images} if images else {})
+def _without_parts(message: Json) -> Json:
+    """Turn a `content` that is a list of thinking and text parts, as Mistral's API has it, into the usual fields."""
+    if not isinstance(parts := message.get("content"), list):
+        return message
+    thought = _text_in([part for part in parts if part.get("type") in _THOUGHTS])
+    answer = _text_in([part for part in parts if part.get("type") not in _THOUGHTS])
+    return message | {"content": answer} | ({"reasoning_content": thought} if thought else {})
 
 
-def _mapping(value: object) -> Json:
+def _text_in(part: object) -> str:
+    if isinstance(part, list):
+        return "".join(map(_text_in, part))
+    if isinstance(part, dict):
+        return _text_in(next((part[key] for key in ("text", *_THOUGHTS, "refusal") if part.get(key)), ""))
+    return part if isinstance(part, str) else ""
+
+
+def as_mapping(value: object) -> Json:
     return dict(value) if isinstance(value, Mapping) else {}
 
 
-def _named(entries: object, key: str) -> list[Json]:
+def named_entries(entries: object, key: str) -> list[Json]:
     if not isinstance(entries, list):
         raise nonsense("it has no list of models")
     return [entry for entry in entries if isinstance(entry, dict) and isinstance(entry.get(key), str)]
 
 
-def _check(shape: type[_KnownFields], event: Json) -> None:
+def check_fields(shape: type[KnownFields], event: Json) -> None:
     try:
         shape.model_validate(event)
     except ValidationError as error:

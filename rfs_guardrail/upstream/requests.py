@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rfs_guardrail.errors import InputError, UpstreamError
-from rfs_guardrail.settings import MAX_NEW_TOKENS, Sampling
+from rfs_guardrail.settings import Sampling
 from rfs_guardrail.upstream.client import Upstream
 from rfs_guardrail.upstream.names import same_model
 from rfs_guardrail.upstream.wire import Json
@@ -31,8 +31,7 @@ def chat_request(upstream: Upstream, model: str, messages: Sequence[Json], sampl
     request = upstream.options | sampling.model_dump(exclude={"max_new_tokens", "stop"}, exclude_none=True)
     fields |= {"stop": list(sampling.stop), "repeat_penalty": sampling.repetition_penalty}  # llama.cpp's name for it
     request |= {key: value for key, value in fields.items() if value}
-    has_limit = {"max_tokens", "max_completion_tokens", "num_predict"} & {*request, *(request.get("options") or ())}
-    if sampling.max_new_tokens != MAX_NEW_TOKENS or not has_limit:  # the upstream's own limit wins over our default
+    if "max_new_tokens" in sampling.model_fields_set:  # vLLM refuses a limit that its model has no room for
         request["max_tokens"] = sampling.max_new_tokens
     return request | {"model": model, "messages": messages, "stream": True, "stream_options": {"include_usage": True}}
 
@@ -40,4 +39,4 @@ def chat_request(upstream: Upstream, model: str, messages: Sequence[Json], sampl
 def scoring_fields(request: Json, scorer: str | None) -> Json:
     """The optional fields that tell how sure the writer was. Token ids are of use only to the same model."""
     ids = {"return_token_ids": True} if scorer and same_model(str(request.get("model")), scorer) else {}
-    return ids | ({} if "logprobs" in request else {"logprobs": True, "top_logprobs": 5})
+    return ids | ({"logprobs": True, "top_logprobs": 5} if request.get("logprobs", True) else {})

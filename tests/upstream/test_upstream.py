@@ -27,6 +27,11 @@ SHAPES = {
     "field and inline": sse(
         delta(reasoning_content=THOUGHT), delta("stop", content=f"<think>{THOUGHT}</think>It is 42.")
     ),
+    "parts": sse(
+        delta(content=[{"type": "thinking", "thinking": [{"type": "text", "text": THOUGHT}]}]),
+        delta(content=[{"type": "text", "text": "It is"}, {"type": "text", "text": " 42"}]),
+        delta("stop", content="."),
+    ),
     "not streamed": raw(
         json.dumps(
             {"choices": [{"message": {"content": "It is 42.", "reasoning": THOUGHT}, "finish_reason": "stop"}]},
@@ -96,6 +101,31 @@ def test_ollama_fails_inside_its_stream(behind, server):
     )
     with pytest.raises(UpstreamError, match="gone"):
         behind("/api").generate(QUESTION)
+
+
+def test_a_limit_is_sent_only_if_the_caller_gave_one(behind, server, cli, model_folder):
+    behind().generate(QUESTION)
+    cli("ask", QUESTION, "--model", model_folder, "--upstream", server.url)
+    behind().generate(QUESTION, max_new_tokens=4096)
+    assert [request.get("max_tokens") for request in server.requests] == [None, None, 4096]
+
+
+def test_ollama_behind_only_its_v1_is_warned_of_and_may_give_up(behind, server, caplog):
+    looping = delta(content="a a a") | {"system_fingerprint": "fp_ollama"}
+    server.script += [sse(looping), sse(looping, delta() | {"system_fingerprint": "fp_ollama"})]
+    guard = behind()
+    assert guard.generate(QUESTION).verdict.cause == "truncated"
+    with pytest.raises(UpstreamError, match="broke off"):
+        guard.generate(QUESTION)
+    assert caplog.text.count("drops old messages") == 1
+    with pytest.raises(InputError, match="Only Ollama"):
+        behind(upstream={"context_size": 8192}).generate(QUESTION)
+
+
+@pytest.mark.parametrize(("effort", "think"), [("none", False), ("minimal", "low"), ("high", "high")])
+def test_the_effort_of_reasoning_reaches_ollama(behind, server, effort, think):
+    behind("/api", upstream={"options": {"reasoning_effort": effort}}).generate(QUESTION)
+    assert server.requests[0]["think"] == think
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The server as an operator meets it: keys, limits, clients that leave, metrics, shutdown; and the scoring client."""
 
 import asyncio
+import json
 import re
 import signal
 import subprocess
@@ -183,6 +184,18 @@ def test_metrics_always_and_spans_only_when_configured(behind, monkeypatch):
         collector.shutdown()
     assert all(word in b"".join(exported) for word in (b"chat", b"write", b"score", b"flagged"))
     assert b"seven" not in b"".join(exported)
+
+
+def test_a_request_that_outlasts_the_drain_gets_an_error_in_its_apis_shape(behind, server):
+    server.script += (stalls := [Stall(), Stall(), Stall()])
+    requests = [(CHAT, False), (CHAT, True), ("/api/chat", True)]
+    with ThreadPoolExecutor(3) as pool, proxy(behind(), drain=1) as url:
+        replies = [pool.submit(httpx.post, url + path, json=ASK | {"stream": on}, timeout=60) for path, on in requests]
+        assert all(stall.begun.wait(30) for stall in stalls)
+    whole, streamed, lines = (reply.result() for reply in replies)
+    assert (whole.status_code, whole.json()["error"]["type"]) == (503, "server_error")
+    assert json.loads(streamed.text.split("data: ")[-2])["error"] == whole.json()["error"]
+    assert json.loads(lines.text.splitlines()[-1]) == {"error": whole.json()["error"]["message"]}
 
 
 def test_the_command_drains_at_a_signal_and_logs_no_key(server, model_folder):

@@ -1,0 +1,24 @@
+"""Finds the verdict in a LangChain message, also one that ChatOpenAI or ChatOllama got from the proxy."""
+
+from langchain_core.messages import BaseMessage
+
+from rfs_guardrail.upstream.protocols import as_mapping
+from rfs_guardrail.upstream.wire import loads
+from rfs_guardrail.verdict import Verdict
+
+from .messages import KEY
+
+
+def verdict_of(message: BaseMessage) -> Verdict | None:
+    """Return the verdict on a message, or None if it has none. Add up a stream's chunks first.
+
+    A client of the proxy must send the header `X-Guard-Verdict: langchain`.
+    """
+    metadata = message.response_metadata
+    logprobs = metadata.get("logprobs")
+    if isinstance(logprobs, list) and logprobs:
+        logprobs = loads(str(dict(logprobs[-1]).get("token")).encode(errors="replace"))
+    found = metadata.get(KEY) or as_mapping(logprobs).get(KEY) or as_mapping(metadata.get("metadata")).get(KEY)
+    if isinstance(found, str):
+        found = loads(found.encode(errors="replace"))
+    return Verdict.model_validate(found) if isinstance(found, dict) else None

@@ -1,0 +1,238 @@
+"""The proxy's other guarded APIs, Ollama's and OpenAI's Responses, and the routes that it passes on or refuses."""
+
+import json
+import operator
+from functools import reduce
+
+import httpx
+import ollama
+import openai
+import pytest
+from helpers import QUESTION
+from langchain_ollama import ChatOllama
+from langchain_openai import ChatOpenAI
+from openai.types.responses import Response
+from rfs_guardrail.adapters.langchain import verdict_of
+from servers import delta, proxy, raw, sse
+
+from rfs_guardrail import Verdict
+
+ASKED = [{"role": "user", "content": QUESTION}]
+THOUGHT = "Six sevens.\n\nThey make 42."
+ADD = {"name": "add", "parameters": {"type": "object", "properties": {"a": {"type": "integer"}}}}
+PICTURE = "data:image/png;base64,iVBORw0KGgo="
+both = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+
+
+def client_of(url):
+    return openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0)
+
+
+def respond(url, stream, **request):
+    """The response, as the client's own helper builds it from a stream's events."""
+    request = {"model": "writer", "input": QUESTION} | request
+    if not stream:
+        return client_of(url).responses.create(**request)
+    with client_of(url).responses.stream(**request) as streamed:
+        events = list(streamed)
+    assert [event.sequence_number for event in events] == list(range(len(events)))
+    response = events[-1].response
+    assert (
+        "".join(event.delta for event in events if event.type == "response.output_text.delta") == response.output_text
+    )
+    return response
+
+
+def lines_of(url, path="/api/chat", **request):
+    reply = httpx.post(url + path, json={"model": "writer", "messages": ASKED} | request, timeout=60)
+    return [json.loads(line) for line in reply.text.splitlines()]
+
+
+@both
+@pytest.mark.parametrize("path", ["/v1", "/api"])
+def test_every_api_gives_the_verdict_of_the_same_text(behind, stream, path):
+    guard = behind(path, threshold=1)
+    expected = guard.score(QUESTION, "It is 42.", reasoning=THOUGHT, model="writer")
+    with proxy(guard) as url:
+        response, lines = respond(url, stream), lines_of(url, stream=stream)
+        generated = lines_of(url, "/api/generate", messages=None, prompt=QUESTION, stream=stream)
+    assert (response.output[0].summary[0].text, response.output_text) == (THOUGHT, "It is 42.")
+    assert (response.status, response.usage.total_tokens) == ("completed", 15)
+    said = [ollama.ChatResponse(**line).message for line in lines]
+    assert ["".join(part.get(key) or "" for part in said) for key in ("thinking", "content")] == [THOUGHT, "It is 42."]
+    assert "".join(line["response"] for line in generated) == "It is 42."
+    assert [line["done"] for line in lines] == [False] * (len(lines) - 1) + [True]
+    found = response.guard, lines[-1]["guard"], generated[-1]["guard"]
+    assert list(map(Verdict.model_validate, found)) == [expected] * 3
+
+
+@both
+def test_a_blocked_answer_leaks_through_no_api(behind, stream):
+    with proxy(behind(), policy="block", highlights=False) as url:
+        response, lines = respond(url, stream), lines_of(url, stream=stream)
+    assert (response.incomplete_details.reason, lines[-1]["done_reason"]) == ("content_filter", "content_filter")
+    assert "withheld" in response.output_text
+    assert not any(words in response.to_json(warnings=False) + json.dumps(lines) for words in ("It is", "sevens"))
+
+
+@both
+def test_a_round_of_tool_use_through_responses(behind, server, stream):
+    tools, asked = [{"type": "function", **ADD}], [{"role": "user", "content": "Add 3."}]
+    with proxy(behind(threshold=1)) as url:
+        first = respond(url, stream, input=asked, tools=tools, instructions="Be brief.", reasoning={"effort": "low"})
+        call = first.output[-1]
+        result = {"type": "function_call_output", "call_id": call.call_id, "output": "42"}
+        items = [item.model_dump(exclude_none=True) for item in first.output]
+        second = respond(url, stream, input=[*asked, *items, result], tools=tools, max_output_tokens=30)
+    assert (call.name, call.arguments, first.guard["kind"]) == ("add", '{"a": 3}', "tool_call")
+    assert (second.output_text, second.guard["kind"]) == ("It is 42.", "grounded")
+    before, after = server.requests
+    assert before["messages"][0] == {"role": "system", "content": "Be brief."}
+    assert (before["tools"][0]["function"], before["reasoning_effort"], after["max_tokens"]) == (ADD, "low", 30)
+    _, turn, answer = after["messages"]
+    assert (turn["reasoning_content"], turn["tool_calls"][0]["id"]) == (THOUGHT, answer["tool_call_id"])
+
+
+def test_a_response_has_all_that_the_clients_types_require(behind, server):
+    server.script.append({"content": "It is", "finish": "length"})
+    with proxy(behind()) as url:
+        reply = httpx.post(f"{url}/v1/responses", json={"model": "writer", "input": QUESTION}, timeout=60)
+    response = Response.model_validate(reply.json())
+    assert (response.status, response.incomplete_details.reason) == ("incomplete", "max_output_tokens")
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"previous_response_id": "resp_1"}, "keeps no state"),
+        ({"tools": [{"type": "web_search"}]}, "function tools"),
+        ({"input": [{"type": "item_reference", "id": "a"}]}, "item_reference"),
+        ({"input": 5}, "input"),
+        ({"input": [{"content": "No role."}]}, "role"),
+    ],
+)
+def test_what_responses_cannot_do_is_named(behind, server, fields, cause):
+    with proxy(behind()) as url, pytest.raises(openai.BadRequestError, match=cause):
+        respond(url, False, **fields)
+    assert not server.requests
+
+
+@both
+def test_an_ollama_client_uses_tools_of_another_server(behind, server, stream):
+    asked, tools = [{"role": "user", "content": "Add 3."}], [{"type": "function", "function": ADD}]
+    with proxy(behind(threshold=1)) as url:
+        client = ollama.Client(url)
+        reply = client.chat("writer", asked, tools=tools, stream=stream, think=False, options={"num_ctx": 9, "seed": 1})
+        (message,) = (part.message for part in (reply if stream else [reply]) if part.message.tool_calls)
+        client.chat("writer", [*asked, message, {"role": "tool", "tool_name": "add", "content": "42"}], format="json")
+    assert message.tool_calls[0].function.model_dump() == {"name": "add", "arguments": {"a": 3}}
+    before, after = server.requests
+    assert (before["seed"], before["chat_template_kwargs"]) == (1, {"enable_thinking": False})
+    assert "num_ctx" not in json.dumps(before)
+    assert after["messages"][1]["tool_calls"][0]["id"] == after["messages"][2]["tool_call_id"]
+    assert (after["response_format"], "tools" in after) == ({"type": "json_object"}, False)
+
+
+def test_an_ollama_request_reaches_ollama_whole(behind, server):
+    call = {"id": "c", "function": {"name": "add", "arguments": {"a": 1}}}
+    messages = [
+        {"role": "user", "content": QUESTION, "images": ["iVBORw0KGgo="]},
+        {"role": "assistant", "content": "", "thinking": "Hm.", "tool_calls": [call]},
+        {"role": "tool", "content": "2", "tool_name": "add", "tool_call_id": "c"},
+    ]
+    options = {"num_ctx": 99, "temperature": 0.5, "num_predict": -1, "mirostat": 2, "stop": ["!"]}
+    request = {"options": options, "think": "high", "keep_alive": "1h", "format": {"type": "object"}}
+    with proxy(behind("/api", upstream={"context_size": 5})) as url:
+        lines_of(url, messages=messages, **request)
+    (sent,) = server.requests
+    assert {key: sent[key] for key in request} == request
+    assert (sent["truncate"], sent["shift"]) == (False, False)
+    for given, got in zip(messages, sent["messages"], strict=True):
+        assert all(got[key] == value for key, value in given.items() if key != "tool_calls")
+    assert sent["messages"][1]["tool_calls"][0]["function"] == call["function"]
+
+
+@pytest.mark.parametrize("policy", ["flag", "repair-then-block"])
+def test_a_picture_reaches_the_upstream_and_its_answer_never_passes(behind, server, policy):
+    parts = [{"type": "text", "text": QUESTION}, {"type": "image_url", "image_url": {"url": PICTURE}}]
+    items = [{"type": "input_text", "text": QUESTION}, {"type": "input_image", "image_url": PICTURE}]
+    guard = behind(threshold=1)
+    with proxy(guard, policy=policy) as url:
+        chat = client_of(url).chat.completions.create(model="writer", messages=[{"role": "user", "content": parts}])
+        response = respond(url, False, input=[{"role": "user", "content": items}])
+        (line,) = lines_of(url, messages=[ASKED[0] | {"images": [PICTURE.partition(",")[2]]}], stream=False)
+    own = guard.generate([{"role": "user", "content": parts}]).brief()
+    assert [found["cause"] for found in (chat.guard, response.guard, line["guard"], own)] == ["not_text"] * 4
+    assert [parts[1] in request["messages"][0]["content"] for request in server.requests] == [True] * 4
+    assert chat.choices[0].finish_reason == ("stop" if policy == "flag" else "content_filter")
+
+
+def test_a_failure_has_the_shape_of_the_clients_api(behind, server):
+    broken = sse(delta(content="It"), {"error": {"message": "out of memory"}})
+    server.script += [raw({"error": {"message": "no such model"}}, 404), broken, broken]
+    with proxy(behind()) as url:
+        assert lines_of(url) == [{"error": "The upstream answered with HTTP 404: no such model"}]
+        with pytest.raises(ollama.ResponseError, match="out of memory"):
+            list(ollama.Client(url).chat("writer", ASKED, stream=True))
+        with pytest.raises(openai.APIError, match="out of memory"):
+            respond(url, True)
+
+
+@pytest.mark.parametrize("kind", ["chat", "chat with usage", "responses", "ollama"])
+def test_langchains_clients_keep_the_verdict_if_asked(behind, kind):
+    def chat(url, headers):
+        if kind == "ollama":
+            return ChatOllama(model="writer", base_url=url, client_kwargs={"headers": headers})
+        ways = {"use_responses_api": kind == "responses", "stream_usage": kind == "chat with usage"}
+        return ChatOpenAI(model="writer", base_url=f"{url}/v1", api_key="none", default_headers=headers, **ways)
+
+    guard = behind()
+    with proxy(guard, highlights=False) as url:
+        model = chat(url, {"X-Guard-Verdict": "langchain"})
+        messages = model.invoke(QUESTION), reduce(operator.add, model.stream(QUESTION))
+        assert verdict_of(chat(url, {}).invoke(QUESTION)) is None
+    expected = guard.score(QUESTION, "It is 42.", reasoning=THOUGHT, model="writer")
+    assert [(message.text, verdict_of(message)) for message in messages] == [("It is 42.", expected)] * 2
+
+
+@pytest.mark.parametrize("path", ["/v1", "/api", "/team/v1"])
+def test_embeddings_pass_through_with_the_upstreams_key(behind, server, path):
+    server.script += [raw({"data": [{"embedding": [0.5]}]}), raw("<script>", kind="text/html")]
+    with proxy(behind(path, upstream={"api_key": "ours"})) as url:
+        found = client_of(url).embeddings.create(model="embedder:retry", input="a", encoding_format="float")
+        page = httpx.post(f"{url}/tokenize", json={})
+    assert (found.data[0].embedding, server.requests[0]["model"]) == ([0.5], "embedder")
+    assert server.paths == [path.rpartition("/")[0] + route for route in ("/v1/embeddings", "/tokenize")]
+    assert server.headers[0]["Authorization"] == "Bearer ours"
+    assert page.headers["content-type"].startswith("text/plain")
+
+
+def test_no_text_passes_unguarded_unless_the_client_says_so(behind, server):
+    writing = [("/v1/completions", {}), ("/v1/messages", {}), ("/completion", {}), ("/api/generate", {"raw": True})]
+    asked, unguarded = {"model": "writer", "prompt": "It is"}, {"X-Guard-Policy": "unguarded"}
+    with proxy(behind()) as url, proxy(behind(), fixed_policy=True) as fixed:
+        for path, more in writing:
+            refused = httpx.post(url + path, json=asked | more)
+            assert (refused.status_code, "cannot be guarded" in refused.text) == (400, True)
+            assert httpx.post(fixed + path, json=asked | more, headers=unguarded).status_code == 403
+        for path in ("/api/pull", "/api/create", "/api/blobs/sha256:0", "/slots/0", "/v1/load_lora_adapter"):
+            assert httpx.post(url + path, json=asked, headers=unguarded).status_code in (403, 404)
+        assert not server.paths
+        server.script += [raw({"text": "42"})] * len(writing)
+        for path, more in writing:
+            assert httpx.post(url + path, json=asked | more, headers=unguarded).json() == {"text": "42"}
+
+
+def test_ollamas_clients_find_the_models_of_other_servers(behind, server, lenient):
+    server.models = ["org/writer"]
+    with proxy(behind()) as url, proxy(lenient) as local:
+        client = ollama.Client(url)
+        assert [found.model for found in client.list().models] == ["org/writer"]
+        assert client.show("org/writer").capabilities == ["completion"]
+        assert client_of(url).models.retrieve("org/writer:retry").id == "org/writer:retry"
+        with pytest.raises(openai.NotFoundError, match="no model"):
+            client_of(url).models.retrieve("other")
+        (own,) = ollama.Client(local).list().models
+        assert ollama.Client(local).chat(own.model, ASKED, options={"num_predict": 2}).eval_count == 2
+        with pytest.raises(ollama.ResponseError, match="--upstream"):
+            ollama.Client(local).embed(own.model, "a")

@@ -1,0 +1,164 @@
+"""Against the real Ollama, with SmolLM2-135M, on both of its APIs."""
+
+import os
+import shutil
+import subprocess
+
+import httpx
+import ollama
+import openai
+import pytest
+from helpers import SMALL_MODEL
+from huggingface_hub import snapshot_download
+from langchain_ollama import ChatOllama, OllamaEmbeddings, OllamaLLM
+from langchain_openai import ChatOpenAI
+from rfs_guardrail.adapters.langchain import verdict_of
+from servers import answers, closed_port, proxy, wait_until
+
+from rfs_guardrail import Guard, Retry, Settings, Upstream, UpstreamError
+from rfs_guardrail.upstream.ollama import Ollama
+
+pytestmark = pytest.mark.skipif(not shutil.which("ollama"), reason="needs ollama on PATH")
+QUESTION = "What is the capital of France?"
+ASKED = [{"role": "user", "content": QUESTION}]
+CONTEXT = 256
+TOO_LONG = [{"role": "user", "content": "word " * CONTEXT}, {"role": "assistant", "content": "Yes."}, *ASKED]
+LOOPING = [{"role": "user", "content": "Repeat: " + "a " * 80}, {"role": "assistant", "content": "a " * 60}]
+GREEDY = {"temperature": 0, "stop": ["."]}
+both_apis = pytest.mark.parametrize("path", ["/api", "/v1"])
+
+
+@pytest.fixture(scope="module")
+def real(tmp_path_factory):
+    home, address = tmp_path_factory.mktemp("ollama"), f"127.0.0.1:{closed_port()}"
+    weights = snapshot_download(SMALL_MODEL, allow_patterns=["*.json", "*.safetensors"])
+    shutil.copytree(weights, home / "weights")
+    (home / "Modelfile").write_text("FROM ./weights\nPARAMETER num_thread 1\n")
+    own = {"HOME": str(home), "OLLAMA_HOST": address, "OLLAMA_NO_CLOUD": "1", "OLLAMA_CONTEXT_LENGTH": str(CONTEXT)}
+    quiet = {"env": os.environ | own, "cwd": home, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(["ollama", "serve"], **quiet) as process:
+        try:
+            wait_until(lambda: process.poll() is not None or answers(f"http://{address}"))
+            subprocess.run(["ollama", "create", "small"], check=True, **quiet)
+            yield f"http://{address}"
+        finally:
+            process.terminate()
+    shutil.rmtree(home)
+
+
+@pytest.fixture(scope="module")
+def guarded(real, model, tokenizer):
+    """The proxy in front of it, flagging all that it can check."""
+    with proxy(Guard(model, tokenizer, upstream=real, settings=Settings(threshold=0))) as url:
+        yield url
+
+
+@both_apis
+def test_an_answer_comes_with_its_log_probabilities(real, small, path):
+    guard = Guard(*small, upstream=real + path)
+    result = guard.generate(QUESTION, **GREEDY)
+    assert ("Paris" in result.answer, result.verdict.cause) == (True, None)
+    assert result.attempts[0].prompt_tokens > 10
+    with proxy(guard) as url:
+        asked = {"messages": ASKED, **GREEDY}
+        reply = httpx.post(f"{url}/v1/chat/completions", json=asked, headers={"X-Guard-Details": "on"}, timeout=60)
+    tokens = reply.json()["guard"]["record"]["logprobs"]["content"]
+    assert ("".join(token["token"] for token in tokens), len(tokens[0]["top_logprobs"])) == (result.answer, 5)
+
+
+@both_apis
+def test_a_long_chat_is_refused_until_there_is_room(real, model, tokenizer, path):
+    with pytest.raises(UpstreamError, match=r"exceeds the context length.*--context-size"):
+        Guard(model, tokenizer, upstream=real + path).generate(TOO_LONG, max_new_tokens=1)
+    roomy = Guard(model, tokenizer, upstream=Upstream(real + path, context_size=2 * CONTEXT))
+    assert roomy.generate(TOO_LONG, max_new_tokens=1).attempts[0].prompt_tokens > CONTEXT
+
+
+def test_an_answer_that_outgrows_the_context_is_cut_off(real, model, tokenizer):
+    guard = Guard(model, tokenizer, upstream=real)
+    result = guard.generate("word " * 220 + "Write a very long story.", temperature=0, repetition_penalty=1.5)
+    (attempt,) = result.attempts
+    assert result.verdict.cause == "truncated"
+    assert attempt.prompt_tokens + attempt.completion_tokens <= CONTEXT + 1
+
+
+def test_a_looping_answer_is_cut_off_and_retried(real, model, tokenizer):
+    guard = Guard(model, tokenizer, upstream=real, policy=Retry(2))
+    result = guard.generate(LOOPING, temperature=0, repetition_penalty=1, max_new_tokens=40)
+    assert (result.attempts[0].verdict.cause, len(result.attempts)) == ("truncated", 2)
+    assert result.attempts[0].prompt_tokens == 0  # Ollama gave up, and never sent its counts
+
+
+def test_earlier_thinking_and_a_tools_name_reach_its_template(real):
+    template = "{{ range .Messages }}[{{ .Role }}|{{ .Thinking }}|{{ .ToolName }}|{{ .Content }}]{{ end }}"
+    client = ollama.Client(real)
+    client.create("echo", from_="small", template=template)
+    call = {"id": "c", "type": "function", "function": {"name": "add", "arguments": '{"a": 1}'}}
+    messages = [
+        {"role": "developer", "content": "Be brief."},
+        *ASKED,
+        {"role": "assistant", "content": None, "reasoning_content": "Hm.", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": "2"},
+    ]
+    request = Ollama().request({"model": "echo", "messages": messages, "_debug_render_only": True})
+    shown = httpx.post(f"{real}/api/chat", json=request, timeout=60).json()["_debug_info"]["rendered_template"]
+    client.delete("echo")
+    assert shown == f"[system|||Be brief.][user|||{QUESTION}][assistant|Hm.||][tool||add|2]"
+
+
+def test_its_own_client_needs_only_another_host(real, guarded):
+    direct, client = ollama.Client(real), ollama.Client(guarded)
+    assert (client.list(), client.show("small:retry")) == (direct.list(), direct.show("small"))
+    assert client.embed("small", "a").embeddings == direct.embed("small", "a").embeddings
+    assert client.chat("small").done_reason == "load"
+    assert [running.model for running in client.ps().models] == ["small:latest"]
+    expected = direct.chat("small", ASKED, options=GREEDY)
+    whole = client.chat("small", ASKED, options=GREEDY, logprobs=True)
+    *parts, last = client.chat("small", ASKED, options=GREEDY, stream=True)
+    assert whole.message.content == "".join(part.message.content for part in parts)
+    assert whole.message.content.startswith(f"{expected.message.content}\n\n> **rfs-guard: doubted")
+    assert "".join(token.token for token in whole.logprobs if not token.top_logprobs) == expected.message.content
+    assert (last.done_reason, last.eval_count, last.eval_duration > 0) == ("stop", expected.eval_count, True)
+    assert OllamaLLM(model="small", base_url=guarded, **GREEDY).invoke(QUESTION) == whole.message.content
+    assert len(OllamaEmbeddings(model="small", base_url=guarded).embed_query("a")) == 576
+    with pytest.raises(ollama.ResponseError, match="exceeds the context length") as refused:
+        list(client.chat("small", TOO_LONG, stream=True))
+    assert refused.value.status_code == 400
+
+
+def test_nothing_changes_it_through_the_proxy(real, guarded):
+    client = ollama.Client(guarded)
+    for change in (lambda: client.delete("small"), lambda: client.copy("small", "other")):
+        with pytest.raises(ollama.ResponseError, match="not passed on"):
+            change()
+    assert [found.model for found in ollama.Client(real).list().models] == ["small:latest"]
+
+
+def test_its_command_works_through_the_proxy(guarded, tmp_path):
+    own = {"HOME": str(tmp_path), "OLLAMA_HOST": guarded}
+    listed = subprocess.run(["ollama", "list"], env=os.environ | own, capture_output=True, text=True, check=True)
+    assert "small:latest" in listed.stdout
+
+
+@pytest.mark.filterwarnings("ignore:deprecated")
+def test_openais_client_needs_only_another_base_url(guarded):
+    client = openai.OpenAI(base_url=f"{guarded}/v1", api_key="none", max_retries=0)
+    assert client.models.retrieve("small").id == "small"
+    assert len(client.embeddings.create(model="small", input="a").data[0].embedding) == 576
+    response = client.responses.create(model="small", input=QUESTION, temperature=0, extra_body={"stop": ["."]})
+    assert ("Paris" in response.output_text, response.guard["status"]) == (True, "flagged")
+    with pytest.raises(openai.BadRequestError, match="context length"):
+        client.chat.completions.create(model="small", messages=TOO_LONG)
+    with pytest.raises(openai.BadRequestError, match="cannot be guarded"):
+        client.completions.create(model="small", prompt="Paris is", max_tokens=2)
+    assert client.completions.create(model="small:unguarded", prompt="Paris is", max_tokens=2).choices[0].text
+
+
+def test_langchains_clients_get_the_verdict(guarded):
+    headers = {"X-Guard-Verdict": "langchain"}
+    for chat in (
+        ChatOllama(model="small", base_url=guarded, client_kwargs={"headers": headers}, **GREEDY),
+        ChatOpenAI(model="small", base_url=f"{guarded}/v1", api_key="none", default_headers=headers, **GREEDY),
+    ):
+        message = chat.invoke(QUESTION)
+        assert ("Paris" in message.text, verdict_of(message).status) == (True, "flagged")
