@@ -52,7 +52,7 @@ def test_a_bad_record_names_its_line_and_the_rest_go_on(cli, model_folder, tmp_p
         "4: a record is an object",
         "5: there is nothing",
         "7: it is not UTF-8",
-        "8: it is not",
+        "8: it is nested over",
     ]
     assert all(f"line {cause}" in reason for cause, reason in zip(causes, reasons, strict=True))
     assert "5 unscored" in err

@@ -136,6 +136,12 @@ def test_a_full_device_ends_with_status_2_even_if_the_error_cannot_be_shown(cli,
         assert with_room(10**6, "report", AUDIT_LOG, stdout=full, stderr=full)[0] == 2
 
 
+def test_a_disk_with_no_room_for_a_librarys_temporary_file_is_named(tmp_path):
+    (plugin := tmp_path / "plugin.py").write_text("import tempfile\ntempfile.tempdir = None\ntempfile.mkdtemp()")
+    status, err = with_room(0, "--plugin", plugin, "report", AUDIT_LOG)
+    assert (status, "make room, or set TMPDIR" in err, "Traceback" in err) == (2, True, False)
+
+
 def test_a_closed_pipe_ends_the_command_quietly():
     reading, writing = os.pipe()
     os.close(reading)
