@@ -15,6 +15,7 @@ from rfs_guardrail.trace.splitter import Step
 
 Status = Literal["passed", "flagged", "unscored"]
 Kind = Literal["grounded", "recall", "reasoning", "tool_call", "no_claims", "open_ended"]
+_MOST_UNSCORED_STEPS, _MOST_UNSCORED_CHARACTERS = 1_000, 100_000
 
 
 class Support(Frozen):
@@ -93,7 +94,10 @@ class Verdict(Frozen, extra="ignore"):
 
     @classmethod
     def unscored(cls, error: UnscorableError, steps: Iterable[Step] = ()) -> Verdict:
-        """Make the verdict of an answer that could not be read."""
+        """Make the verdict of an answer that could not be read. It lists no steps of a very long one."""
+        steps = list(steps)
+        if len(steps) > _MOST_UNSCORED_STEPS or sum(len(step.text) for step in steps) > _MOST_UNSCORED_CHARACTERS:
+            steps = []
         plain = tuple(StepVerdict(**step.model_dump(include={*Step.model_fields})) for step in steps)
         return cls(
             status="unscored",

@@ -9,13 +9,14 @@ from rfs_guardrail.answers.final import without_placeholders
 from rfs_guardrail.answers.names import phrases
 from rfs_guardrail.answers.quantities import quantities
 from rfs_guardrail.answers.words import FUNCTION_WORDS, among, folded, words, written_words
+from rfs_guardrail.trace.segmenter import STOPS
 
 LONGEST = 500
 """How many characters of an answer or a sentence are compared."""
 _NEAR = 6
 """How many sentences from either end of a reply are looked at."""
 _ABBREVIATIONS = "".join(rf"(?<!\b{short}\.)" for short in ("[A-Z]", "[MDJS]r", "Mrs", "[SM]t", "No", "vs", "Bros"))
-_GAP = re.compile(rf"(?<=[.!?]){_ABBREVIATIONS}[\"'\u201d)*]{{0,2}} +(?![a-z\s])|(?<=[。\uff01\uff1f।])|\n")
+_GAP = re.compile(rf"(?<=[.!?]){_ABBREVIATIONS}[\"'\u201d)*]{{0,2}} +(?![a-z\s])|(?<=[{STOPS}])|\n")
 _ITEM = re.compile(r"^[ \t]*(?:\d{1,2}[.)]|[-*•]) +(?=\S)", re.M)
 _CALCULATION = re.compile(r"= ?[-\\$(]{0,3}\d|\d [+*\u00d7÷] \$?\d|\bStep \d|\\frac")
 _CONCLUSION = re.compile(

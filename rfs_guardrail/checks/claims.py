@@ -13,11 +13,12 @@ from rfs_guardrail.checks.numerals import NUMBER_WORDS
 from rfs_guardrail.checks.salience import Candidate, saliences
 from rfs_guardrail.checks.sentences import without_code
 from rfs_guardrail.settings import STOP_WORDS
+from rfs_guardrail.trace.segmenter import STOPS
 from rfs_guardrail.trace.trace import Trace
 
 MOST_CLAIMS = 200
 _LONGEST_CLAIM = 6  # words
-_SENTENCE_START = re.compile(r"(?:^|[.!?:\n\u3002])[^\w\n]{0,8}\Z")
+_SENTENCE_START = re.compile(rf"(?:^|[.!?:\n{STOPS}])[^\w\n]{{0,8}}\Z")
 _EXCLAIMED = re.compile(r"\D{1,16}?! +\w")  # "Easy! ...", "How exciting! ..."
 _WITHIN_A_NAME = re.compile(r" (?:(?:of|de|da|van|von|the) )?|(?<=\b\w)\. ")
 _LIST_NUMBER = re.compile(

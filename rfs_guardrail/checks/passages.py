@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from rfs_guardrail.checks import passage_cues as cues
 from rfs_guardrail.checks.cues import CALCULATE, SOURCE, plain
+from rfs_guardrail.trace.segmenter import STOPS
 
 Place = Literal["system", "earlier", "request"]
 Span = tuple[int, int]
@@ -21,7 +22,7 @@ _SHORTEST_APART = 120
 _SHORTEST_INLINE = 300
 _LONGEST_WORD_PROBLEM = 1_000
 _LONGEST_HEADING = 60
-_BREAK = re.compile(r"\n|(?<=[.!?])[ \t]|(?<=[。\uff01\uff1f])")
+_BREAK = re.compile(rf"\n|(?<=[.!?])[ \t]|(?<=[{STOPS}])")
 _OPENING = re.compile(r"[:\uff1a](?!//|\d)|\n|(?=[\"“«「{])|(?<=[.?]) |。")
 _BLANK_LINE = re.compile(r"\n[ \t\r]*\n")
 _DATA = re.compile(r"\[?\s{0,9}\{\s{0,40}[\"'][^\"'\n]{1,80}[\"'] ?:")

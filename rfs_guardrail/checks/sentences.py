@@ -7,11 +7,12 @@ from collections.abc import Iterator
 
 from rfs_guardrail.checks.numerals import NUMBER_WORDS
 from rfs_guardrail.checks.vocabulary import OPERATOR_WORDS
+from rfs_guardrail.trace.segmenter import STOPS
 
 _LONGEST = 3000
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]{1,200}+`", re.DOTALL)
 _END = re.compile(
-    r"[.?。](?<!\.\.)(?=\s)|。|!(?= [A-Z])"
+    rf"[.?](?<!\.\.)(?=\s)|[{STOPS}]|!(?= [A-Z])"
     r"|\n(?<![-+*/=]\n)(?<![-+*/=] \n)(?![\s&]{0,20}+(?:[=+≈]|\\approx|\\times|\\\[\s{0,20}+=))"
 )
 _NOTE = re.compile(r"<<([^<>]{1,200}+)>>")

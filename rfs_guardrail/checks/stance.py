@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 
+from rfs_guardrail.trace.segmenter import STOPS
+
 _WINDOW = 160
-_SENTENCE_END = re.compile(r"[.!?](?=\s)|[\n。]")
+_SENTENCE_END = re.compile(rf"[.!?](?=\s)|[\n{STOPS}]")
 _CLAUSE_END = re.compile(r"[,;:]\s|\b(?:then|so|but|because|since)\b")
 _INFERENCE = re.compile(r"\b(?:so|therefore|but)\b")
 _SUPPOSED = re.compile(

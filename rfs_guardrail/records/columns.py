@@ -95,12 +95,8 @@ def _ungrouped(name: str) -> str:
 
 
 def _lifted(row: dict[str, Any]) -> dict[str, Any]:
-    """Add the columns that LangSmith groups to a row that lacks a question or an answer without them."""
+    """Add the columns that LangSmith groups to a row."""
     groups = {group: _named(group, row[group]) for group in GROUPS if isinstance(row.get(group), dict)}
-    if any(plain_name(name) in (*_QUESTION_KEYS, *_ALIASES["question"]) for name in row):
-        answered = any(plain_name(name) in (*_RESPONSE_KEYS, "answer", *_ALIASES["response"]) for name in row)
-        outputs = {} if answered else groups.get("outputs", {})
-        return {name: item for name, item in outputs.items() if is_known(name)} | row
     dotted = {f"{group}.{name}": item for group, items in groups.items() for name, item in items.items()}
     grouped = (dotted | row).items()
     lifted = {_ungrouped(name): item for name, item in grouped if _GROUPED.fullmatch(plain_name(name))}
@@ -137,7 +133,9 @@ class ColumnNames:
         if not isinstance(value, dict):
             return value
         named = any(REQUEST_COLUMN.fullmatch(name) or name == "output" for name in self._columns.values())
-        value = _lifted(value if named else with_logged_call(value))
+        call = value if named else with_logged_call(value)
+        asked = any(plain_name(name) in (*_QUESTION_KEYS, *_ALIASES["question"]) for name in value)
+        value = value if asked and call == value else _lifted(call)
         filled = {key: item for key, item in value.items() if item is not None and item == item}  # NaN is empty
         plain = {plain_name(key): item for key, item in filled.items()}
         self._unseen -= plain.keys()

@@ -58,9 +58,10 @@ def with_logged_call(row: Row) -> Row:
     found = _request_keys(request) or (_plain_keys(request, "inputs", asked) if traced or request is row[asked] else {})
     if replied and row.get("response") is None:
         reply = _decoded(row[replied])
-        if _is_reply(reply):
+        structured = traced or reply is row[replied]  # otherwise it may be an answer that is written in JSON
+        if _is_reply(reply) or (structured and mapping_in(reply).keys() & {"content", "tool_calls"}):
             found["response"] = reply
-        elif traced or reply is row[replied]:
+        elif structured:
             found |= _plain_keys(reply, "outputs", replied)
     moved = {asked} if found.keys() & {*_ASKING, "inputs"} else set()
     moved |= {replied} if replied and found.keys() & {"response", "outputs"} else set()

@@ -192,7 +192,8 @@ class Record(BaseModel):
     def holds_more_than_text(self) -> bool:
         """Whether the conversation or the reply holds a picture, sound, video or file."""
         extra = self.model_extra or {}
-        beside = {"content": extra.get("response_parts"), "images": extra.get("images")}
+        images = extra.get("images")  # as Ollama takes them beside a prompt
+        beside = {"content": extra.get("response_parts"), "images": isinstance(images, list) and images}
         return first_unseen([*(self.messages or ()), beside]) is not None
 
     @property

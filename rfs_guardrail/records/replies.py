@@ -9,11 +9,10 @@ from rfs_guardrail.trace.chat_shapes import Message, chat_messages, finish_reaso
 from rfs_guardrail.trace.content import reasoning_text, reply_text, unseen_parts
 
 REASONING_NAMES = ("reasoning", "reasoning_content", "thinking")
-_THOUGHT = re.compile(
-    r"\s*<details(?=[^>]*\stype=[\"']reasoning[\"'])([^>]*)>\s*(?:<summary>[^\n]*?</summary>)?"
-    r"((?:\n>[^\n]*|.)*?)(</details>\s*|\Z)",  # a quoted line may mention the closing tag
-    re.DOTALL,
-)
+_THOUGHT = re.compile(r"""\s*<details\s([^<>]*)>\s*(?:<summary>[^\n]*?</summary>)?""")
+_TYPE = re.compile(r"""\btype=["']reasoning["']""")
+_CLOSER = re.compile(r"</details>\s*")
+_CLOSER_ON_OWN_LINE = re.compile(r"(?:\s*+(?:>|&gt;)[^\n]*+)++\s*+</details>\s*")
 _QUOTE = re.compile(r"^> ?", re.MULTILINE)
 
 
@@ -66,9 +65,12 @@ def reply_keys(message: Mapping[str, Any]) -> dict[str, Any]:
 def without_thought_blocks(text: str) -> dict[str, Any]:
     """Split text that begins with Open WebUI's `<details type="reasoning">` into a record's keys; else give none."""
     thoughts, position, unfinished = [], 0, False
-    while block := _THOUGHT.match(text, position):
-        thoughts.append(_QUOTE.sub("", html.unescape(block[2])).strip())
-        position, unfinished = block.end(), not block[3] or 'done="false"' in block[1]
+    while (block := _THOUGHT.match(text, position)) and _TYPE.search(block[1]):
+        # The reasoning is quoted line by line, and such a line may mention the closing tag.
+        closer = _CLOSER_ON_OWN_LINE.match(text, block.end()) or _CLOSER.search(text, block.end())
+        position, unfinished = closer.end() if closer else len(text), not closer or 'done="false"' in block[1]
+        thought = text[block.end() : position].strip().removesuffix("</details>")
+        thoughts.append(_QUOTE.sub("", html.unescape(thought)).strip())
     if not position:
         return {}
     ending = {"finish_reason": "incomplete"} if unfinished and position == len(text) else {}

@@ -140,7 +140,8 @@ def _record(header: list[str], cells: list[str], structured: set[str], contexts:
     texts = {name: cell[1:] if cell[0] == "'" and _FORMULA.match(cell) else cell for name, cell in texts.items()}
     try:
         row = {key: _parsed_cell(key, cell) if plain_name(key) in structured else cell for key, cell in texts.items()}
-        chats = {name: _parsed_cell(name, cell) for name, cell in texts.items() if REQUEST_COLUMN.fullmatch(name)}
+        printed = [name for name, cell in texts.items() if REQUEST_COLUMN.fullmatch(name) and cell.startswith("[{'")]
+        chats = {name: _parsed_cell(name, texts[name]) for name in printed}  # as Python prints them; JSON is read later
         row |= {name: chat for name, chat in chats.items() if is_chat(chat)}
         return row | {name: _passages_in(texts[name]) for name in contexts & texts.keys()}
     except TooDeepError as error:

@@ -4,14 +4,16 @@ from collections.abc import Mapping
 
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.settings import StepMode, ThinkFormat
+from rfs_guardrail.settings import Settings, StepMode, ThinkFormat
 from rfs_guardrail.trace.context import rendered_with_context, with_context
 from rfs_guardrail.trace.dialect import Dialect
 from rfs_guardrail.trace.formats import detect_format
 from rfs_guardrail.trace.prompt import RENDERER_OPTIONS, Prompt, from_rendered
+from rfs_guardrail.trace.segmenter import NO_LIMIT, Limit
 from rfs_guardrail.trace.tokens import TokenLabels, spell
 from rfs_guardrail.trace.trace import Trace, from_answer, from_parts, from_response, from_steps, with_tool_calls
 
+_USUAL_LIMIT = Limit.of(Settings())
 _ANY_QUESTION = {"question": "?", "messages": None, "context": None, "sections": None}
 
 
@@ -38,10 +40,10 @@ def trace_of(record: Record, dialect: Dialect) -> Trace:
     # What cannot be read is still split, since the caller gets its answer apart from its reasoning.
     prompt = prompt_of(record.model_copy(update=_ANY_QUESTION) if unseen else record, dialect)
     markers = dialect.markers(prompt, _completion_of(record, prompt))
-    trace = _split(record, prompt, markers, dialect.settings.steps)
+    trace = _split(record, prompt, markers, dialect.settings.steps, Limit.of(dialect.settings))
     if unseen:
         return trace.model_copy(update={"flaw": "not_text"})
-    if record.token_ids and trace.scorable:
+    if record.token_ids and trace.scorable and len(record.token_ids) <= dialect.settings.max_tokens:
         trace = _as_written(record, trace, dialect) or trace
     return _ended(trace, record, markers)
 
@@ -67,20 +69,21 @@ def _completion_of(record: Record, prompt: Prompt) -> str:
     return (record.response or "").removeprefix(record.prompt or prompt.text)
 
 
-def _split(record: Record, prompt: Prompt, markers: ThinkFormat, mode: StepMode) -> Trace:
+def _split(record: Record, prompt: Prompt, markers: ThinkFormat, mode: StepMode, limit: Limit) -> Trace:
     if record.steps is not None and record.response is None:
-        return from_steps(prompt, record.steps, markers)
+        return from_steps(prompt, record.steps, markers, limit)
     response = _completion_of(record, prompt)
-    inline = from_response(prompt, response, markers, mode)
+    inline = from_response(prompt, response, markers, mode, limit=limit)
     reasoning = (record.reasoning or "").strip().removeprefix(markers.open).removesuffix(markers.close).strip()
     finished = record.finish_reason == "stop" or record.called_tools
     if not reasoning and not record.prompt and finished and inline.flaw == "truncated":
-        return from_answer(prompt, response, markers, mode)
+        return from_answer(prompt, response, markers, mode, limit)
     if not reasoning or inline.text("reasoning") == reasoning:
         return inline
     if response.strip() == reasoning:  # what some servers send when the reasoning was cut off
-        return from_parts(prompt, reasoning, "", markers, mode).model_copy(update={"flaw": "truncated"})
-    trace = from_parts(prompt, reasoning, response, markers, mode)
+        return from_parts(prompt, reasoning, "", markers, mode, limit).model_copy(update={"flaw": "truncated"})
+    spaced = " " if (record.reasoning or "").startswith(" ") else ""  # it may go on from opening words
+    trace = from_parts(prompt, spaced + reasoning, response, markers, mode, limit)
     if trace.flaw and record.finish_reason == "stop":
         return trace.model_copy(update={"flaw": "answer_in_reasoning"})
     return trace
@@ -105,13 +108,13 @@ def answer_steps(record: Record, mode: StepMode) -> list[str]:
     return [step.text for step in trace.steps if step.phase == "answer"] if trace else []
 
 
-def plain_trace(record: Record, mode: StepMode = "paragraphs") -> Trace:
+def plain_trace(record: Record, mode: StepMode = "paragraphs", limit: Limit = _USUAL_LIMIT) -> Trace:
     """Split a record with no tokenizer at hand."""
     prompt = from_rendered(record.prompt or "").offering(record.offered_tools)
     markers = detect_format((), prompt.text, _completion_of(record, prompt))
-    return _ended(_split(record, prompt, markers, mode), record, markers)
+    return _ended(_split(record, prompt, markers, mode, limit), record, markers)
 
 
 def _whole(record: Record, mode: StepMode) -> Trace | None:
-    trace = plain_trace(record, mode)
+    trace = plain_trace(record, mode, NO_LIMIT)
     return None if trace.flaw else trace

@@ -182,10 +182,13 @@ class Scorer:
 
     def _read(self, jobs: list[tuple[int, _Opened]]) -> Iterator[tuple[int, _Opened, Outcome]]:
         """Yield each job's evidence, and the job with its grounding."""
-        readings = []
+        readings, most = [], self.reader.settings.max_steps
         for _, job in jobs:
             known = job.submission.read[1] if job.submission.read else None
             try:
+                if known is None and len(job.trace.steps) > most:  # splitting stopped there, so the count is not known
+                    detail = f"the trace has over {most:,} steps, and max_steps is {most:,}. Raise that setting."
+                    raise UnscorableError("too_long", detail)
                 readings.append(Reading(job.trace, known, self.comparison(job.record, job.trace, job.submission.hint)))
             except UnscorableError as error:
                 readings.append(Reading(job.trace, error))

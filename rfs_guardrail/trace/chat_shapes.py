@@ -54,15 +54,16 @@ def finish_reason_of(fields: Mapping[str, Any]) -> str | None:
     return next((reason for name in _FINISH_NAMES if isinstance(reason := fields.get(name), str) and reason), None)
 
 
-def with_parsed_arguments(message: Mapping[str, Any]) -> Message:
-    """Return a copy whose calls have their arguments as objects, as chat templates take them, and not as JSON text."""
-    calls = message.get("tool_calls")
-    return {**message, "tool_calls": list(map(_parsed_call, calls))} if isinstance(calls, list) else dict(message)
+def with_arguments(message: Mapping[str, Any], *, as_text: bool) -> Message:
+    """Return a copy whose calls have their arguments as objects, or as JSON text. Broken ones stay as they are."""
+    return {**message, "tool_calls": [_with_arguments(call, as_text) for call in list_in(message, "tool_calls")]}
 
 
-def _parsed_call(call: Any) -> Any:
+def _with_arguments(call: Any, as_text: bool) -> Any:
     with suppress(LookupError, TypeError, ValueError, RecursionError):
-        if isinstance(arguments := json.loads(call["function"]["arguments"] or "{}"), dict):
+        given = call["function"]["arguments"]
+        if isinstance(given, str) != as_text:
+            arguments = json.dumps(given, ensure_ascii=False) if as_text else dict(**json.loads(given or "{}"))
             return {**call, "function": {**call["function"], "arguments": arguments}}
     return call
 

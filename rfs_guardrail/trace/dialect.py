@@ -47,7 +47,7 @@ class Dialect:
         return prompt.model_copy(update={"text": prompt.text + markers.closing}) if opened else prompt
 
     def markers(self, prompt: Prompt, response: str = "") -> ThinkFormat:
-        found = self.settings.think_format or detect_format(self._added, prompt.text, response)
+        found = self.settings.think_format or detect_format(self._added, prompt.text, prompt.opening_words or response)
         ends = tuple(end for end in self._ends if end not in (found.close, *found.ignore))
         return found.model_copy(update={"ignore": found.ignore + ends})
 

@@ -12,9 +12,11 @@ from jinja2 import TemplateError
 from pydantic import BaseModel, ConfigDict
 
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.trace.chat_shapes import chat_messages, is_message
+from rfs_guardrail.settings import PromptTail, ThinkFormat
+from rfs_guardrail.trace.chat_shapes import chat_messages, is_message, with_arguments
 from rfs_guardrail.trace.content import content_text as content_text
 from rfs_guardrail.trace.content import first_unseen, surrounded, unseen_parts
+from rfs_guardrail.trace.formats import detect_format
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -32,6 +34,9 @@ _USER_TURN = re.compile(
     r"<\|im_start\|>user(?:\n|<\|im_sep\|>)|<\uff5cUser\uff5c>|\[INST\]|<start_of_turn>user\n|<\|turn>user\n"
     r"|<\|start\|>user<\|message\|>|<\|user\|>|<\|start_header_id\|>user<\|end_header_id\|>"
 )
+_NAMES_DEVELOPER = re.compile(r"""["']developer["']""")
+_JOINS_ARGUMENTS = re.compile(r"""\+ *[\w.\[\]'"]*arguments['"\]]* *\+""")
+"""Finds a template that adds a call's arguments to a string, as DeepSeek's does, and so needs them as JSON text."""
 _MARKUP = re.compile(r"<[^<>\s]*>|\[[A-Z_/]+\]|\b(?:system|user)\b", re.IGNORECASE)
 
 
@@ -48,6 +53,24 @@ class Prompt(BaseModel):
     """For each marked section that is not one of CLAWS's, the section that it was cut out of."""
     passages: tuple[tuple[int, int], ...] = ()
     """Where the sources stand in the text. If any is marked, the reader measures how the response relies on them."""
+    opening_words: str = ""
+    """The start of the assistant's turn, if the messages end in one. The text ends in it, and the response goes on."""
+
+    def tail(self, markers: ThinkFormat) -> PromptTail:
+        """Where the prompt leaves the model. Opening words may leave it in the middle of reasoning."""
+        _, opener, thought = self.opening_words.rpartition(markers.open)
+        return "open" if opener and markers.close not in thought else markers.tail_of(self.text)
+
+    def without_opener(self, markers: ThinkFormat) -> Prompt:
+        """Return a copy that does not end in the start of reasoning."""
+        opened = markers.tail_of(self.text) == "open"
+        return self.model_copy(update={"text": self.text.rstrip().removesuffix(markers.open)}) if opened else self
+
+    def without_block(self, markers: ThinkFormat) -> Prompt:
+        """The same, and also without the empty block of reasoning with which a template turns thinking off."""
+        before, _, after = self.text.rpartition(markers.open)
+        empty = before and after.strip() == markers.close
+        return self.model_copy(update={"text": before}) if empty else self.without_opener(markers)
 
     def offering(self, tools: Sequence[Mapping[str, Any]] | None) -> Prompt:
         """Return a copy that records which tools the model was offered."""
@@ -136,7 +159,12 @@ def render(tokenizer: PreTrainedTokenizerBase, messages: Messages, arguments: Ma
 
     System text is the guideline, the last user turn the problem, and other turns are the solutions.
     """
-    turns = as_messages(messages)
+    turns = _for_template(as_messages(messages), str(tokenizer.chat_template))
+    words = _opening_words(turns)
+    markers = detect_format((), "", words)
+    if words.lstrip().startswith(markers.open):  # templates rewrite or drop the reasoning in a message
+        start = render(tokenizer, turns[:-1], arguments).without_block(markers)
+        return start.model_copy(update={"text": start.text + words, "opening_words": words})
     text = _apply_template(tokenizer, turns, arguments)
     last_user = max((index for index, turn in enumerate(turns) if turn["role"] == "user"), default=-1)
     names = [
@@ -152,7 +180,25 @@ def render(tokenizer: PreTrainedTokenizerBase, messages: Messages, arguments: Ma
             start = shared_length(text, other)
             if start < len(text):
                 sections.append((start, name))
-    return _with_preamble(text, sorted(sections))
+    return _with_preamble(text, sorted(sections)).model_copy(update={"opening_words": words})
+
+
+def _for_template(turns: list[dict[str, Any]], template: str) -> list[dict[str, Any]]:
+    """Return the turns as servers hand them to a chat template. An empty reply at the end is left out."""
+    if turns[-1]["role"] == "assistant" and not turns[-1]["content"].strip() and not turns[-1].get("tool_calls"):
+        turns = turns[:-1]
+    if not _NAMES_DEVELOPER.search(template):
+        turns = [turn | {"role": "system"} if turn["role"] == "developer" else turn for turn in turns]
+    return [
+        with_arguments(turn, as_text=bool(_JOINS_ARGUMENTS.search(template))) if turn.get("tool_calls") else turn
+        for turn in turns
+    ]
+
+
+def _opening_words(turns: list[dict[str, Any]]) -> str:
+    """Return the text that the model is to go on from: that of a last turn that is its own, and calls no tool."""
+    last = turns[-1]
+    return str(last["content"]) if len(turns) > 1 and last["role"] == "assistant" and not last.get("tool_calls") else ""
 
 
 def from_rendered(text: str, question: str | None = None) -> Prompt:
@@ -192,9 +238,16 @@ def _tiled(sections: list[Section]) -> tuple[Section, ...]:
 def _apply_template(
     tokenizer: PreTrainedTokenizerBase, turns: list[dict[str, Any]], arguments: Mapping[str, Any]
 ) -> str:
+    goes_on = bool(_opening_words(turns))
     if not tokenizer.chat_template:
-        return str(tokenizer.bos_token or "") + "".join(f"{turn['content']}\n\n" for turn in turns)
+        text = str(tokenizer.bos_token or "") + "\n\n".join(turn["content"] for turn in turns)
+        return text if goes_on else f"{text}\n\n"
+    options = {**arguments, "add_generation_prompt": not goes_on, "continue_final_message": goes_on}
     try:
-        return str(tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True, **arguments))
+        return str(tokenizer.apply_chat_template(turns, tokenize=False, **options))
     except (TemplateError, TypeError) as error:
         raise InputError(f"The model's chat template refused these messages: {error}") from error
+    except ValueError as error:  # its text quotes the whole chat
+        if not goes_on:
+            raise
+        raise InputError("The chat template cannot go on from the assistant's last message. Leave that out.") from error

@@ -1,8 +1,10 @@
 """Cuts one run of text into steps. It reads a character at a time, so chunk boundaries cannot matter."""
 
 import re
+import sys
+from typing import NamedTuple
 
-from rfs_guardrail.settings import StepMode
+from rfs_guardrail.settings import Settings, StepMode
 
 Span = tuple[int, int]
 
@@ -10,10 +12,34 @@ Span = tuple[int, int]
 _MATHS_REACH = 2_000
 _FENCE = re.compile(r"(?:[-*+]|\d+[.)])?(`{3,}+(?!.*`)|~{3,})")
 _ENVIRONMENT = re.compile(r"\\begin(\{[A-Za-z]+\*?\})$")
-_SENTENCE_END = re.compile(r"[.!?][\"')\]*_\u201d\u2019]*$")
+_SENTENCE_END = re.compile(r"[.!?][\"')\]*_\u201d\u2019\u00bb]*$")
 _ABBREVIATION = re.compile(r"\W*(?:(?:[A-Za-z]\.)+|(?:Mrs?|Ms|Dr|Prof|St|Jr|Sr|Mt|No|Fig|Eq|vs|approx|cf)\.)")
 _LIST_NUMBER = re.compile(r"[#*]*(?:Step)?\d+\.\**")
-_WIDE_STOPS = "\u3002\uff01\uff1f"
+STOPS = (
+    "\u3002\uff61\uff01\uff1f\u203c\u2047\u2048\u2049"  # Chinese, Japanese
+    "\u0964\u0965\u1c7e\uabeb\u0f0d"  # the scripts of India and Tibet
+    "\u06d4\u061f\u0589\u037e\u1362\u1367"  # Urdu, Arabic, Armenian, Greek, Ethiopic
+    "\u104b\u17d4\u17d5\u1803\u166e"  # Burmese, Khmer, Mongolian, Inuktitut
+)
+"""Marks that do nothing but end a sentence, and so need no space after them."""
+_CLOSERS = "\"')]*_\u201d\u2019\u00bb\u300d\u300f\u300b\u3011\uff09\u200e\u200f"
+_GOES_ON = STOPS + ".!?,;:\u3001\uff0c\uff1b\u060c"
+_QUOTING = "\u3068\u3063"  # the Japanese particles that follow a quotation within a sentence
+_LONG_TOKEN = 16  # characters
+
+
+class Limit(NamedTuple):
+    """The size past which a response cannot be scored. Text beyond it stays in one step, which takes no time."""
+
+    steps: int = sys.maxsize
+    characters: int = sys.maxsize
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Limit":
+        return cls(settings.max_steps, _LONG_TOKEN * settings.max_tokens)
+
+
+NO_LIMIT = Limit()
 
 
 class Segmenter:
@@ -22,8 +48,9 @@ class Segmenter:
     It appends to `spans`, whose last entry grows until the next step starts.
     """
 
-    def __init__(self, spans: list[Span], mode: StepMode, start: int) -> None:
+    def __init__(self, spans: list[Span], mode: StepMode, start: int, limit: Limit = NO_LIMIT) -> None:
         self._spans = spans
+        self._limit = limit
         self._mode = mode
         self._started = False
         self._newlines = 0
@@ -41,7 +68,11 @@ class Segmenter:
         return self._gaps_in_maths[0][0] if self._gaps_in_maths else self.position
 
     def feed(self, text: str) -> None:
-        for char in text:
+        most_steps, most_characters = self._limit
+        for index, char in enumerate(text):
+            if self._started and (len(self._spans) > most_steps or self.position > most_characters):
+                self._take_uncut(text[index:])
+                return
             if not char.isspace():
                 self._take_non_space(char)
             elif char == "\n":
@@ -55,6 +86,11 @@ class Segmenter:
             self._spans += [(start, gap_start), (gap_end, end)]
         self._gaps_in_maths.clear()
         self._maths_closer = ""
+
+    def _take_uncut(self, text: str) -> None:
+        if size := len(text.rstrip()):
+            self._spans[-1] = (self._spans[-1][0], self.position + size)
+        self.position += len(text)
 
     def _take_non_space(self, char: str) -> None:
         if self._maths_closer and self.position - self._maths_start > _MATHS_REACH:
@@ -77,12 +113,21 @@ class Segmenter:
     def _is_boundary(self, char: str, spaced: bool) -> bool:
         if self._mode == "paragraphs":
             return self._newlines >= 2
-        if self._newlines or (self._word[-1] in _WIDE_STOPS and char.isalnum()):
+        if self._newlines or self._follows_stop(char, spaced):
             return True
         if not spaced or char.islower() or not _SENTENCE_END.search(self._word):
             return False
         numbers_a_list = len(self._line) < 16 and _LIST_NUMBER.fullmatch("".join(self._line))
         return not (numbers_a_list or _ABBREVIATION.fullmatch(self._word))
+
+    def _follows_stop(self, char: str, spaced: bool) -> bool:
+        """Whether this character starts a sentence after one of STOPS, and any quotes or brackets that close there."""
+        word = self._word.rstrip(_CLOSERS)
+        wide_point = word.endswith("\uff0e") and not (word[-2:-1].isdigit() and char.isdigit())
+        if not (wide_point or (word and word[-1] in STOPS)) or char in _GOES_ON:
+            return False
+        closes = char in _CLOSERS and not (spaced and char.isascii())
+        return not closes and not (word != self._word and char in _QUOTING)
 
     def _track_maths(self) -> None:
         word = self._word
@@ -111,9 +156,9 @@ class Segmenter:
             self._fence = fence[1]
 
 
-def segment(text: str, mode: StepMode, start: int = 0) -> list[Span]:
+def segment(text: str, mode: StepMode, start: int = 0, limit: Limit = NO_LIMIT) -> list[Span]:
     spans: list[Span] = []
-    segmenter = Segmenter(spans, mode, start)
+    segmenter = Segmenter(spans, mode, start, limit)
     segmenter.feed(text)
     segmenter.close()
     return spans

@@ -4,7 +4,7 @@ from pydantic import BaseModel, ConfigDict
 
 from rfs_guardrail.settings import PromptTail, StepMode, ThinkFormat
 from rfs_guardrail.trace.phases import Phase, PhaseScanner, Stretch
-from rfs_guardrail.trace.segmenter import Segmenter, Span
+from rfs_guardrail.trace.segmenter import NO_LIMIT, Limit, Segmenter, Span
 
 
 class Step(BaseModel):
@@ -21,12 +21,14 @@ class Step(BaseModel):
 class StepSplitter:
     """Splits a streamed completion into steps, which are the same however the text is cut into chunks."""
 
-    def __init__(self, markers: ThinkFormat, tail: PromptTail = "neither", mode: StepMode = "paragraphs") -> None:
+    def __init__(
+        self, markers: ThinkFormat, tail: PromptTail = "neither", mode: StepMode = "paragraphs", limit: Limit = NO_LIMIT
+    ) -> None:
         self.scanner = PhaseScanner(markers, tail)
         self.spans: list[Span] = []
-        self._mode = mode
+        self._mode, self._limit = mode, limit
         self._chunks: list[str] = []
-        self._segmenter = Segmenter(self.spans, mode, 0)
+        self._segmenter = Segmenter(self.spans, mode, 0, limit)
 
     @property
     def text(self) -> str:
@@ -61,4 +63,4 @@ class StepSplitter:
         """Jump over a marker, if there was one. It ends the step, and any code or maths left open in it."""
         if position != self._segmenter.position:
             self._segmenter.close()
-            self._segmenter = Segmenter(self.spans, self._mode, position)
+            self._segmenter = Segmenter(self.spans, self._mode, position, self._limit)

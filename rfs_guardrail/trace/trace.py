@@ -9,7 +9,7 @@ from rfs_guardrail.errors import Cause, UnscorableError
 from rfs_guardrail.settings import StepMode, ThinkFormat
 from rfs_guardrail.trace.phases import Phase
 from rfs_guardrail.trace.prompt import Prompt
-from rfs_guardrail.trace.segmenter import Span, segment
+from rfs_guardrail.trace.segmenter import NO_LIMIT, Limit, Span, segment
 from rfs_guardrail.trace.splitter import Step, StepSplitter
 from rfs_guardrail.trace.tool_calls import without_calls, written_calls
 
@@ -23,6 +23,10 @@ _FLAWS: dict[Cause, str] = {
     "unknown_tool": "this turn calls a tool that was not offered. Offer that tool, or sample again.",
     "tool_call": "this turn calls a tool. Any text beside the call is checked, but the call itself is not.",
 }
+_CALL_IN_REASONING = (
+    "the model wrote only a tool call, and wrote it inside its reasoning, where it was not taken as a call. "
+    "Check that the server's tool parser matches the model, or sample again."
+)
 
 
 class Trace(BaseModel):
@@ -38,6 +42,8 @@ class Trace(BaseModel):
     """Why this is not a whole answer, if it is not."""
     text_beside_call: bool = False
     """Whether a turn that calls a tool also says something."""
+    call_in_reasoning: bool = False
+    """Whether a turn that has no answer has a tool call within its reasoning."""
     end_known: bool = True
     """False if the writer did not say whether it finished or ran into a limit."""
     token_ids: tuple[int, ...] | None = None
@@ -62,7 +68,7 @@ class Trace(BaseModel):
 
     def error(self) -> UnscorableError:
         cause = self.flaw or "no_answer"
-        return UnscorableError(cause, _FLAWS[cause])
+        return UnscorableError(cause, _CALL_IN_REASONING if self.call_in_reasoning else _FLAWS[cause])
 
 
 def finished(prompt: Prompt, splitter: StepSplitter, markers: ThinkFormat, *, cut_off: bool) -> Trace:
@@ -80,7 +86,9 @@ def with_tool_calls(trace: Trace, markers: ThinkFormat, parsed: Sequence[str] = 
     answer, as_text = trace.text("answer"), trace.flaw or trace.prompt.tools == ()
     written = [] if as_text else [call for call in written_calls(answer, markers.tool_calls) if call.name.strip()]
     if not (names := [name for name in (*parsed, *(call.name for call in written)) if name.strip()]):
-        return trace
+        unanswered = trace.flaw in ("no_answer", "answer_in_reasoning")
+        drafted = unanswered and any(opener in trace.response for opener in (*markers.tool_calls, "<function="))
+        return trace.model_copy(update={"call_in_reasoning": True}) if drafted else trace
     flaw = "tool_call" if all(map(trace.prompt.offers, names)) else "unknown_tool"
     says_more = any(map(str.isalnum, without_calls(answer, written if flaw == "tool_call" else ())))
     return trace.model_copy(update={"flaw": flaw, "text_beside_call": says_more})
@@ -97,38 +105,49 @@ def _flaw(steps: Sequence[Step], markers: ThinkFormat) -> Cause | None:
 
 
 def from_response(
-    prompt: Prompt, response: str, markers: ThinkFormat, mode: StepMode, *, cut_off: bool = False
+    prompt: Prompt,
+    response: str,
+    markers: ThinkFormat,
+    mode: StepMode,
+    *,
+    cut_off: bool = False,
+    limit: Limit = NO_LIMIT,
 ) -> Trace:
     """Build a Trace from a raw completion. It gets exactly one opening marker, whether prompt or response had it."""
-    tail = markers.tail_of(prompt.text)
-    splitter = StepSplitter(markers, tail, mode)
+    tail = prompt.tail(markers)
+    splitter = StepSplitter(markers, tail, mode, limit)
     splitter.feed(response, final=True)
     if splitter.scanner.opened:
-        prompt = _without_opener(prompt, markers)
-    elif splitter.scanner.reasoning_end is not None and tail == "neither":
+        prompt = prompt.without_block(markers)
+    elif splitter.scanner.reasoning_end is not None and tail == "neither" and not prompt.opening_words:
         prompt = prompt.model_copy(update={"text": prompt.text + markers.opening})
     return finished(prompt, splitter, markers, cut_off=cut_off)
 
 
-def from_parts(prompt: Prompt, reasoning: str, answer: str, markers: ThinkFormat, mode: StepMode) -> Trace:
+def from_parts(
+    prompt: Prompt, reasoning: str, answer: str, markers: ThinkFormat, mode: StepMode, limit: Limit = NO_LIMIT
+) -> Trace:
     """Build a Trace from reasoning and an answer that a server took apart. Markers inside either part stay text."""
-    thought = markers.opening + reasoning.strip()
-    head = thought + markers.closing
+    begun = prompt.tail(markers) == "open" and markers.tail_of(prompt.text) != "open"
+    opening = reasoning[: len(reasoning) - len(reasoning.lstrip())] if begun else markers.opening
+    head = opening + reasoning.strip() + markers.closing
     response = head + answer
-    steps = _steps(response, "reasoning", segment(reasoning.strip(), mode, len(markers.opening)))
+    steps = _steps(response, "reasoning", segment(reasoning.strip(), mode, len(opening), limit))
     for marker in markers.ignore:
         answer = answer.rstrip().removesuffix(marker)
-    steps += _steps(response, "answer", segment(answer, mode, len(head)))
-    return Trace(prompt=_without_opener(prompt, markers), response=response, steps=steps, flaw=_flaw(steps, markers))
+    steps += _steps(response, "answer", segment(answer, mode, len(head), limit))
+    return Trace(prompt=prompt.without_block(markers), response=response, steps=steps, flaw=_flaw(steps, markers))
 
 
-def from_answer(prompt: Prompt, answer: str, markers: ThinkFormat, mode: StepMode) -> Trace:
+def from_answer(prompt: Prompt, answer: str, markers: ThinkFormat, mode: StepMode, limit: Limit = NO_LIMIT) -> Trace:
     """Build a Trace from an answer whose reasoning was dropped, for a template that would have opened reasoning."""
-    return from_response(_without_opener(prompt, markers), answer, markers, mode)
+    return from_response(prompt.without_opener(markers), answer, markers, mode, limit=limit)
 
 
-def from_steps(prompt: Prompt, texts: Sequence[str], markers: ThinkFormat) -> Trace:
+def from_steps(prompt: Prompt, texts: Sequence[str], markers: ThinkFormat, limit: Limit = NO_LIMIT) -> Trace:
     """Build a Trace from answer steps that are already split. They are kept as given."""
+    if len(texts) > limit.steps:
+        texts = [*texts[: limit.steps], "\n\n".join(texts[limit.steps :])]
     spans, start = [], 0
     for text in texts:
         spans.append((start, start + len(text)))
@@ -136,15 +155,9 @@ def from_steps(prompt: Prompt, texts: Sequence[str], markers: ThinkFormat) -> Tr
     response = "\n\n".join(texts)
     flaw: Cause | None = None if response.strip() else "no_answer"
     return Trace(
-        prompt=_without_opener(prompt, markers), response=response, steps=_steps(response, "answer", spans), flaw=flaw
+        prompt=prompt.without_opener(markers), response=response, steps=_steps(response, "answer", spans), flaw=flaw
     )
 
 
 def _steps(response: str, phase: Phase, spans: Sequence[Span]) -> tuple[Step, ...]:
     return tuple(Step(phase=phase, text=response[start:end], start=start, end=end) for start, end in spans)
-
-
-def _without_opener(prompt: Prompt, markers: ThinkFormat) -> Prompt:
-    if markers.tail_of(prompt.text) != "open":
-        return prompt
-    return prompt.model_copy(update={"text": prompt.text.rstrip().removesuffix(markers.open)})

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from rfs_guardrail.answers.words import FUNCTION_WORDS, MONTHS, ORDINALS, WORD, folded, listed
 from rfs_guardrail.checks.numerals import NUMBER_WORDS, read_digits, read_words
 from rfs_guardrail.settings import STOP_WORDS
+from rfs_guardrail.trace.segmenter import STOPS
 
 Sort = Literal["word", "name", "number", "negation", "filler", "sign"]
 _LONGEST_SENTENCE = 400
@@ -22,7 +23,7 @@ _TERM = re.compile(
 )
 _SHORT = "".join(rf"(?<!\b{short}\.)" for short in ("[A-Za-z]", "[MDJS]r", "Mrs", "[SM]t", "No", "vs", r"\d"))
 _BREAK = re.compile(
-    rf"(?<=[.!?]){_SHORT}[\"'\u201d)*]{{0,2}} +(?![a-z\s])|(?<=[ :]\d\.) (?=[A-Z])|[\u3002\uff01\uff1f\u0964]|\n|\\n"
+    rf"(?<=[.!?]){_SHORT}[\"'\u201d)*]{{0,2}} +(?![a-z\s])|(?<=[ :]\d\.) (?=[A-Z])|[{STOPS}]|\n|\\n"
     r"|[}\]], ?(?=[\"'{])"
 )
 _ISO_MONTH = re.compile(r"(?<=\b\d{4}[-/])(?:0[1-9]|1[0-2])(?=[-/]\d\d)")

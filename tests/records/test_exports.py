@@ -1,0 +1,234 @@
+"""Replies in the shapes of other APIs, and the files that tracing, evaluation and chat tools export."""
+
+import csv
+import html
+import json
+
+import pytest
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.load import dumpd
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, message_to_dict
+from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
+
+from rfs_guardrail import InputError
+from rfs_guardrail.records.files import read_records, write_records
+from rfs_guardrail.records.record import Record
+from rfs_guardrail.records.tracing import plain_trace
+
+SYSTEM, USER = {"role": "system", "content": "S"}, {"role": "user", "content": "Q"}
+REPLY = {"role": "assistant", "content": "R"}
+TOOL = {"type": "function", "function": {"name": "add", "parameters": {}}}
+THOUGHT = (
+    '<details type="reasoning" done="true" duration="2">\n<summary>Thought for 2 seconds</summary>\n{}\n</details>\n'
+)
+ITEMS = [
+    {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm."}]},
+    {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "R", "annotations": []}]},
+]
+CUT = AIMessage("R", additional_kwargs={"reasoning_content": "Hm."}, response_metadata={"finish_reason": "length"})
+BLOCKS = [{"type": "thinking", "thinking": "Hm.", "signature": "x"}, {"type": "text", "text": "R"}]
+
+
+def saved(folder, rows, kind="jsonl"):
+    path = folder / f"rows.{kind}"
+    if kind == "csv":
+        with path.open("w", newline="") as file:
+            cells = ([cell if isinstance(cell, str) else json.dumps(cell) for cell in row.values()] for row in rows)
+            csv.writer(file).writerows([rows[0], *cells])
+    else:
+        path.write_text("\n".join(map(json.dumps, rows)) if kind == "jsonl" else json.dumps(rows, indent=1))
+    return path
+
+
+def said(record):
+    turns = record.messages or [{"role": "user", "content": record.question}]
+    return [(turn["role"], turn["content"]) for turn in turns], record.response
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        CUT.model_dump(),
+        dumpd(CUT),
+        message_to_dict(CUT),
+        AIMessage(BLOCKS, response_metadata={"stop_reason": "max_tokens"}).model_dump(),
+        AIMessage(BLOCKS, response_metadata={"done_reason": "length"}).model_dump(),
+        {"content": BLOCKS, "response_metadata": {"finish_reason": "MAX_TOKENS"}},
+        {"type": "message", "role": "assistant", "content": BLOCKS, "stop_reason": "max_tokens"},
+        {"output": ITEMS, "status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}},
+        {
+            "candidates": [
+                {
+                    "content": {"role": "model", "parts": [{"text": "Hm.", "thought": True}, {"text": "R"}]},
+                    "finishReason": "MAX_TOKENS",
+                }
+            ]
+        },
+    ],
+)
+def test_a_reply_keeps_its_reasoning_and_how_it_ended(lenient, reply):
+    verdict = lenient.score("Q", reply)
+    assert (verdict.cause, [step.text for step in verdict.steps]) == ("truncated", ["Hm.", "R"])
+
+
+def test_a_reply_that_calls_a_tool_is_whole():
+    call = {"type": "tool_use", "id": "1", "name": "add", "input": {"a": 1}}
+    record = Record.of(("Q", {"role": "assistant", "content": [call], "stop_reason": "tool_use"}))
+    assert (record.called_tools, plain_trace(record).flaw) == (["add"], "tool_call")
+
+
+@pytest.mark.parametrize(
+    ("parts", "text"),
+    [
+        ([{"text": "Boxes: 6"}, {"text": "7 pens"}], "Boxes: 6\n7 pens"),
+        ([{"text": "Par", "index": 0}, {"text": "is", "index": 0}], "Paris"),
+        ([{"text": "It is "}, {"text": "blue"}, {"text": "."}], "It is blue."),
+        ([{"text": "首都是"}, {"text": "北京", "citations": [{"type": "char_location"}]}], "首都是北京"),
+    ],
+)
+def test_only_fragments_of_a_reply_are_joined_without_a_break(parts, text):
+    assert Record.of(("Q", {"content": parts})).response == text
+
+
+@pytest.mark.parametrize(
+    ("response", "reasoning", "answer", "flaw"),
+    [
+        ('<details type="reasoning">Hm.</details>42', "Hm.", "42", None),
+        (THOUGHT.format("> 6 < 7.\n>\n> Use </details>.") + "42", "6 < 7.\n\nUse </details>.", "42", None),
+        (THOUGHT.format("&gt; It&#x27;s 42.") + THOUGHT.format("> Yes.") + "42", "It's 42.\n\nYes.", "42", None),
+        ('<details open type="reasoning">\n> Hm.</details>42', "Hm.", "42", None),
+        (THOUGHT.format("> Six").replace("true", "false"), "Six", "", "truncated"),
+        ('<details type="reasoning">\n> Six', "Six", "", "truncated"),
+        ("<details><summary>Hint</summary>42</details>", "", "<details><summary>Hint</summary>42</details>", None),
+    ],
+)
+def test_open_webuis_reasoning_is_no_part_of_the_answer(response, reasoning, answer, flaw):
+    trace = plain_trace(Record.of(("Q", response)))
+    assert (trace.text("reasoning"), trace.text("answer"), trace.flaw) == (reasoning, answer, flaw)
+
+
+STATE = [dumpd(SystemMessage("S")), dumpd(HumanMessage("Q"))]
+CHATS = [
+    {"traceId": "t", "input": json.dumps([SYSTEM, USER]), "output": json.dumps(REPLY)},
+    {"input": json.dumps(json.dumps([SYSTEM, USER])), "output": json.dumps(json.dumps(REPLY))},
+    {"trace_id": "t", "input": json.dumps({"messages": [SYSTEM, USER], "tools": [TOOL]}), "output": '"R"'},
+    {"input": [SYSTEM, USER, {"role": "tool", "content": TOOL}], "output": "R"},
+    {"input": {"instructions": "S", "input": "Q"}, "output": ITEMS},
+    {"input": {"args": [], "kwargs": {"messages": [SYSTEM, USER]}}, "output": [REPLY]},
+    {"inputs": {"system": "S", "messages": [USER]}, "outputs": {"role": "assistant", "content": BLOCKS}},
+    {"inputs": {"messages": [SYSTEM, USER]}, "outputs": {"choices": [{"message": REPLY, "finish_reason": "stop"}]}},
+    {"inputs": {"messages": STATE}, "outputs": {"messages": [*STATE, AIMessage("R").model_dump()]}},
+    {"inputs": {"input": STATE}, "outputs": {"output": dumpd(AIMessage("R"))}},
+    {"input_messages": [SYSTEM, USER], "output_message": REPLY},
+    {"user_input": [{"type": t, "content": c} for t, c in (("system", "S"), ("human", "Q"), ("ai", "R"))]},
+    {"scenario": "A test", "turns": [SYSTEM, USER, REPLY]},
+]
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "json", "csv"])
+@pytest.mark.parametrize("row", CHATS)
+def test_a_logged_call_is_read_as_messages(tmp_path, row, kind):
+    (record,) = read_records(saved(tmp_path, [row], kind))
+    assert said(record) == ([("system", "S"), ("user", "Q")], "R")
+    assert record.tools == ([TOOL] if "parameters" in str(row) else None)
+    write_records(tmp_path / "again.csv", [record])
+    assert said(read_records(tmp_path / "again.csv")[0]) == said(record)
+
+
+def test_a_run_of_langchains_own_tracer_is_read(tmp_path):
+    tracer = RunCollectorCallbackHandler(_schema_format="original+chat")  # as LangSmith's tracer has it
+    GenericFakeChatModel(messages=iter([CUT])).invoke([("system", "S"), ("human", "Q")], {"callbacks": [tracer]})
+    (run,) = tracer.traced_runs
+    (record,) = read_records(saved(tmp_path, [{"run_type": "llm", "inputs": run.inputs, "outputs": run.outputs}]))
+    assert (said(record), record.reasoning, record.cut_off) == (([("system", "S"), ("user", "Q")], "R"), "Hm.", True)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"sessionId": "s", "input": '"Q"', "output": '"R"'},
+        {"sessionId": "s", "input": '{"args": ["Q"], "kwargs": {}}', "output": "R"},
+        {"sessionId": "s", "input": '{"question": "Q"}', "output": '{"answer": "R"}'},
+        {"sessionId": "s", "input": "Q", "output": '{"answer": "R"}'},
+        {"input": "Q", "output": json.dumps(REPLY)},
+        {"input": "Q", "output": {"content": "R", "finish_reason": "stop"}},
+        {"inputs": {"topic": "Q"}, "outputs": {"result": "R"}},
+        {"testCases": [{"name": "t", "input": "Q", "actualOutput": "R"}], "conversationalTestCases": []},
+        {"data": [{"traceId": "t", "input": "Q", "output": "R"}], "meta": {"page": 1}},
+        {"trace": {}, "observations": [{"type": "SPAN"}, {"type": "GENERATION", "input": [USER], "output": REPLY}]},
+    ],
+)
+def test_a_logged_question_is_read(tmp_path, row):
+    assert list(map(said, read_records(saved(tmp_path, [row])))) == [([("user", "Q")], "R")]
+
+
+@pytest.mark.parametrize("text", ['{"role": "cook", "content": "soup"}x', '[{"role": "cook"}]', '"To be"', '{"a": 1}'])
+def test_text_that_only_looks_like_json_stays_text(tmp_path, text):
+    for kind in ("jsonl", "csv"):
+        (record,) = read_records(saved(tmp_path, [{"input": text, "output": text}], kind))
+        assert (record.question, record.response) == (text, text)
+
+
+def test_other_columns_count_beside_a_logged_chat(tmp_path):
+    grouped = {"inputs": {"messages": [USER]}, "outputs": {"answer": "R"}, "reference_outputs": {"answer": "G"}}
+    flat = {"input_messages": repr([USER]), "output_answer": "R", "reference.answer": "G"}
+    for path in (saved(tmp_path, [grouped]), saved(tmp_path, [flat], "csv")):
+        (record,) = read_records(path)
+        assert (record.messages, record.response, record.gold) == ([USER], "R", "G")
+
+
+def test_retrieved_passages_are_the_context_of_any_record(tmp_path):
+    row = {"question": "Q", "response": "R", "retrieved_contexts": ["P"]}
+    assert Record.of(row).context == ["P"]
+    assert read_records(saved(tmp_path, [row]), {"context": ""})[0].context is None
+    turns = [USER, REPLY | {"retrieval_context": ["P"]}]
+    assert read_records(saved(tmp_path, [{"turns": turns}]))[0].context == ["P"]
+
+
+def chat(*nodes, **keys):
+    """An exported chat. Each node is its id, its parent's, its text and any other keys; ids of answers begin with a."""
+    tree = {
+        name: {
+            "id": name,
+            "parentId": parent,
+            "role": "assistant" if name[0] == "a" else "user",
+            "content": text,
+            **more,
+        }
+        for name, parent, text, more in nodes
+    }
+    return {"id": "c", "title": "T", "chat": {"history": {"messages": tree, "currentId": nodes[-1][0]}, **keys}}
+
+
+def test_open_webuis_export_gives_each_answer_with_its_own_branch(tmp_path):
+    first = chat(
+        ("u1", None, "Q", {}),
+        ("a1", "u1", "Old", {"done": False}),
+        ("a2", "u1", THOUGHT.format("> Hm.") + "New", {"model": "m", "done": True}),
+        ("u2", "a2", "More", {"files": [{"type": "file", "name": "p.pdf"}]}),
+        ("a3", "u2", "R", {"sources": [{"source": {"name": "p.pdf"}, "document": ["P"]}]}),
+        ("a4", "u2", "", {"error": {"content": "down"}}),
+        params={"system": "S"},
+    )
+    second = chat(("u", None, "Q", {"files": [{"type": "image", "url": "data:"}]}), ("a", "u", "A cat.", {}))
+    empty = {"chat": {"history": {"messages": {}, "currentId": None}, "messages": []}}
+    old, new, more, picture = read_records(saved(tmp_path, [first, empty, second["chat"]], "json"))
+    asked = [("system", "S"), ("user", "Q")]
+    assert (said(old), old.cut_off) == ((asked, "Old"), True)
+    assert (said(new), new.id, new.model, new.reasoning, new.cut_off) == ((asked, "New"), "a2", "m", "Hm.", False)
+    assert (said(more), more.context) == (([*asked, ("assistant", "New"), ("user", "More")], "R"), ["P"])
+    assert [record.holds_more_than_text for record in (more, picture)] == [False, True]
+
+
+def test_a_tool_that_open_webui_ran_is_a_turn_of_its_own(tmp_path):
+    arguments, result = (html.escape(json.dumps(text)) for text in ('{"a": 1}', "2 > 1"))
+    ran = f'<details type="tool_calls" id="1" name="add" arguments="{arguments}" result="{result}">\n</details>\n'
+    (record,) = read_records(saved(tmp_path, [chat(("u", None, "Q", {}), ("a", "u", f"Wait.\n{ran}R", {}))]))
+    assert said(record) == ([("user", "Q"), ("assistant", "Wait."), ("tool", "2 > 1")], "R")
+    assert record.messages[1]["tool_calls"][0]["function"] == {"name": "add", "arguments": '{"a": 1}'}
+
+
+@pytest.mark.parametrize("parent", ["a", "lost"])
+def test_a_broken_tree_is_named(tmp_path, parent):
+    with pytest.raises(InputError, match="line 1, answer 1: the message 'a' does not lead back"):
+        read_records(saved(tmp_path, [chat(("u", parent, "Q", {}), ("a", "u", "R", {}))]))
