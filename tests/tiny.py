@@ -57,6 +57,7 @@ ARCHITECTURES = {
         "linear_num_value_heads": 4,
     },
     "granite": {"logits_scaling": 4.0},
+    "recurrent_gemma": {"attention_window_size": 24, "block_types": ["recurrent", "attention"], "lru_width": 32},
     "gemma4": {"global_head_dim": 16, "final_logit_softcapping": 3.0, **SHARING, "vocab_size_per_layer_input": 272},
     "gemma3n": {"laurel_rank": 4, "activation_sparsity_pattern": [0.5, 0.0, 0.0, 0.0], **SHARING},
     "llama4": {

@@ -12,13 +12,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AttentionInterface, AttentionMaskInterface
+from transformers import AttentionInterface, AttentionMaskInterface, DynamicCache
 from transformers.masking_utils import causal_mask_function
 
 from rfs_guardrail.capture.attention import Mask, Rule
 from rfs_guardrail.capture.sequences import SequenceCapture
 from rfs_guardrail.errors import UnsupportedModelError
-from rfs_guardrail.model.anatomy import decoder_blocks, residual_stream, text_decoder
+from rfs_guardrail.model.anatomy import decoder_blocks, input_device, residual_stream, text_decoder
 from rfs_guardrail.model.devices import device_types, working_on
 from rfs_guardrail.model.shadow import shadow
 from rfs_guardrail.threads import check_deadline
@@ -58,7 +58,7 @@ class Tap:
             self._model: Any = shadow(model, _NAME)
         self._config = model.config.get_text_config()
         self._decoder = text_decoder(self._model)
-        self._device = _input_device(self._model)
+        self._device = input_device(self._model)
         # accelerate's hooks keep one table of the offloaded weights that are loaded at the moment.
         offloaded = any(parameter.is_meta for parameter in model.parameters())
         self._lock = _OFFLOAD_LOCK if offloaded else threading.Lock()
@@ -109,7 +109,8 @@ class Tap:
                 self._observe(self._final, states)
         finally:
             self._feeds = []
-        first.cache = self._output.cache if cached else None
+        if cached and first.cache is None:  # RecurrentGemma returns none, and would start anew without one
+            first.cache = self._output.cache if hasattr(self._output, "cache") else DynamicCache(config=self._config)
         for capture, ids in feeds:
             capture.position += len(ids)
             capture.inherited = {}
@@ -147,7 +148,8 @@ class Tap:
         if module not in self._tempered:
             return queries
         stretches = (self._positions.to(queries.device) + 1) // module.floor_scale
-        return (queries * (1 + module.attn_scale * stretches.float().log1p())[:, None]).to(queries.dtype)
+        factors: Tensor = 1 + module.attn_scale * stretches.float().log1p()
+        return (queries * factors[:, None]).to(queries.dtype)
 
     def attend(self, rule: Rule, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         check_deadline()
@@ -197,11 +199,6 @@ def _in_slices(forward: Callable[..., Tensor], states: Tensor, *args: Any, **kwa
     for part, place in zip(*(whole.chunk(states.shape[-2] // rows, -2) for whole in (states, output)), strict=True):
         place.copy_(forward(part))
     return output
-
-
-def _input_device(model: Any) -> torch.device:
-    device: torch.device = model.get_input_embeddings().weight.device
-    return torch.device("cpu") if device.type == "meta" else device  # accelerate's hooks move the input from there
 
 
 AttentionInterface.register(_NAME, _attention)

@@ -1,1 +1,1 @@
-"""Loading a model: dtypes, int8, free memory, and the shadow copy that leaves the caller's model untouched."""
+"""Loading and running a model: checkpoints, dtypes, devices, memory, and the shadow that leaves it untouched."""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import nn
 from transformers import PreTrainedModel
 
@@ -21,6 +22,12 @@ def decoder_blocks(decoder: nn.Module, depth: int) -> nn.ModuleList:
         if isinstance(module, nn.ModuleList) and len(module) == depth:
             return module
     raise UnsupportedModelError("it has no list of decoder blocks")
+
+
+def input_device(model: Any) -> torch.device:
+    """Return the device on which a model takes its token ids."""
+    device: torch.device = model.get_input_embeddings().weight.device
+    return torch.device("cpu") if device.type == "meta" else device  # accelerate's hooks move the input from there
 
 
 def residual_stream(states: Any, config: Any) -> Any:

@@ -117,6 +117,15 @@ def count_parameters(model: nn.Module) -> int:
     return int(counted.num_parameters()) + sum(m.in_features * m.out_features for m in packed if m is not tied)
 
 
+def dtype_name(model: Any) -> str:
+    """Name the type of a model's weights, such as "bfloat16", "int8" for ours, or "awq with float16"."""
+    if any(isinstance(module, Int8Linear) for module in model.modules()):
+        return "int8"
+    dtype = str(model.dtype).removeprefix("torch.")
+    method = getattr(model, "quantization_method", None)
+    return f"{getattr(method, 'value', method)} with {dtype}" if method else dtype
+
+
 @cache
 def _hadamard(size: int) -> Tensor:
     matrix = torch.ones(1, 1)

@@ -7,6 +7,7 @@ import pytest
 import tiny
 import torch
 from helpers import QUESTION, RESPONSE, assert_same_evidence, read, write
+from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModel
 
 from rfs_guardrail import Guard, InputError, Settings
@@ -27,10 +28,21 @@ def published(kind, folder, **changes):
     return model
 
 
-@pytest.mark.parametrize("kind", tiny.MULTIMODAL)
-def test_a_multimodal_checkpoint_loads_by_name_as_the_model_that_was_saved(kind, tokenizer, tmp_path):
+@pytest.mark.parametrize(
+    ("kind", "prefix"),
+    [
+        ("gemma4", "model.language_model"),
+        ("gemma3n", "model.language_model"),
+        ("llama4", "language_model.model"),
+        ("mistral3", "language_model.model"),
+        ("qwen3_vl", "model.language_model"),
+        ("qwen2_5_vl", "model"),
+    ],
+)
+def test_a_multimodal_checkpoint_loads_by_name_as_the_model_that_was_saved(kind, prefix, tokenizer, tmp_path):
     saved = Reader(published(kind, tmp_path), tokenizer, Settings())
     assert "text_config" in json.loads((tmp_path / "config.json").read_text())
+    assert f"{prefix}.embed_tokens.weight" in load_file(tmp_path / "model.safetensors")
     guard = Guard(tmp_path, device="cpu")
     loaded = guard.scorer.reader
     assert loaded.card.name == str(tmp_path)

@@ -1,0 +1,207 @@
+"""The `doctor` command, which tries the model and the upstream on this machine and says what to mend."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
+
+from typer import Exit, Option
+
+from rfs_guardrail.errors import GuardError, UnscorableError, UpstreamError
+from rfs_guardrail.render.text import inert, shortened
+from rfs_guardrail.settings import Sampling, Settings, default_model
+from rfs_guardrail.threads import on_network
+from rfs_guardrail.upstream.client import Upstream
+from rfs_guardrail.upstream.names import same_model
+from rfs_guardrail.upstream.reply import Reply, reasoning_in
+from rfs_guardrail.upstream.requests import chat_request, scoring_fields, served_model
+
+from . import common, options
+
+if TYPE_CHECKING:
+    from rfs_guardrail.capture.reader import Reader
+    from rfs_guardrail.decoding.trial import Differences, Speeds
+    from rfs_guardrail.scoring.profile import Profile
+
+# For attention and for probabilities. Two right computations round differently, and the layers magnify that.
+_TOLERANCES = {"float32": (0.001, 0.001), "float16": (0.02, 0.05), "bfloat16": (0.06, 0.3)}
+_QUANTIZED_TOLERANCES = (0.12, 0.5)
+_LISTING_SECONDS = 10
+_WRITING_SECONDS = 25
+_MOST_LISTED = 8
+_LONGEST_LINE = 600
+
+
+class Diagnosis(NamedTuple):
+    """One line of the report. Only "FAILED" changes the exit status."""
+
+    status: Literal["ok", "note", "FAILED"]
+    subject: str
+    text: str
+
+
+def doctor(
+    *,
+    model: options.WriterOrScorer = None,
+    upstream: options.UpstreamOptions,
+    profile: Annotated[str | None, Option(help="A profile's file, or a shipped one's name.")] = None,
+    loading: options.LoadingOptions,
+) -> None:
+    """Check that the model, the profile and the upstream work on this machine, and how fast."""
+    server = upstream.client()
+    name = model or default_model(server is not None)
+    failed = 0
+    for part in (_local(name, loading, profile), _remote(server, name) if server else ()):
+        for status, subject, text in part:
+            print(f"{status:<7}{subject:<10}{inert(shortened(text, _LONGEST_LINE))}", flush=True)
+            failed += status == "FAILED"
+    print(f"{failed} {'check' if failed == 1 else 'checks'} failed." if failed else "All checks passed.")
+    raise Exit(int(failed > 0))
+
+
+def _local(name: str, loading: options.LoadingOptions, profile: str | None) -> Iterator[Diagnosis]:
+    try:
+        reader = common.load_reader(name, loading, Settings())
+    except GuardError as error:
+        yield Diagnosis("FAILED", "Model", str(error))
+        return
+    from rfs_guardrail.decoding.trial import Trial
+    from rfs_guardrail.model.int8 import dtype_name
+
+    card, dtype = reader.card, dtype_name(reader.model)
+    sizes = f"{card.parameters:,} parameters, {card.depth} layers, a context of {reader.context:,} tokens"
+    yield Diagnosis("ok", "Model", f"{card.name}: {sizes}.")
+    yield _device(reader, dtype)
+    yield from _profiles(reader, profile)
+    try:
+        trial = Trial(reader)
+        yield _agreement(trial.differences(), dtype)
+        yield _speed(trial.speeds())
+    except UnscorableError as error:
+        yield Diagnosis("FAILED", "Tap", str(error))
+    except RuntimeError as error:  # such as an operation that this device lacks
+        cause = shortened(str(error)).rstrip(".")
+        yield Diagnosis("FAILED", "Tap", f"torch failed: {cause}. Try --device cpu, or another --dtype.")
+
+
+def _device(reader: Reader, dtype: str) -> Diagnosis:
+    import torch
+
+    devices = sorted({str(parameter.device) for parameter in reader.model.parameters()})
+    text = f"{' and '.join(device for device in devices if device != 'meta') or 'cpu'}, in {dtype}"
+    if "meta" in devices:
+        remedy = "Some weights are offloaded, which is slow. Free memory, or use a smaller model."
+        return Diagnosis("note", "Device", f"{text}. {remedy}")
+    threads = torch.get_num_threads()
+    on_cpu = f", with {threads} {'thread' if threads == 1 else 'threads'}" if devices == ["cpu"] else ""
+    return Diagnosis("ok", "Device", f"{text}{on_cpu}.")
+
+
+def _profiles(reader: Reader, name: str | None) -> Iterator[Diagnosis]:
+    from rfs_guardrail.scoring.selection import ProfileSelector
+
+    try:
+        selector = ProfileSelector(reader.card, reader.settings, common.load_profile(name))
+    except GuardError as error:
+        yield Diagnosis("FAILED", "Profile", str(error))
+        return
+    if fitted := [profile for profile in selector.profiles if profile.model]:
+        rest = "" if name else f" Answers unlike those go to {selector.portable.name}."
+        yield Diagnosis("ok", "Profile", " ".join(map(_fitted_on, fitted)) + rest)
+    else:
+        remedy = "Its risk ranks answers, but is no probability. `rfs-guard calibrate` fits one on your answers."
+        yield Diagnosis("note", "Profile", f"{selector.profiles[0].name}, not fitted for this model. {remedy}")
+    if (grounding := selector.grounding) and grounding.model:
+        yield Diagnosis("ok", "Grounding", f"{grounding.name}, for answers from passages; fitted for this model.")
+    elif grounding:
+        yield Diagnosis("note", "Grounding", f"{grounding.name}, for answers from passages; not fitted for this model.")
+
+
+def _fitted_on(profile: Profile) -> str:
+    answers = "other models' answers" if profile.proxy else "its own answers"
+    return f"{profile.name}, fitted for this model on {answers}."
+
+
+def _agreement(differences: Differences | None, dtype: str) -> Diagnosis:
+    if differences is None:
+        remedy = "Check with --dtype bfloat16 or float32."
+        return Diagnosis("FAILED", "Tap", f"Eager attention gives no finite weights to compare with. {remedy}")
+    attention, probability = _TOLERANCES.get(dtype, _QUANTIZED_TOLERANCES)
+    text = (
+        f"Differs from eager attention by at most {differences.attention:.2g} in attention and "
+        f"{differences.probability:.2g} in a token's probability; {dtype} allows {attention:g} and {probability:g}."
+    )
+    if differences.attention <= attention and differences.probability <= probability:
+        return Diagnosis("ok", "Tap", text)
+    remedy = "Try --dtype float32 and --device cpu. If it fails there too, have another model read."
+    return Diagnosis("FAILED", "Tap", f"{text} {remedy}")
+
+
+def _speed(speeds: Speeds) -> Diagnosis:
+    text = f"Reads {speeds.reading:,.0f} tokens a second; a plain pass reads {speeds.plain:,.0f}"
+    writing = f" Writes {speeds.writing:,.1f} a second." if speeds.writing else ""
+    return Diagnosis("ok", "Speed", f"{text} (on {speeds.tokens} tokens).{writing}")
+
+
+def _remote(server: Upstream, reader_name: str) -> Iterator[Diagnosis]:
+    unlisted = None
+    try:
+        names = [model["id"] for model in on_network(asyncio.wait_for(server.client.models(), _LISTING_SECONDS))]
+    except TimeoutError:
+        silent = f"{server.url} gave no list of models in {_LISTING_SECONDS} s. Check the URL, and the server's log."
+        yield Diagnosis("FAILED", "Upstream", silent)
+        return
+    except UpstreamError as error:
+        unlisted = error  # some servers write, but have no list
+    else:
+        yield _listing(server, names)
+    start = time.monotonic()
+    try:
+        model, reply = on_network(asyncio.wait_for(_ask(server, reader_name), _WRITING_SECONDS))
+    except TimeoutError:
+        remedy = "If it is still loading its model, run this again; else see its log."
+        yield Diagnosis("FAILED", "Upstream", f"No reply in {_WRITING_SECONDS} s. {remedy}")
+    except GuardError as error:
+        remedy = "Check --upstream, --upstream-model and --upstream-key."
+        yield Diagnosis("FAILED", "Upstream", f"{shortened(str(error), 450).rstrip('.')}. {remedy}")
+    else:
+        if unlisted:
+            yield Diagnosis("note", "Upstream", f"{server.url} lists no models. Name one with --upstream-model.")
+        yield from _written(model, reply, time.monotonic() - start)
+
+
+def _listing(server: Upstream, names: list[str]) -> Diagnosis:
+    shown = ", ".join(shortened(name, 60) for name in names[:_MOST_LISTED]) or "no model"
+    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+    text = f"{server.url} offers {shown}{more}."
+    if server.model and not any(same_model(name, server.model) for name in names):
+        return Diagnosis("note", "Upstream", f"{server.model} is not listed; check --upstream-model. {text}")
+    return Diagnosis("ok", "Upstream", text)
+
+
+async def _ask(server: Upstream, reader_name: str) -> tuple[str, Reply]:
+    model, reply = await served_model(server, reader_name), Reply()
+    messages = [{"role": "user", "content": "What is 6 times 7?"}]
+    request = chat_request(server, model, messages, Sampling(max_new_tokens=8))
+    async with aclosing(server.client.chunks(request, scoring_fields(request, reader_name))) as chunks:
+        async for chunk in chunks:
+            reply.add(chunk)
+    return model, reply
+
+
+def _written(model: str, reply: Reply, seconds: float) -> Iterator[Diagnosis]:
+    choice, model = reply.choices()[0], shortened(model, 60)
+    text = str(choice["message"]["content"] or reasoning_in(choice["message"]))
+    if not text.strip():
+        remedy = "If it hides its reasoning, that is to be expected; else check its chat template."
+        yield Diagnosis("note", "Writing", f"{model} replied in {seconds:.1f} s, but with no text. {remedy}")
+        return
+    yield Diagnosis("ok", "Writing", f'{model} wrote "{shortened(text, 60)}" in {seconds:.1f} s.')
+    if isinstance(logprobs := choice.get("logprobs"), dict) and logprobs.get("content"):
+        yield Diagnosis("ok", "Logprobs", "The server sends log-probabilities, so verdicts use the writer's own doubt.")
+    else:
+        remedy = "Turn them on or update the server, if it can send them."
+        yield Diagnosis("note", "Logprobs", f"None came, so verdicts use the reading model's doubt. {remedy}")
