@@ -54,11 +54,11 @@ def main() -> None:
     except GuardError as error:
         _fail(str(error))
     except OSError as error:  # such as a library's cache, or standard error
-        if error.errno not in NO_ROOM:
-            raise
-        _fail(
-            f"Cannot write {error.filename or 'a file'}: {error.strerror}. Make room on the disk, and run this again."
-        )
+        if "No usable temporary directory" in str(error):  # torch asks for one as it is imported
+            _fail(f"{error.strerror}. The disk may be full: make room, or set TMPDIR to a folder that has some.")
+        if error.errno in NO_ROOM:
+            _fail(f"Cannot write {error.filename or 'a file'}: {error.strerror}. Make room on the disk.")
+        raise
 
 
 def _fail(message: str) -> NoReturn:
