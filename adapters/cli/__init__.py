@@ -13,7 +13,7 @@ from rfs_guardrail.errors import GuardError
 from rfs_guardrail.files import NO_ROOM
 from rfs_guardrail.render.text import inert
 
-from . import calibrating, checking, evaluating, labelling, options, reporting, sampling, serving, stdout
+from . import calibrating, checking, doctor, evaluating, labelling, options, reporting, sampling, serving, stdout
 
 app = typer.Typer(
     help="Says how likely a local reasoning model's answer is wrong, and at which step.",
@@ -31,6 +31,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "eval": evaluating.evaluate,
     "serve": serving.serve,
     "report": reporting.report,
+    "doctor": doctor.doctor,
 }
 for name, command in _COMMANDS.items():
     app.command(name)(options.expand_groups(command))

@@ -109,8 +109,8 @@ def _profiles(reader: Reader, name: str | None) -> Iterator[Diagnosis]:
         yield Diagnosis("FAILED", "Profile", str(error))
         return
     if fitted := [profile for profile in selector.profiles if profile.model]:
-        rest = "" if name else f" Answers unlike those go to {selector.portable.name}."
-        yield Diagnosis("ok", "Profile", " ".join(map(_fitted_on, fitted)) + rest)
+        rest = "" if name else f" Answers that suit none of them go to {selector.portable.name}."
+        yield Diagnosis("ok", "Profile", f"Fitted for this model: {_by_writer(fitted)}.{rest}")
     else:
         remedy = "Its risk ranks answers, but is no probability. `rfs-guard calibrate` fits one on your answers."
         yield Diagnosis("note", "Profile", f"{selector.profiles[0].name}, not fitted for this model. {remedy}")
@@ -120,9 +120,12 @@ def _profiles(reader: Reader, name: str | None) -> Iterator[Diagnosis]:
         yield Diagnosis("note", "Grounding", f"{grounding.name}, for answers from passages; not fitted for this model.")
 
 
-def _fitted_on(profile: Profile) -> str:
-    answers = "other models' answers" if profile.proxy else "its own answers"
-    return f"{profile.name}, fitted for this model on {answers}."
+def _by_writer(profiles: list[Profile]) -> str:
+    parts = []
+    for proxy, answers in ((False, "its own answers"), (True, "other models' answers")):
+        if names := [profile.name for profile in profiles if profile.proxy == proxy]:
+            parts.append(f"{', '.join(names)} for {answers}")
+    return "; ".join(parts)
 
 
 def _agreement(differences: Differences | None, dtype: str) -> Diagnosis:

@@ -1,8 +1,11 @@
 """A checkpoint before its weights are fetched: which class runs its text, and whether that can be read at all."""
 
 import json
+import logging
+import re
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -55,7 +58,8 @@ class Checkpoint:
         return tokenizer
 
     def model(self, dtype: str, device_map: str) -> Any:
-        with loading_errors(self.name, self.quantization):
+        text_alone = bool(self._config.sub_configs) and type(self.skeleton.config) is not type(self._config)
+        with loading_errors(self.name, self.quantization), _unused_weights_unlisted() if text_alone else nullcontext():
             model, found = self._auto.from_pretrained(
                 self.name, dtype=dtype, device_map=device_map, output_loading_info=True, **self._options
             )
@@ -88,6 +92,22 @@ class Checkpoint:
         if type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING or "AutoModelForImageTextToText" in own_code:
             return AutoModelForImageTextToText
         raise unsupported(self.name, f"a {config.model_type} model does not write text")
+
+
+@contextmanager
+def _unused_weights_unlisted() -> Iterator[None]:
+    """Hide transformers' table of the image and sound weights that were left out, unless it also shows a fault."""
+
+    def wanted(record: logging.LogRecord) -> bool:
+        text = record.getMessage()
+        return "LOAD REPORT" not in text or bool(re.search("MISSING|MISMATCH|CONVERSION", text))
+
+    log = logging.getLogger("transformers.modeling_utils")
+    log.addFilter(wanted)
+    try:
+        yield
+    finally:
+        log.removeFilter(wanted)
 
 
 def _may_call_interface(decoder: Any) -> bool:

@@ -29,6 +29,7 @@ _GGUF = (
     "GGUF files are for llama.cpp and Ollama. Serve it with one of those and give that server as the upstream, "
     "or name the model's original checkpoint."
 )
+_MISFIT = "ignore_mismatched_sizes"
 _OLLAMA = "that looks like a name in Ollama. Give Ollama as the upstream, and this as the upstream's model."
 
 
@@ -40,7 +41,7 @@ def loading_errors(name: str, quantization: str | None = None) -> Iterator[None]
     try:
         yield
     except (OSError, ValueError, SafetensorError, MemoryError, RuntimeError, ImportError) as error:
-        if isinstance(error, RuntimeError) and not (ran_out(error) or quantization):
+        if isinstance(error, RuntimeError) and not (ran_out(error) or quantization or _MISFIT in str(error)):
             raise
         raise ModelLoadError(f"Cannot load {name!r}: {_cause(name, error, quantization)}") from error
 
@@ -76,6 +77,8 @@ def _cause(name: str, error: Exception, quantization: str | None) -> str:
         return "the hub has no such model. Check its spelling; for a private one, run `hf auth login`."
     if re.search(r"(?<![-/])\b(?:connect\w*|offline)\b(?![-/])", text, re.IGNORECASE):
         return "it is not in the cache, and the hub cannot be reached or lacks it. Check the name and the network."
+    if _MISFIT in text:
+        return "its weights have other shapes than its config.json says. Download or save it again."
     if "does not recognize this architecture" in text:
         return "this version of transformers does not know its architecture. Run: pip install -U transformers"
     if quantization:

@@ -1,6 +1,7 @@
 """Checkpoints as they are published: which load, and what the others are told."""
 
 import json
+import logging
 from importlib.util import find_spec
 
 import pytest
@@ -8,7 +9,7 @@ import tiny
 import torch
 from helpers import QUESTION, RESPONSE, assert_same_evidence, read, write
 from safetensors.torch import load_file
-from transformers import AutoConfig, AutoModel
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
 
 from rfs_guardrail import Guard, InputError, Settings
 from rfs_guardrail.capture.reader import Reader
@@ -89,6 +90,22 @@ def test_a_checkpoint_without_a_head_is_not_given_a_random_one(model, tokenizer,
     tokenizer.save_pretrained(tmp_path)
     with pytest.raises(ModelLoadError, match=r"such as lm_head\.weight\. Choose a whole checkpoint"):
         load(str(tmp_path))
+
+
+def test_weights_that_do_not_fit_their_config_are_refused(tmp_path):
+    published("llama", tmp_path, intermediate_size=64)
+    with pytest.raises(ModelLoadError, match="other shapes"):
+        load(str(tmp_path))
+
+
+@pytest.mark.parametrize("kind", ["gemma3n", "llama4"])
+def test_the_image_weights_that_are_left_out_are_not_listed(kind, tmp_path, caplog, monkeypatch):
+    published(kind, tmp_path)
+    monkeypatch.setattr(logging.getLogger("transformers"), "propagate", True)
+    load(str(tmp_path))
+    assert "UNEXPECTED" not in caplog.text
+    AutoModelForCausalLM.from_pretrained(tmp_path, config=tiny.config(kind).text_config)
+    assert "UNEXPECTED" in caplog.text
 
 
 def test_models_of_llama_cpp_and_ollama_are_sent_to_an_upstream(tmp_path):

@@ -70,7 +70,7 @@ def test_every_measurement_and_sampling_work_on_other_devices(all_heads, places,
     [
         (("mps",), "capture.totals.Totals._bins_on", lambda old: lambda self, _: old(self, "cpu"), "mixes cpu and mps"),
         (PLACES[1], "capture.totals.Totals._bins_on", lambda old: lambda self, _: old(self, "cuda:0"), "0 and cuda:1"),
-        (("mps",), "capture.rescoring.measure", lambda _: lambda logits, _: logits.double(), "no float64"),
+        (("mps",), "capture.tap.Tap.logits", lambda _: lambda _, states: states.double(), "no float64"),
         (("mps",), "capture.rescoring.working_on", lambda _: lambda _: working_on([]), "without the lock"),
         (("cuda:0",), "capture.rescoring.working_on", lambda _: lambda _: working_on([]), "cuDNN"),
     ],

@@ -80,7 +80,7 @@ def test_a_profile_is_held_against_the_model(doctor, reader, model_folder, tmp_p
     assert re.search(r"FAILED Profile .*was fitted for .*rfs-guard calibrate", out)
     card = reader.card.model_copy(update={"name": str(model_folder)})
     shipped()["portable"].model_copy(update={"name": "mine", "model": card}).save(tmp_path / "mine.json")
-    assert "ok     Profile   mine, fitted for this model" in doctor("--profile", tmp_path / "mine.json")[1]
+    assert "ok     Profile   Fitted for this model: mine for" in doctor("--profile", tmp_path / "mine.json")[1]
 
 
 @pytest.mark.parametrize("logprobs", [None, {"content": [{"token": "42", "logprob": -0.1}]}])
