@@ -133,7 +133,10 @@ class ColumnNames:
         if not isinstance(value, dict):
             return value
         named = any(REQUEST_COLUMN.fullmatch(name) or name == "output" for name in self._columns.values())
-        call = value if named else with_logged_call(value)
+        try:
+            call = value if named else with_logged_call(value)
+        except InputError as error:
+            return error
         asked = any(plain_name(name) in (*_QUESTION_KEYS, *_ALIASES["question"]) for name in value)
         value = value if asked and call == value else _lifted(call)
         filled = {key: item for key, item in value.items() if item is not None and item == item}  # NaN is empty

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from rfs_guardrail.errors import InputError
 from rfs_guardrail.records import open_webui
 from rfs_guardrail.records.json_text import Rows, loads
 from rfs_guardrail.records.replies import reply_turns
@@ -13,6 +14,7 @@ from rfs_guardrail.trace.chat_shapes import is_chat, is_message, list_in, mappin
 Row = dict[str, Any]
 REQUEST_COLUMN = re.compile(r"inputs?(?:[._](?:input|messages))?|user_input|turns", re.IGNORECASE)
 _REPLY_COLUMN = re.compile(r"outputs?(?:[._](?:output|messages?))?", re.IGNORECASE)
+_MESSAGE_START = re.compile(r'\s*\[?\s*\{\s*"role"\s*:\s*"(?:system|developer|user|assistant)"')
 _TRACED = {"traceid", "sessionid", "projectid", "runtype"}
 """Keys that only a tracing tool's rows have. In those, every input and output is JSON."""
 _HOLDERS = ("messages", "input", "contents", "kwargs", "args")
@@ -70,11 +72,13 @@ def with_logged_call(row: Row) -> Row:
 
 
 def _decoded(value: object) -> object:
-    """Parse JSON text, which an export may have encoded twice. Anything else is returned as it is."""
+    """Parse JSON text, which an export may have encoded twice. Broken messages are refused, and other text is kept."""
     for _ in range(2):
         if isinstance(value, str) and value.lstrip().startswith(("[", "{", '"')):
             with suppress(ValueError):
                 value = loads(value)
+    if isinstance(value, str) and _MESSAGE_START.match(value):
+        raise InputError("its messages are broken JSON, and may have been cut short; export them again in full")
     return value
 
 

@@ -63,7 +63,7 @@ def _with_arguments(call: Any, as_text: bool) -> Any:
     with suppress(LookupError, TypeError, ValueError, RecursionError):
         given = call["function"]["arguments"]
         if isinstance(given, str) != as_text:
-            arguments = json.dumps(given, ensure_ascii=False) if as_text else dict(**json.loads(given or "{}"))
+            arguments = json.dumps(given, ensure_ascii=False) if as_text else {**json.loads(given or "{}")}
             return {**call, "function": {**call["function"], "arguments": arguments}}
     return call
 

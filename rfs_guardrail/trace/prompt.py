@@ -14,8 +14,7 @@ from pydantic import BaseModel, ConfigDict
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.settings import PromptTail, ThinkFormat
 from rfs_guardrail.trace.chat_shapes import chat_messages, is_message, with_arguments
-from rfs_guardrail.trace.content import content_text as content_text
-from rfs_guardrail.trace.content import first_unseen, surrounded, unseen_parts
+from rfs_guardrail.trace.content import content_text, first_unseen, surrounded, unseen_parts
 from rfs_guardrail.trace.formats import detect_format
 
 if TYPE_CHECKING:
@@ -163,8 +162,8 @@ def render(tokenizer: PreTrainedTokenizerBase, messages: Messages, arguments: Ma
     words = _opening_words(turns)
     markers = detect_format((), "", words)
     if words.lstrip().startswith(markers.open):  # templates rewrite or drop the reasoning in a message
-        start = render(tokenizer, turns[:-1], arguments).without_block(markers)
-        return start.model_copy(update={"text": start.text + words, "opening_words": words})
+        asked = render(tokenizer, turns[:-1], arguments).without_block(markers)
+        return asked.model_copy(update={"text": asked.text + words, "opening_words": words})
     text = _apply_template(tokenizer, turns, arguments)
     last_user = max((index for index, turn in enumerate(turns) if turn["role"] == "user"), default=-1)
     names = [

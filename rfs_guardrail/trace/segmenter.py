@@ -36,7 +36,8 @@ class Limit(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings) -> "Limit":
-        return cls(settings.max_steps, _LONG_TOKEN * settings.max_tokens)
+        """Make the limit for these settings. Steps a little past `max_steps` are counted, for the error to give."""
+        return cls(2 * settings.max_steps, _LONG_TOKEN * settings.max_tokens)
 
 
 NO_LIMIT = Limit()

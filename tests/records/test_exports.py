@@ -169,6 +169,13 @@ def test_text_that_only_looks_like_json_stays_text(tmp_path, text):
         assert (record.question, record.response) == (text, text)
 
 
+@pytest.mark.parametrize("broken", ["input", "output"])
+def test_messages_that_were_cut_short_are_not_scored_as_text(tmp_path, broken):
+    row = {"input": json.dumps([USER]), "output": json.dumps(REPLY)}
+    with pytest.raises(InputError, match="line 2: its messages are broken JSON"):
+        read_records(saved(tmp_path, [row | {broken: row[broken][:-4]}], "csv"))
+
+
 def test_other_columns_count_beside_a_logged_chat(tmp_path):
     grouped = {"inputs": {"messages": [USER]}, "outputs": {"answer": "R"}, "reference_outputs": {"answer": "G"}}
     flat = {"input_messages": repr([USER]), "output_answer": "R", "reference.answer": "G"}

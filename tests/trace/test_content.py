@@ -103,6 +103,11 @@ def test_a_hint_and_a_context_leave_pictures_in_place():
     assert message.content == turn["content"]
 
 
+def test_a_picture_given_as_bytes_can_be_stored_as_json(lenient):
+    sent = Record.of({"messages": UNSEEN[-2], "response": "A cat."}).model_dump(mode="json", exclude_none=True)
+    assert lenient.score_batch([sent])[0].cause == "not_text"
+
+
 def test_langchain_gives_a_picture_no_second_attempt(lenient):
     chat = GuardedChatModel(guard=lenient, model=FakeListChatModel(responses=["A cat.", "A dog."]), policy=Retry(2))
     reply = chat.invoke([HumanMessage([ASKS, PICTURE])])

@@ -154,4 +154,4 @@ def test_a_huge_response_keeps_its_reasoning_and_answer_apart():
     thought = "Add one.\n\n" * 5_000
     trace = traced(response=f"<think>{thought}</think>First.\n\nSecond.\n")
     assert (trace.text("reasoning"), trace.text("answer")) == (thought.strip(), "First.\n\nSecond.")
-    assert len(trace.steps) < 2_100
+    assert len(trace.steps) < 4_200
