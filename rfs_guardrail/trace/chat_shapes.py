@@ -63,8 +63,9 @@ def _with_arguments(call: Any, as_text: bool) -> Any:
     with suppress(LookupError, TypeError, ValueError, RecursionError):
         given = call["function"]["arguments"]
         if isinstance(given, str) != as_text:
-            arguments = json.dumps(given, ensure_ascii=False) if as_text else {**json.loads(given or "{}")}
-            return {**call, "function": {**call["function"], "arguments": arguments}}
+            arguments = json.dumps(given, ensure_ascii=False) if as_text else json.loads(given or "{}")
+            if as_text or isinstance(arguments, dict):
+                return {**call, "function": {**call["function"], "arguments": arguments}}
     return call
 
 
