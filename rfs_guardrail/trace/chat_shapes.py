@@ -62,10 +62,10 @@ def with_arguments(message: Mapping[str, Any], *, as_text: bool) -> Message:
 def _with_arguments(call: Any, as_text: bool) -> Any:
     with suppress(LookupError, TypeError, ValueError, RecursionError):
         given = call["function"]["arguments"]
-        if isinstance(given, str) != as_text:
-            arguments = json.dumps(given, ensure_ascii=False) if as_text else json.loads(given or "{}")
-            if as_text or isinstance(arguments, dict):
-                return {**call, "function": {**call["function"], "arguments": arguments}}
+        if as_text and not isinstance(given, str):
+            return {**call, "function": {**call["function"], "arguments": json.dumps(given, ensure_ascii=False)}}
+        if not as_text and isinstance(given, str) and isinstance(parsed := json.loads(given or "{}"), dict):
+            return {**call, "function": {**call["function"], "arguments": parsed}}
     return call
 
 
