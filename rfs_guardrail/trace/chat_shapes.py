@@ -120,7 +120,7 @@ def _with_tools_apart(message: Message) -> list[Message]:
 def _function_call(call: object) -> object:
     if not isinstance(call, Mapping) or "function" in call:
         return call
-    arguments = next((call[key] for key in ("arguments", "args", "input") if key in call), {})
+    arguments: object = next((call[key] for key in ("arguments", "args", "input") if key in call), {})
     function = {"name": call.get("name"), "arguments": arguments}
     return {"type": "function", "id": call.get("call_id") or call.get("id"), "function": function}
 
