@@ -104,7 +104,7 @@ def score_on_ray(
 
 def _scored(records: Iterable[tuple[str, object]], recipe: Recipe, workers: int | None) -> Iterator[Verdict]:
     resources = ray.cluster_resources()
-    gpus = 0 if recipe.device == "cpu" or recipe.dtype == "int8" else int(resources.get("GPU", 0))
+    gpus = 0 if recipe.device == "cpu" or recipe.dtype in ("packed", "int8") else int(resources.get("GPU", 0))
     cpus = int(resources.get("CPU", 0))
     nodes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
     count = workers or gpus or sum(map(bool, nodes))

@@ -12,7 +12,7 @@ import torch
 import workload
 from transformers import StoppingCriteria
 
-from rfs_guardrail import Guard, Result
+from rfs_guardrail import Guard, Result, Settings
 from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.capture.rescoring import rescore
 from rfs_guardrail.capture.totals import Totals
@@ -108,7 +108,7 @@ def main() -> None:
     if not options.generate + options.rescore + options.after:
         parser.error("give --generate, --rescore or --after with a number")
     model, tokenizer = workload.model_of(options)
-    guard = Guard(model, tokenizer)
+    guard = Guard(model, tokenizer, settings=Settings(cache_mb=0))  # each round reads all of the text
     for tokens in options.generate:
         generating(guard, model, tokenizer, tokens)
     for tokens in options.rescore:

@@ -23,7 +23,7 @@ MAX_NEW_TOKENS = 4_096
 RETRY_TEMPERATURE = 0.7
 LONGEST_DEADLINE = 86_400
 INSTRUCTION = "Explain briefly, then end with a line 'Answer: ...'."
-DType = Literal["auto", "float32", "bfloat16", "float16", "int8"]
+DType = Literal["auto", "float32", "bfloat16", "float16", "packed", "int8"]
 ClawsClass = Literal["hallucinated", "creative", "typical"]
 EmbeddingPool = Literal["mean", "last", "max"]
 StepMode = Literal["paragraphs", "sentences"]
@@ -166,6 +166,10 @@ class Settings(Frozen):
     """The most steps that are scored. Memory grows with their square."""
     batch_tokens: PositiveInt = 4_096
     """The most tokens in one forward pass over several records."""
+    cache_mb: NonNegativeInt = 1_024
+    """The MiB for the keys and values of recent prompts. Replies that are read as they stream get as much again."""
+    stop_early: bool = False
+    """Hang up on a server once its answer is sure to be flagged, if the policy would then not deliver it."""
 
 
 class Sampling(Frozen):

@@ -45,7 +45,7 @@ def guard(model, tokenizer):
 @pytest.fixture(scope="session")
 def small():
     """SmolLM2-135M and its tokenizer."""
-    return load(SMALL_MODEL, device="cpu")
+    return load(SMALL_MODEL, "float32", "cpu")
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,7 @@
 import json
+from contextlib import contextmanager
 
+import pytest
 import torch
 
 from rfs_guardrail.capture.rescoring import rescore
@@ -8,6 +10,7 @@ from rfs_guardrail.decoding.completion import Completion
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import trace_of
 from rfs_guardrail.settings import Sampling
+from rfs_guardrail.verdict import Verdict
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = "What is six times seven?"
@@ -43,3 +46,28 @@ def write_lines(path, rows):
 
 def read_rows(text):
     return [json.loads(line) for line in text.splitlines()]
+
+
+@contextmanager
+def tokens_read(model):
+    """Gives a list that gets the number of tokens of each forward pass, of the model and of its shadows."""
+    counts = []
+    hook = model.get_input_embeddings().register_forward_hook(lambda _, given, __: counts.append(given[0].numel()))
+    try:
+        yield counts
+    finally:
+        hook.remove()
+
+
+def assert_same_verdict(found, expected, tolerance=1e-3):
+    """Equal but for rounding."""
+
+    def compare(mine, theirs):
+        if isinstance(theirs, dict | list):
+            assert len(mine) == len(theirs)
+            for key in theirs if isinstance(theirs, dict) else range(len(theirs)):
+                compare(mine[key], theirs[key])
+        else:
+            assert mine == (pytest.approx(theirs, abs=tolerance, rel=tolerance) if type(theirs) is float else theirs)
+
+    compare(*(Verdict.model_validate(verdict).model_dump(mode="json") for verdict in (found, expected)))

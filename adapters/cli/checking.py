@@ -39,6 +39,7 @@ def ask(
     threshold: options.Threshold = None,
     deadline: options.Deadline = None,
     extra_samples: options.ExtraSamples = 0,
+    stop_early: options.StopEarly = False,
     system: Annotated[str | None, Option(help="A system message.")] = None,
     context: Annotated[
         list[str] | None,
@@ -58,7 +59,9 @@ def ask(
     passages = as_context([_passage(given) for given in context or ()]) or None
     chosen, server = named_policy(policy, max_attempts, fallback), upstream.client()
     sampling = writing.sampling()
-    settings = scoring.settings(extra_samples=extra_samples, threshold=threshold, deadline=deadline)
+    settings = scoring.settings(
+        extra_samples=extra_samples, stop_early=stop_early, threshold=threshold, deadline=deadline
+    )
     guard = common.load_guard(
         model, loading, scoring.profile, server, policy=chosen, settings=settings, sampling=sampling
     )

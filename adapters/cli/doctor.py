@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 # For attention and for probabilities. Two right computations round differently, and the layers magnify that.
 _TOLERANCES = {"float32": (0.001, 0.001), "float16": (0.02, 0.05), "bfloat16": (0.06, 0.3)}
+_TOLERANCES |= {"packed float16": _TOLERANCES["float32"], "packed bfloat16": _TOLERANCES["bfloat16"]}
 _QUANTIZED_TOLERANCES = (0.12, 0.5)
 _LISTING_SECONDS = 10
 _WRITING_SECONDS = 25
@@ -69,7 +70,7 @@ def _local(name: str, loading: options.LoadingOptions, profile: str | None) -> I
         yield Diagnosis("FAILED", "Model", str(error))
         return
     from rfs_guardrail.decoding.trial import Trial
-    from rfs_guardrail.model.int8 import dtype_name
+    from rfs_guardrail.model.packed import dtype_name
 
     card, dtype = reader.card, dtype_name(reader.model)
     sizes = f"{card.parameters:,} parameters, {card.depth} layers, a context of {reader.context:,} tokens"

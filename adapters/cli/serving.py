@@ -10,7 +10,7 @@ from rfs_guardrail.errors import InputError, require
 from rfs_guardrail.files import append_entry
 from rfs_guardrail.guarding.logs import VERDICTS
 from rfs_guardrail.policies import named_policy
-from rfs_guardrail.settings import MAX_NEW_TOKENS, Sampling, validated
+from rfs_guardrail.settings import MAX_NEW_TOKENS, Sampling, Settings, validated
 
 from ..server.options import SHADOW, ServerOptions, ServerPolicy
 from . import common, options
@@ -39,6 +39,10 @@ def serve(
     ] = _DEFAULT.shadow_queue,
     log_verdicts: Annotated[bool, Option("--log-verdicts", help="Log a line without text for each answer.")] = False,
     extra_samples: options.ExtraSamples = 0,
+    stop_early: options.StopEarly = False,
+    cache_mb: Annotated[
+        int, Option(min=0, help="The MiB for recent prompts. Replies that are read along get as much again.")
+    ] = Settings().cache_mb,
     highlights: Annotated[bool, Option(help="Add a note under answers that did not pass.")] = True,
     feedback: Annotated[Path, Option(help="Where the chat page's labels are added.")] = _DEFAULT.feedback,
     max_body: Annotated[int, Option(min=1, help="The most bytes in a request.")] = _DEFAULT.max_body,
@@ -77,7 +81,12 @@ def serve(
         append_entry(audit_log, None)
     server = upstream.client()
     settings = scoring.settings(
-        extra_samples=extra_samples, max_tokens=max_tokens, threshold=threshold, deadline=deadline
+        extra_samples=extra_samples,
+        stop_early=stop_early,
+        cache_mb=cache_mb,
+        max_tokens=max_tokens,
+        threshold=threshold,
+        deadline=deadline,
     )
     sampling = Sampling(max_new_tokens=max_new_tokens, thinking_budget=thinking_budget)
     with running.bound(host, port, server_options) as listener:

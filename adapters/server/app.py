@@ -51,7 +51,7 @@ class Service:
         self._options, self._reader = options, guard.scorer.reader
         self._batcher = Batcher(guard.scorer, self.telemetry)
         self._audit = Audit(self._batcher, self.telemetry, options)
-        self._source = UpstreamSource(guard.upstream, self._reader.card.name) if guard.upstream else LocalSource(guard)
+        self._source = UpstreamSource(guard.upstream, guard.scorer) if guard.upstream else LocalSource(guard)
         self.relay = Relay(guard.upstream, self._source, options)
 
     @asynccontextmanager

@@ -20,7 +20,7 @@ class Batcher:
 
     def __init__(self, scorer: Scorer, telemetry: Telemetry) -> None:
         self._scorer, self._telemetry = scorer, telemetry
-        self.extra_samples = scorer.extra_samples
+        self.extra_samples, self.stops_early = scorer.extra_samples, scorer.stops_early
         self._waiting: deque[tuple[Submission, asyncio.Future[Scored]]] = deque()
         self._thread = ThreadPoolExecutor(1, "rfs-scoring")
         self._worker: asyncio.Task[None] | None = None

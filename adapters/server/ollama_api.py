@@ -108,7 +108,12 @@ class OllamaChatApi(ChatApi):
 
     def _part(self, head: Json, message: Json, logprobs: list[Json]) -> Json:
         calls = [
-            given({"id": call.get("id"), "function": call["function"] | {"index": index}})
+            given(
+                {
+                    "id": call.get("id"),
+                    "function": {"arguments": {}} | as_mapping(call.get("function")) | {"index": index},
+                }
+            )
             for index, call in enumerate(with_parsed_arguments(message).get("tool_calls") or ())
         ]
         if broken := [call["function"] for call in calls if not isinstance(call["function"].get("arguments"), dict)]:

@@ -12,6 +12,7 @@ from rfs_guardrail.guarding.guard import Guard
 from rfs_guardrail.guarding.models import Call, LocalWriter
 from rfs_guardrail.guarding.resampling import resampled_request
 from rfs_guardrail.guarding.writer import Assignment, Draft
+from rfs_guardrail.scoring.scorer import Scorer
 from rfs_guardrail.trace.context import with_context
 from rfs_guardrail.trace.formats import THINK
 from rfs_guardrail.trace.prompt import RENDERER_OPTIONS, as_messages, with_hint
@@ -31,8 +32,8 @@ _SAMPLING = ("temperature", "top_p", "top_k", "repetition_penalty", "seed", "sto
 class UpstreamSource:
     """Passes requests on to a server."""
 
-    def __init__(self, upstream: Upstream, scorer: str) -> None:
-        self._upstream, self._scorer = upstream, scorer
+    def __init__(self, upstream: Upstream, scorer: Scorer) -> None:
+        self._upstream, self._scorer, self.follower = upstream, scorer.reader.card.name, scorer.follower
 
     async def models(self) -> list[Json]:
         return [{"id": self._upstream.model}] if self._upstream.model else await self._upstream.client.models()
@@ -49,12 +50,21 @@ class UpstreamSource:
         given = {key: value for key, value in body.items() if value or "logprobs" not in key}  # we may still want them
         return resampled_request(self._upstream.options | given | named, assignment.number)
 
-    def write(self, request: Json, assignment: Assignment[Any], *, guarded: bool) -> AsyncGenerator[Json, None]:
-        return self._upstream.client.chunks(request, scoring_fields(request, self._scorer) if guarded else None)
+    def write(
+        self, request: Json, assignment: Assignment[Any], *, guarded: bool, stream: bool
+    ) -> AsyncGenerator[Json, None]:
+        """Send a request. With `stream`, ask for a stream even if the client did not, so that it can be read along."""
+        optional = scoring_fields(request, self._scorer) if guarded else {}
+        if stream and not request.get("stream"):
+            optional |= {"stream": True, "stream_options": {"include_usage": True}}
+            request = {key: value for key, value in request.items() if key not in ("stream", "stream_options")}
+        return self._upstream.client.chunks(request, optional)
 
 
 class LocalSource:
     """Writes one choice for each request, whatever model it names."""
+
+    follower = None
 
     def __init__(self, guard: Guard) -> None:
         self._guard, self._reader = guard, guard.scorer.reader
@@ -70,7 +80,7 @@ class LocalSource:
         return body | {"context": context}
 
     async def write(
-        self, request: Json, assignment: Assignment[Completion], *, guarded: bool
+        self, request: Json, assignment: Assignment[Completion], *, guarded: bool, stream: bool
     ) -> AsyncGenerator[Json | Draft[Completion], None]:
         """Yield the chunks, and then the draft that holds the evidence from writing them."""
         call = self._call(request)

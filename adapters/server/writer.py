@@ -1,18 +1,19 @@
 """The proxy's Writer. Each choice of a request has its own attempt loop, and their first attempts share a request."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 from rfs_guardrail.decoding.completion import Completion
 from rfs_guardrail.errors import InputError, UnscorableError
+from rfs_guardrail.guarding.followed import FollowedReply
 from rfs_guardrail.guarding.resampling import resampled
 from rfs_guardrail.guarding.writer import Assignment, Draft, Writer
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.scoring.submission import Submission
-from rfs_guardrail.upstream.reply import Reply, Usage
+from rfs_guardrail.upstream.reply import Usage
 from rfs_guardrail.upstream.wire import Json
 from rfs_guardrail.verdict import Attempt, Verdict, goes_through
 
@@ -68,35 +69,48 @@ class Exchange:
         body |= {"n": len(batch)} if body.get("n") else {}
         self._sent += 1
         context = self._asked.context
-        request, reply, own = await self._source.request(body, assignment, context), Reply(), None
-        reply.head["model"], places = request.get("model"), dict[int, int]()
+        request, own, places = await self._source.request(body, assignment, context), None, dict[int, int]()
+        asked: dict[str, Any] = {"request": request | {"messages": body["messages"]}, "context": context}
         passed_on = replace(
             cast(Assignment[Any], assignment), rejected=assignment.rejected and assignment.rejected.completion
         )
-        async with aclosing(self._source.write(request, passed_on, guarded=bool(self._asked.policy))) as items:
-            async for item in items:
-                if isinstance(item, Draft):
-                    own = item
-                    continue
-                reply.add(item)
-                for part in item["choices"] if assignment.live else ():
-                    # Of a single choice, any number is taken.
-                    place = places.setdefault(part["index"], part["index"] if len(batch) > 1 else len(places))
-                    for chunk in (
-                        self._envelope.chunks(item, part | {"index": batch[place]}) if 0 <= place < len(batch) else ()
-                    ):
+        guarded = bool(self._asked.policy)
+        follower = self._source.follower if guarded and not self._asked.shadow else None
+        with FollowedReply(follower, assignment, self._asked.threshold, asked, len(batch)) as reply:
+            reply.head["model"] = request.get("model")
+            async with aclosing(
+                self._source.write(request, passed_on, guarded=guarded, stream=bool(follower))
+            ) as items:
+                async for item in items:
+                    if isinstance(item, Draft):
+                        own = item
+                        continue
+                    reply.add(item)
+                    if reply.given_up:
+                        break
+                    for chunk in self._relayed(item, batch, places) if assignment.live else ():
                         yield chunk
         self._note(reply.head)
         usage = reply.usage if len(batch) == 1 else Usage()  # a server counts all choices together
         for index, choice in zip(batch, reply.choices(), strict=False):
-            record = reply.record(choice, request | {"messages": body["messages"]}, context=context)
+            record = reply.record(choice, **asked)
             record = record.without_hint(assignment.hint) if isinstance(record, Record) else record
             name = f"{self._envelope.id_of(reply.head)}{f'-{index}' if index else ''}"
             draft = self._draft(Answer(choice, record, name, own.value if own else None), usage, own)
             if self._asked.shadow and self._asked.audit:
                 self._asked.audit.score_later(name, record, draft)
-            self._drafts[index] = Draft(draft.value, None) if self._asked.shadow else draft
+            self._drafts[index] = (
+                Draft(draft.value, None) if self._asked.shadow else reply.with_what_was_read(draft, choice)
+            )
             self._untried.discard(index)
+
+    def _relayed(self, chunk: Json, batch: list[int], places: dict[int, int]) -> Iterator[Json]:
+        """Turn a server's chunk into those for the client, with the numbers of the client's choices."""
+        for part in chunk["choices"]:
+            # Of a single choice, any number is taken.
+            place = places.setdefault(part["index"], part["index"] if len(batch) > 1 else len(places))
+            if 0 <= place < len(batch):
+                yield from self._envelope.chunks(chunk, part | {"index": batch[place]})
 
     def _draft(self, answer: Answer, usage: Usage, own: Draft[Any] | None) -> Draft[Answer]:
         """`own` is the draft of the model in this process, which needs no second pass."""

@@ -24,18 +24,27 @@ _LEAST_LOG = -60.0  # smaller shares add nothing, and subnormal ones are slow
 
 
 class Details:
-    """Collects the extra measurements of one trace that is read whole.
+    """Collects the extra measurements of one trace. Only reliance and alternatives can be taken in several passes.
 
-    Queries and states start at the prompt's last token, which predicts the response's first.
+    Queries start at the token before a pass's response tokens, which predicts the first of them.
     """
 
-    def __init__(self, wanted: frozenset[str], card: ModelCard, roles: PromptRoles | None = None) -> None:
+    def __init__(self, wanted: frozenset[str], card: ModelCard) -> None:
         self._wanted, self._card = wanted, card
-        self._reliance = Reliance(card, roles) if roles else None
+        self._reliance: Reliance | None = None
         self._parts: dict[str, list[Tensor]] = defaultdict(list)
         self._seconds: dict[str, float] = defaultdict(float)
         self._layers: list[Layer] = []
         self._late: list[Tensor] = []
+
+    def begin_reliance(self, roles: PromptRoles, first: int) -> None:
+        """Measure how the next pass's tokens, from position `first` on, rely on the passages."""
+        self._reliance = Reliance(self._card, roles, first)
+
+    def end_reliance(self) -> None:
+        for name, part in self._reliance.found().items() if self._reliance else ():
+            self._parts[name].append(part)
+        self._reliance = None
 
     def see_attention(self, layer: int, rule: Rule, queries: Tensor, keys: Tensor, values: Tensor) -> None:
         if self._reliance:
@@ -49,14 +58,16 @@ class Details:
                     own = weights.diagonal(past + rows.start - seen.start, 1, 2)
                     self._parts["diagonal"].append(own.clamp_min(1e-37).log().sum(0))
 
-    def see_states(self, layer: int, states: Tensor) -> None:
+    def see_states(self, layer: int, prompt_end: Tensor | None, states: Tensor) -> None:
+        """Measure the states of a pass's response tokens. The first pass also has that of the prompt's last token."""
         if self._reliance:
             self._reliance.see_states(layer, states)
         if "lens" in self._wanted and layer in probe_layers(self._card.depth)[-2:] and layer < self._card.depth:
-            self._late.append(states.clone())
+            assert prompt_end is not None
+            self._late.append(torch.cat([prompt_end[None], states]))
         if "spectrum" in self._wanted and layer == middle_layer(self._card.depth):
             with self._timed("spectrum"):
-                self._parts["spectrum"].append(spectrum(states[1:].cpu()))
+                self._parts["spectrum"].append(spectrum(states.cpu()))
 
     def see_logits(self, start: int, logits: Tensor, lens: Callable[[Tensor], Tensor]) -> None:
         """Measure a slice of logits, which predict the response's tokens from `start` on."""
@@ -75,10 +86,9 @@ class Details:
         if "chain" in self._wanted:
             with self._timed("chain"):
                 self._parts["chain"].append(walk_back(self._layers, _answer_tokens(trace, labels), labels.pooled))
-        reliance = self._reliance.found() if self._reliance else {}
-        self._layers, self._late, self._reliance = [], [], None
+        self._layers, self._late = [], []
         seconds = {f"{name}.seconds": torch.tensor([value]) for name, value in self._seconds.items()}
-        return {name: torch.cat(parts).cpu() for name, parts in self._parts.items()} | seconds | reliance
+        return {name: torch.cat(parts).cpu() for name, parts in self._parts.items()} | seconds
 
     @contextmanager
     def _timed(self, name: str) -> Iterator[None]:

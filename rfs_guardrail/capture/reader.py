@@ -11,14 +11,15 @@ from torch import Tensor
 from rfs_guardrail.capture.attention import Rule, attend
 from rfs_guardrail.capture.evidence import ModelCard
 from rfs_guardrail.capture.plan import CapturePlan, all_heads_fit
+from rfs_guardrail.capture.prefixes import PrefixCache
 from rfs_guardrail.capture.reliance import state_layers
 from rfs_guardrail.capture.sequences import SequenceCapture
-from rfs_guardrail.capture.tap import Tap, rope_types
+from rfs_guardrail.capture.tap import Tap, can_pack, rope_types
 from rfs_guardrail.capture.totals import Totals
 from rfs_guardrail.errors import InputError, UnscorableError, UnsupportedModelError
 from rfs_guardrail.model.anatomy import unsupported
 from rfs_guardrail.model.devices import working_on
-from rfs_guardrail.model.int8 import count_parameters
+from rfs_guardrail.model.packed import count_parameters
 from rfs_guardrail.settings import PUBLISHED, Settings
 from rfs_guardrail.trace.dialect import Dialect
 from rfs_guardrail.trace.tokens import PromptTokens, TokenLabels
@@ -28,7 +29,7 @@ _LONG_TOKEN = 16  # characters
 
 
 class Reader:
-    """A model and its tokenizer, checked once and ready to tap. It keeps no call's state, so threads can share it."""
+    """A model and its tokenizer, checked once and ready to tap. Threads can share it."""
 
     def __init__(self, model: Any, tokenizer: Any, settings: Settings) -> None:
         self.model = _unwrapped(model)
@@ -49,6 +50,8 @@ class Reader:
         """The length past which the model encodes all positions differently, the earlier ones too."""
         if "longrope" in rope_types(config):
             self.rope_switch = config.rope_parameters.get("original_max_position_embeddings")
+        self.prefixes = PrefixCache(self.model, settings.cache_mb * 2**20 * can_pack(self.model), self._sizes.cache)
+        """Its limit is 0 for a model that cannot go on from keys and values alone."""
 
     def tap(self, plan: CapturePlan | None = None) -> closing[Tap]:
         return closing(Tap(self.model, {*(plan or self.plan).states(self.card.depth), *state_layers(self.card.depth)}))
@@ -58,6 +61,10 @@ class Reader:
 
     def totals(self, prompt: PromptTokens, labels: TokenLabels, plan: CapturePlan) -> Totals:
         return Totals(self.card, plan, prompt, labels)
+
+    def cache_bytes(self, tokens: int) -> int:
+        """The bytes of these tokens' keys and values."""
+        return tokens * self._sizes.cache
 
     def host_bytes(self, tokens: int, kept: int, steps: int = 0, plan: CapturePlan | None = None) -> int:
         """Estimate the bytes of a CPU pass over `tokens`, if `kept` more tokens' keys and values outlast it."""

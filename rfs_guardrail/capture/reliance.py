@@ -73,10 +73,10 @@ def compared_layers(card: ModelCard) -> list[int]:
 
 
 class Reliance:
-    """Collects the measurements of one answer. Queries and states start at the prompt's last token."""
+    """Collects the measurements of an answer's tokens from position `first` on. Queries start one token before."""
 
-    def __init__(self, card: ModelCard, roles: PromptRoles) -> None:
-        self._roles = roles
+    def __init__(self, card: ModelCard, roles: PromptRoles, first: int) -> None:
+        self._roles, self._first = roles, first
         self._layers, self._compared = attention_layers(card), compared_layers(card)
         self._state_layers = state_layers(card.depth)
         self._attention: list[Tensor] = []
@@ -94,7 +94,7 @@ class Reliance:
 
     def see_states(self, layer: int, states: Tensor) -> None:
         if layer in self._state_layers:
-            self._states.append(layer_norm(states[1:].float(), states.shape[-1:]).asinh_().cpu())
+            self._states.append(layer_norm(states.float(), states.shape[-1:]).asinh_().cpu())
 
     def found(self) -> dict[str, Tensor]:
         """Return `reliance`, `[answer, features]` in 8 bits, and the offset of each token's `closest` match."""
@@ -125,7 +125,7 @@ class Reliance:
         passage, words = self._roles.passage, self._roles.words
         start = len(passage)
         inside = torch.cat([passage, passage.new_zeros(len(words) - start)])
-        same = (words[start - 1 :, None] == words) & inside
+        same = (words[self._first - 1 :, None] == words) & inside
         answer = torch.arange(len(words)) >= start
         return torch.stack([inside.expand_as(same), answer.expand_as(same), same, same.roll(-1, 0)], 1)
 
@@ -135,11 +135,11 @@ class Reliance:
         vectors, start = values.transpose(0, 1).flatten(1).float(), len(passage)
         spread, mean = torch.std_mean(vectors[1:start], 0, correction=0)  # the first token is a sink, like no other
         vectors = normalize((vectors - mean) / (spread + 0.1 * spread.mean() + 1e-12), dim=1)
-        cosines = vectors[start:] @ vectors[:start].T
+        cosines = vectors[self._first :] @ vectors[:start].T
         best = [cosines.masked_fill(~mask, 0).amax(1) for mask in (passage, request)]
         self._cosines = self._cosines.to(values.device) + cosines[:, passage]
         so_far = self._cosines / (len(self._likeness) + 1)
         self._likeness.append(torch.stack([*best, so_far.amax(1)], 1).cpu())
         if differences:
             match = (so_far * _SHARPNESS).softmax(1) @ vectors[:start][passage]
-            self._vectors.append(((vectors[start:] - match) * vectors.shape[1] ** 0.5).asinh_().cpu())
+            self._vectors.append(((vectors[self._first :] - match) * vectors.shape[1] ** 0.5).asinh_().cpu())

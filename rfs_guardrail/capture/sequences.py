@@ -1,4 +1,4 @@
-"""Captures, each of which follows one sequence through the model: read whole, or a token at a time."""
+"""Captures, each of which follows one sequence through the model; and the one for text as it is decoded."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from rfs_guardrail.capture.attention import Rule, attend
-from rfs_guardrail.capture.details import Details
 from rfs_guardrail.capture.totals import Totals
 
 if TYPE_CHECKING:
@@ -53,35 +52,24 @@ class SequenceCapture(ABC):
         old_keys, old_values = (part[:, : self.position] for part in self.inherited[layer])
         return torch.cat([old_keys, keys], 1), torch.cat([old_values, values], 1)
 
+    def growth(self, count: int) -> int:
+        """Return by how many tokens the key and value buffers will grow, if `count` are read next."""
+        end, room = self.position + count, self.kept[0][0].shape[1] if self.kept else 0
+        return end - room + spare_tokens(end) if end >= room else 0
 
-class WholeCapture(SequenceCapture):
-    """Captures text that is known beforehand, in one forward pass, and pools as it goes."""
-
-    def __init__(self, totals: Totals, details: Details, steps: int) -> None:
-        super().__init__()
-        self.totals, self.details, self._steps = totals, details, steps
-        self.keep = 0
-        """How many tokens' keys and values a later capture will inherit."""
-        totals.advance(len(totals.labels.steps))
-
-    def attend(self, layer: int, rule: Rule, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        keys, values = self._after_prefix(layer, keys, values)
-        if self.keep:
-            self.kept[layer] = keys[:, : self.keep].clone(), values[:, : self.keep].clone()
-        end = len(self.totals.prompt.ids)
-        split = end - self.position
-        prompt = attend(rule, queries[:, :split], keys[:, :end], values[:, :end])
-        response = self.totals.add_attention(layer, rule, queries[:, split:], keys, values)
-        assert response is not None
-        self.totals.close_layer(layer, self._steps)
-        self.details.see_attention(layer, rule, queries[:, split - 1 :], keys, values)
-        return torch.cat([prompt, response], 1)
-
-    def observe(self, layer: int, states: Tensor) -> None:
-        split = len(self.totals.prompt.ids) - self.position
-        self.totals.add_prompt_state(layer, states[split - 1])
-        self.totals.add_states(layer, states[split:])
-        self.details.see_states(layer, states[split - 1 :])
+    def _extend(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        start, end = self.position, self.position + keys.shape[1]
+        if layer not in self.kept:
+            self.kept[layer] = self._after_prefix(layer, keys, values)
+            start = end
+        all_keys, all_values = self.kept[layer]
+        if end >= all_keys.shape[1]:  # room to spare, so that most tokens are written in place
+            spare = (0, 0, 0, end - all_keys.shape[1] + spare_tokens(end))
+            all_keys, all_values = torch.nn.functional.pad(all_keys, spare), torch.nn.functional.pad(all_values, spare)
+            self.kept[layer] = all_keys, all_values
+        if start < end:
+            all_keys[:, start:end], all_values[:, start:end] = keys, values
+        return all_keys[:, :end], all_values[:, :end]
 
 
 class LiveCapture(SequenceCapture):
@@ -126,27 +114,13 @@ class LiveCapture(SequenceCapture):
         for layer, waiting in self._states.items():
             self.totals.add_states(layer, _take(waiting, count, 0))
 
-    def growth(self, count: int) -> int:
-        """Return by how many tokens the key and value buffers will grow, if `count` are read next."""
-        end, room = self.position + count, self.kept[0][0].shape[1] if self.kept else 0
-        return end - room + _spare(end) if end >= room else 0
 
-    def _extend(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        start, end = self.position, self.position + keys.shape[1]
-        if layer not in self.kept:
-            self.kept[layer] = self._after_prefix(layer, keys, values)
-            start = end
-        all_keys, all_values = self.kept[layer]
-        if end >= all_keys.shape[1]:  # room to spare, so that most tokens are written in place
-            spare = (0, 0, 0, end - all_keys.shape[1] + _spare(end))
-            all_keys, all_values = torch.nn.functional.pad(all_keys, spare), torch.nn.functional.pad(all_values, spare)
-            self.kept[layer] = all_keys, all_values
-        if start < end:
-            all_keys[:, start:end], all_values[:, start:end] = keys, values
-        return all_keys[:, :end], all_values[:, :end]
+def bytes_of(kept: KeyValues) -> int:
+    return sum(part.nbytes for pair in kept.values() for part in pair)
 
 
-def _spare(tokens: int) -> int:
+def spare_tokens(tokens: int) -> int:
+    """The room that a buffer of keys or values leaves for more."""
     return max(_SPARE_TOKENS, tokens // 8)
 
 

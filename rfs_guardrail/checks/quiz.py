@@ -8,7 +8,9 @@ from contextlib import closing
 from functools import lru_cache
 
 from rfs_guardrail.capture.reader import Reader
+from rfs_guardrail.checks.asked import asked_sum
 from rfs_guardrail.checks.conversation import Conversation
+from rfs_guardrail.checks.focus import pointed_question
 from rfs_guardrail.decoding.batch import decode
 from rfs_guardrail.decoding.completion import Completion
 from rfs_guardrail.settings import Sampling
@@ -42,6 +44,12 @@ class Quiz:
         asks = len(question) <= _LONGEST_QUESTION and bool(_ASKS.search(question))
         in_a_chat = bool(chat.system) or len(chat.requests) > 1 or not chat.question.lstrip().startswith(question)
         return asks and not (in_a_chat and _LEANS_ON_THE_CHAT.search(question))
+
+    def prepare(self, chat: Conversation) -> None:
+        """Answer the question now, before its reply has come, if it is of the kind that will be put."""
+        asked = None if chat.sources else pointed_question(chat.question, "", ())
+        if asked and self.suits(asked, chat) and not asked_sum(chat.question):
+            self.answer(asked)
 
     def _answer(self, question: str) -> QuizAnswer:
         reader = self._reader

@@ -30,7 +30,8 @@ class Completion:
     """One sequence that is being decoded. With `lean`, its evidence keeps only what a verdict needs.
 
     If its prompt holds feedback, `original` is the prompt without: the finished text is then read after that one.
-    With `keep_cache`, its keys and values outlast it, for another to `resume` from.
+    With `keep_cache`, its keys and values outlast it, for another to `resume` from. With `reuse`, it goes through
+    the reader's cache of prefixes, which changes the rounding, and so may change what a seed gives.
     """
 
     def __init__(
@@ -42,7 +43,9 @@ class Completion:
         lean: bool = False,
         original: Prompt | None = None,
         keep_cache: bool = False,
+        reuse: bool = False,
     ) -> None:
+        self._reuse = reuse
         self._original, self._keep_cache = original, keep_cache and can_pack(reader.model)
         self._cache: KeyValues = {}
         self.resumed = 0
@@ -53,7 +56,7 @@ class Completion:
         huge = reader.huge(prompt.text, reader.context)
         self._prompt_tokens = PromptTokens([], (), [], []) if huge else encode_prompt(reader.tokenizer, prompt)
         self._markers = reader.dialect.markers(prompt)
-        self._splitter = StepSplitter(self._markers, self._markers.tail_of(prompt.text), reader.settings.steps)
+        self._splitter = StepSplitter(self._markers, prompt.tail(self._markers), reader.settings.steps)
         self._labels = reader.labels()
         self._detokenizer = Detokenizer(reader.tokenizer, self._prompt_tokens.ids, self._labels)
         self._picker = Picker(sampling, reader.model.generation_config)
@@ -73,6 +76,8 @@ class Completion:
         self.result: tuple[Trace, Outcome] | None = None
         if huge or self.prompt_size >= reader.context:
             self.finish(cut_off=True, error=huge or reader.excess(self.prompt_size + 1, 0))
+        elif reuse:
+            self.capture.inherit(*reader.prefixes.find(self.ids[:-1]))
 
     @property
     def written(self) -> int:
@@ -145,6 +150,8 @@ class Completion:
         error = error or self._excess()
         capture, self.capture = self.capture, self._new_capture()  # frees the keys and values
         self._cache = capture.kept if self._keep_cache and not error else {}
+        if self._reuse and not error:
+            self._reader.prefixes.put(self.ids[: capture.position], capture.kept)
         written = self.ids[self.prompt_size :]
         if error or not trace.scorable:
             self.result = trace, error or trace.error()

@@ -102,6 +102,7 @@ class Trial:
         return [*encode_prompt(self._reader.tokenizer, evidence.trace.prompt).ids, *evidence.tokens["id"].tolist()]
 
     def _read(self, traces: list[Trace]) -> list[Evidence]:
+        self._reader.prefixes.clear()  # so that all of the text is read, and timed
         found = []
         for _, outcome in sorted(rescore(self._reader, traces), key=lambda item: item[0]):
             if isinstance(outcome, UnscorableError):

@@ -136,7 +136,7 @@ def writer_of(guard: Guard, messages: Messages, options: Mapping[str, Any]) -> W
     """The Writer for one call of a Guard: its upstream if it has one, else its own model."""
     reader = guard.scorer.reader
     call = Call.of(messages, options, guard.sampling, reader.settings)
-    return ServerWriter(reader, guard.upstream, call) if guard.upstream else LocalWriter(reader, call)
+    return ServerWriter(guard.scorer, guard.upstream, call) if guard.upstream else LocalWriter(reader, call)
 
 
 def _ending(loop: AttemptLoop[Chunk, Any]) -> Iterator[Event]:

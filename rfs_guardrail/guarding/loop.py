@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import logging
+import sys
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
 from contextlib import aclosing, closing, contextmanager, suppress
@@ -20,7 +21,7 @@ from rfs_guardrail.records.record import Record
 from rfs_guardrail.scoring.submission import Scored, Scoring, Submission
 from rfs_guardrail.threads import on_network
 from rfs_guardrail.trace.context import with_context
-from rfs_guardrail.verdict import Attempt, Result, gravity
+from rfs_guardrail.verdict import Attempt, Result, Verdict, gravity
 
 if TYPE_CHECKING:
     from rfs_guardrail.capture.evidence import Evidence
@@ -146,7 +147,15 @@ class AttemptLoop(Generic[Piece, Value]):
             return Assignment(number, self._hint, live=False, rejected=self.values[-1])
         rejected = self._attempt_values[-1] if self._attempts else None
         resume_at = self._policy.resume_at(self._attempts) if self._hint else 0
-        return Assignment(number, self._hint, self.live, rejected, self._policy.may_resume, resume_at)
+        may_give_up = self._scorer.stops_early and self._rejects_flagged()
+        return Assignment(number, self._hint, self.live, rejected, self._policy.may_resume, resume_at, may_give_up)
+
+    def _rejects_flagged(self) -> bool:
+        """Whether the policy would withhold the next attempt if that were flagged, however long it took."""
+        verdict = Verdict(status="flagged", risk=1)
+        texts = {"answer": "", "reasoning": "", "response": ""}
+        worst = Attempt(**texts, verdict=verdict, prompt_tokens=0, completion_tokens=sys.maxsize, seconds=sys.maxsize)
+        return self._policy.decide(worst, [*self._attempts, worst]) not in ("accept", "flag")
 
     @contextmanager
     def _if_optional(self) -> Iterator[None]:

@@ -12,10 +12,12 @@ from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.decoding.batch import decode
 from rfs_guardrail.decoding.completion import Completion
 from rfs_guardrail.decoding.picker import effective_sampling
+from rfs_guardrail.guarding.followed import FollowedReply
 from rfs_guardrail.guarding.resampling import resampled, resampled_request
 from rfs_guardrail.guarding.writer import Assignment, Draft, Writer
 from rfs_guardrail.policies import Policy
 from rfs_guardrail.records.record import Record
+from rfs_guardrail.scoring.scorer import Scorer
 from rfs_guardrail.scoring.submission import Submission
 from rfs_guardrail.settings import Sampling, Settings, as_threshold, validated
 from rfs_guardrail.trace.context import Context, as_context, with_context
@@ -25,8 +27,8 @@ from rfs_guardrail.upstream.client import Upstream
 from rfs_guardrail.upstream.live import LiveText
 from rfs_guardrail.upstream.names import same_model
 from rfs_guardrail.upstream.protocols import with_parsed_arguments
-from rfs_guardrail.upstream.reply import Reply, Usage
-from rfs_guardrail.upstream.requests import chat_request, scoring_fields, served_model
+from rfs_guardrail.upstream.reply import Usage
+from rfs_guardrail.upstream.requests import chat_request, continuing_fields, scoring_fields, served_model
 from rfs_guardrail.upstream.wire import Json
 from rfs_guardrail.verdict import Attempt, Chunk
 
@@ -94,7 +96,13 @@ class LocalWriter(Writer[Chunk, Completion]):
         prompt, original = self._prompt(assignment.hint), self._prompt(None) if assignment.hint else None
         sampling = resampled_locally(call.sampling, reader, assignment.number)
         completion = Completion(
-            reader, prompt, sampling, lean=True, original=original, keep_cache=assignment.may_resume
+            reader,
+            prompt,
+            sampling,
+            lean=True,
+            original=original,
+            keep_cache=assignment.may_resume,
+            reuse=sampling.seed is None,
         )
         if assignment.rejected and assignment.may_resume:
             completion.resume(assignment.rejected, assignment.resume_at)
@@ -117,10 +125,10 @@ class LocalWriter(Writer[Chunk, Completion]):
 
 
 class ServerWriter(Writer[Chunk, None]):
-    """Has an upstream write. The reader reads its text afterwards."""
+    """Has an upstream write. The reader reads along."""
 
-    def __init__(self, reader: Reader, upstream: Upstream, call: Call) -> None:
-        self._reader, self._upstream, self._call = reader, upstream, call
+    def __init__(self, scorer: Scorer, upstream: Upstream, call: Call) -> None:
+        self._reader, self._follower, self._upstream, self._call = scorer.reader, scorer.follower, upstream, call
         self._model: str | None = None
 
     async def awrite(self, assignment: Assignment[None]) -> AsyncGenerator[Chunk | Draft[None], None]:
@@ -129,22 +137,27 @@ class ServerWriter(Writer[Chunk, None]):
         fields = {"tools": call.tools, "chat_template_kwargs": call.template_arguments}
         request = chat_request(upstream, self._model, call.shown(assignment.hint), call.sampling, **fields)
         request = resampled_request(request, assignment.number)
-        reply, text = Reply(), LiveText(self._reader.dialect, same_template=same_model(self._model, scorer))
-        async with aclosing(upstream.client.chunks(request, scoring_fields(request, scorer))) as chunks:
-            async for chunk in chunks:
-                reply.add(chunk)
-                for piece in text.feed(chunk["choices"][0]) if chunk["choices"] else ():
-                    yield piece
+        text = LiveText(self._reader.dialect, same_template=same_model(self._model, scorer))
+        unexpanded = request | {"messages": with_hint(call.messages, assignment.hint)}
+        asked: dict[str, Any] = {"request": unexpanded, "sections": call.sections, "context": call.context}
+        optional = scoring_fields(request, scorer) | continuing_fields(request)
+        with FollowedReply(self._follower, assignment, call.threshold, asked) as reply:
+            async with aclosing(upstream.client.chunks(request, optional)) as chunks:
+                async for chunk in chunks:
+                    reply.add(chunk)
+                    if reply.given_up:
+                        break
+                    for piece in text.feed(chunk["choices"][0]) if chunk["choices"] else ():
+                        yield piece
         choice = reply.choices()[0]
         calls = with_parsed_arguments(choice["message"]).get("tool_calls") or ()
 
         def write_out_calls(attempt: Attempt) -> Attempt:
             return attempt.model_copy(update={"answer": with_calls(attempt.answer, calls)})
 
-        asked = request | {"messages": with_hint(call.messages, assignment.hint)}
-        record = reply.record(choice, asked, call.sections, call.context)
-        submission = Submission(record, "the upstream's reply", threshold=call.threshold)
-        yield Draft(None, submission, choice["message"]["content"] or "", reply.usage, write_out_calls)
+        submission = Submission(reply.record(choice, **asked), "the upstream's reply", threshold=call.threshold)
+        draft = Draft(None, submission, choice["message"]["content"] or "", reply.usage, write_out_calls)
+        yield reply.with_what_was_read(draft, choice)
 
 
 def resampled_locally(sampling: Sampling, reader: Reader, number: int) -> Sampling:

@@ -30,6 +30,8 @@ class Assignment(Generic[Value]):
     """Whether the policy may have one attempt go on from another, so that caches are worth keeping."""
     resume_at: int = 0
     """How many characters of the rejected response to keep, if the writer can."""
+    may_give_up: bool = False
+    """Whether the attempt may end once it is sure to be flagged, since it would then not be delivered."""
 
 
 @dataclass(frozen=True)

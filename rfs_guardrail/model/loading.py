@@ -11,10 +11,13 @@ from rfs_guardrail.model.checkpoint import Checkpoint
 from rfs_guardrail.model.devices import working_on
 from rfs_guardrail.model.failures import loading_errors
 from rfs_guardrail.model.memory import free_memory
+from rfs_guardrail.model.packed import pack, packed_width
 from rfs_guardrail.settings import DType
 
 _log = logging.getLogger(__name__)
 _LARGE = 1_000_000_000
+_WORTH_PACKING = 100_000_000
+_CONVERTED = ("packed", "int8")
 
 
 def load(name: str, dtype: DType = "auto", device: str = "auto", *, trust_remote_code: bool = False) -> tuple[Any, Any]:
@@ -22,10 +25,12 @@ def load(name: str, dtype: DType = "auto", device: str = "auto", *, trust_remote
     if dtype not in get_args(DType):
         raise InputError(f"Unknown dtype {dtype!r}. Choose one of {', '.join(get_args(DType))}.")
     kind = _device_type(device, dtype)
-    if dtype == "int8" and kind != "cpu":
-        raise InputError("int8 runs on the CPU only. Choose another dtype, or load a quantized model yourself.")
+    if dtype in _CONVERTED and kind != "cpu":
+        raise InputError(f"{dtype} runs on the CPU only. Choose another dtype, or load a quantized model yourself.")
+    if dtype == "packed" and packed_width() is None:
+        raise InputError("This processor has no kernel for packed weights. Choose float32, or leave out the dtype.")
     checkpoint = Checkpoint(name, trust_remote_code=trust_remote_code)
-    if dtype == "int8" and checkpoint.quantization:
+    if dtype in _CONVERTED and checkpoint.quantization:
         raise InputError(f"{name} is quantized already, with {checkpoint.quantization}. Leave out the dtype.")
     tokenizer = checkpoint.tokenizer()
     if dtype == "auto":
@@ -37,19 +42,21 @@ def load(name: str, dtype: DType = "auto", device: str = "auto", *, trust_remote
             return model.to(kind), tokenizer
     with working_on({kind} & {"mps"}):
         model = checkpoint.model(
-            "auto" if dtype == "int8" else dtype, device if device != "auto" or kind == "cuda" else kind
+            "auto" if dtype in _CONVERTED else dtype, device if device != "auto" or kind == "cuda" else kind
         )
     if dtype == "int8":
         _log.info("Converting the weights to int8, which can take a minute.")
         int8.quantize(model)
+    elif dtype == "packed" and (width := packed_width()):
+        pack(model, width)
     return model, tokenizer
 
 
-def cpu_dtype(parameters: int, free_bytes: int, *, fast_int8: bool, fast_bfloat16: bool) -> DType:
-    """Choose a dtype for the CPU. Small models stay exact; large ones go narrow, since memory traffic bounds them."""
+def cpu_dtype(parameters: int, free_bytes: int, *, fast_int8: bool, fast_bfloat16: bool, packs: bool = False) -> DType:
+    """Choose a dtype for the CPU. Small models stay nearly exact; large ones go narrow, as memory bounds them."""
     fits = [dtype for dtype, size in (("float32", 4), ("bfloat16", 2)) if parameters * size * 1.25 < free_bytes]
     if parameters < _LARGE and "float32" in fits:
-        return "float32"
+        return "packed" if packs and parameters >= _WORTH_PACKING else "float32"
     if fast_int8 or not fits:
         return "int8"
     return "bfloat16" if fast_bfloat16 or "float32" not in fits else "float32"
@@ -67,13 +74,14 @@ def _auto_dtype(checkpoint: Checkpoint, kind: str) -> DType:
     fast_bfloat16 = any(units.get(unit) for unit in ("amx_bf16", "avx512_bf16", "bf16"))
     if linear < parameters / 2 and parameters >= _LARGE:  # experts are not linear layers, and int8 would widen them
         return "bfloat16"
-    return cpu_dtype(parameters, free_memory(), fast_int8=int8.best_kernel() != "plain", fast_bfloat16=fast_bfloat16)
+    fast_int8, packs = int8.best_kernel() != "plain", packed_width() is not None
+    return cpu_dtype(parameters, free_memory(), fast_int8=fast_int8, fast_bfloat16=fast_bfloat16, packs=packs)
 
 
 def _device_type(device: str, dtype: DType) -> str:
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     if device == "auto":
-        return accelerator.type if accelerator and dtype != "int8" else "cpu"
+        return accelerator.type if accelerator and dtype not in _CONVERTED else "cpu"
     kind = device.partition(":")[0]
     if kind != "cpu" and (accelerator is None or kind != accelerator.type):
         choices = f"auto, cpu or {accelerator.type}" if accelerator else "auto or cpu"

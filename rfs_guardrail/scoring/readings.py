@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from rfs_guardrail.capture.ahead import ReadAhead
 from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.capture.plan import CapturePlan
 from rfs_guardrail.capture.reader import Reader
@@ -23,6 +24,7 @@ class Reading(NamedTuple):
     known: Outcome | None = None
     """What reading or writing it gave before."""
     comparison: Comparison | None = None
+    ahead: ReadAhead | None = None
 
     def main_trace(self, detector: GroundingDetector | None) -> Trace:
         """The trace to read. It is the view too where that can be, and has the view's prompt if its own is long."""
@@ -36,6 +38,12 @@ class Reading(NamedTuple):
             prompt = prompt.model_copy(update={"passages": ()})
         same = prompt.text == trace.prompt.text
         return trace.model_copy(update={"prompt": prompt}) if same or comparison.narrowed else trace
+
+    def traces(self, detector: GroundingDetector | None) -> list[Trace]:
+        """All that has to be read if nothing is known."""
+        main, comparison = self.main_trace(detector), self.comparison
+        apart = comparison and detector and detector.model and not comparison.is_read_in(main)
+        return [main, comparison.view] if comparison and apart else [main]
 
 
 def read_all(
@@ -65,7 +73,8 @@ def read_all(
                 parts.append((number, ["view"]))
         if all(found[-1].values()):
             yield number, *_compared(reading, found[-1], detector)
-    for index, outcome in rescore(reader, traces, plan):
+    ahead = {index: read for index, (number, _) in enumerate(parts) if (read := readings[number].ahead)}
+    for index, outcome in rescore(reader, traces, plan, ahead):
         number, names = parts[index]
         found[number] |= dict.fromkeys(names, outcome)
         if all(found[number].values()):

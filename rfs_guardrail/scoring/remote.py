@@ -110,6 +110,7 @@ class RemoteScoring:
     """The requests of a RemoteScorer, and its scorer for the attempt loop. That has no reader in this process."""
 
     extra_samples = 0
+    stops_early = False
     reader = None
 
     def __init__(self, endpoint: Endpoint, deadline: float | None) -> None:

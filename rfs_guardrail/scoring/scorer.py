@@ -13,7 +13,7 @@ from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.rescoring import Outcome
 from rfs_guardrail.checks.calls.review import CallReview, review_calls
 from rfs_guardrail.checks.conversation import conversation_of
-from rfs_guardrail.checks.grounding.comparison import Comparison, comparison_of
+from rfs_guardrail.checks.grounding.comparison import Comparison, always_narrowed, comparison_of
 from rfs_guardrail.checks.grounding.marking import Grounding
 from rfs_guardrail.checks.kind import kind_of
 from rfs_guardrail.checks.quiz import Quiz
@@ -21,9 +21,10 @@ from rfs_guardrail.checks.review import run_checks
 from rfs_guardrail.errors import InputError, UnscorableError
 from rfs_guardrail.model.memory import memory_watched
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.records.tracing import trace_of
+from rfs_guardrail.records.tracing import prompt_of, trace_of
 from rfs_guardrail.scoring.assessor import Assessor
 from rfs_guardrail.scoring.call_verdict import beside_calls, judge_calls
+from rfs_guardrail.scoring.following import Follower
 from rfs_guardrail.scoring.measurement import Measurement, measure_case
 from rfs_guardrail.scoring.profile import Profile
 from rfs_guardrail.scoring.readings import Reading, read_all
@@ -33,6 +34,7 @@ from rfs_guardrail.signals.baselines.toolbox import Toolbox
 from rfs_guardrail.signals.case import Case
 from rfs_guardrail.signals.registry import plan_for, resolve, tools_of
 from rfs_guardrail.threads import run_until
+from rfs_guardrail.trace.segmenter import Limit
 from rfs_guardrail.trace.trace import Trace
 from rfs_guardrail.upstream.names import same_model
 from rfs_guardrail.verdict import Verdict
@@ -68,6 +70,7 @@ class Scorer:
         self.reading_plan = replace(self.plan, details=self.plan.details | {"alternatives"})
         """For text that is read afterwards. A second opinion needs the tokens that the reader expected."""
         self.compares = any("samples" in signal.needs for signal in self.signals)
+        self.follower, self.stops_early = Follower(self), settings.stop_early
         for kind in tools_of(self.signals):
             self.tools.load(kind)
 
@@ -87,13 +90,45 @@ class Scorer:
         opened = [self._open(submission) for submission in window]
         found = {index: item for index, item in enumerate(opened) if isinstance(item, Scored)}
         jobs = [(index, item) for index, item in enumerate(opened) if isinstance(item, _Opened)]
-        if until is None:
-            self._score_into(found, jobs, alone=len(window) == 1)
-        elif jobs and time.monotonic() < until:
-            run_until(until, lambda: self._score_into(found, jobs, alone=len(window) == 1))
+
+        def work() -> None:
+            with self.follower.giving_way([item.ahead for item in window if item.ahead]):
+                self._score_into(found, jobs, alone=len(window) == 1)
+
+        if jobs and until is None:
+            work()
+        elif jobs and until and time.monotonic() < until:
+            run_until(until, work)
         done = dict(found)  # late work may still add to it
         done |= {index: self._late(job) for index, job in jobs if index not in done}
         return [done[index] for index in range(len(window))]
+
+    def verdict_so_far(self, submission: Submission) -> Verdict:
+        """Score an unfinished answer on the follower's thread, which waits for nobody and has no deadline."""
+        opened, found = self._open(submission), dict[int, Scored]()
+        if isinstance(opened, Scored):
+            return opened.verdict
+        self._score_into(found, [(0, opened)], alone=True)
+        return found[0].verdict
+
+    def anticipate(self, record: Record) -> list[Trace] | None:
+        """Return the traces that an unfinished record is heading for, or None if it is too early to tell."""
+        trace = trace_of(record, self.reader.dialect)
+        if trace.flaw == "not_text":
+            raise trace.error()
+        if not trace.scorable:
+            sources = conversation_of(record, trace.prompt, None).sources if self.assessor.grounding else ()
+            return None if always_narrowed(sources) else [trace]
+        comparison = self.comparison(record, trace)
+        if comparison and comparison.narrowed:  # which parts of the sources are read depends on the whole answer
+            return None
+        return Reading(trace, None, comparison).traces(self.assessor.grounding)
+
+    def prepare(self, record: Record) -> None:
+        """Have the reader answer a short question itself, if the verdict on another model's answer may need that."""
+        own = record.model and same_model(record.model, self.reader.card.name)
+        if not own and not record.holds_more_than_text:
+            self.quiz.prepare(conversation_of(record, prompt_of(record, self.reader.dialect), None))
 
     def timed(self, window: Sequence[Submission]) -> Sequence[Submission]:
         """Start the deadline's clock for submissions whose wait begins now."""
@@ -182,14 +217,16 @@ class Scorer:
 
     def _read(self, jobs: list[tuple[int, _Opened]]) -> Iterator[tuple[int, _Opened, Outcome]]:
         """Yield each job's evidence, and the job with its grounding."""
-        readings, most = [], self.reader.settings.max_steps
+        readings, settings = [], self.reader.settings
+        most = Limit.of(settings).steps
         for _, job in jobs:
             known = job.submission.read[1] if job.submission.read else None
             try:
                 if known is None and len(job.trace.steps) > most:  # splitting stopped there, so the count is not known
-                    detail = f"the trace has over {most:,} steps, and max_steps is {most:,}. Raise that setting."
-                    raise UnscorableError("too_long", detail)
-                readings.append(Reading(job.trace, known, self.comparison(job.record, job.trace, job.submission.hint)))
+                    detail = f"the trace has over {most:,} steps, and max_steps is {settings.max_steps:,}."
+                    raise UnscorableError("too_long", f"{detail} Raise that setting.")
+                comparison = self.comparison(job.record, job.trace, job.submission.hint)
+                readings.append(Reading(job.trace, known, comparison, job.submission.ahead))
             except UnscorableError as error:
                 readings.append(Reading(job.trace, error))
         found = read_all(self.reader, readings, self.plan, self.reading_plan, self.assessor.grounding)

@@ -11,6 +11,7 @@ from rfs_guardrail.trace.trace import Trace
 from rfs_guardrail.verdict import Verdict
 
 if TYPE_CHECKING:
+    from rfs_guardrail.capture.ahead import ReadAhead
     from rfs_guardrail.capture.evidence import Evidence
     from rfs_guardrail.capture.rescoring import Outcome
     from rfs_guardrail.scoring.measurement import Measurement
@@ -28,6 +29,8 @@ class Submission:
     """Other samples of the same question. None takes them from the records that are scored with it."""
     read: tuple[Trace, Outcome] | None = None
     """Its trace and evidence, if the scoring model has read it already."""
+    ahead: ReadAhead | None = None
+    """What was read of it while a server wrote it."""
     verdict: Verdict | None = None
     """Its verdict, if this scorer has given it one already."""
     measured: Measurement | None = None
@@ -82,6 +85,10 @@ class Scoring(Protocol):
     @property
     def extra_samples(self) -> int:
         """How many further answers to draw for one whose risk is undecided."""
+
+    @property
+    def stops_early(self) -> bool:
+        """Whether an attempt may be given up before it is whole."""
 
     def score(self, window: Sequence[Submission]) -> list[Scored]: ...
 

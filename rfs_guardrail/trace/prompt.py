@@ -159,7 +159,7 @@ def render(tokenizer: PreTrainedTokenizerBase, messages: Messages, arguments: Ma
     System text is the guideline, the last user turn the problem, and other turns are the solutions.
     """
     turns = _for_template(as_messages(messages), str(tokenizer.chat_template))
-    words = _opening_words(turns)
+    words = opening_words(turns)
     markers = detect_format((), "", words)
     if words.lstrip().startswith(markers.open):  # templates rewrite or drop the reasoning in a message
         asked = render(tokenizer, turns[:-1], arguments).without_block(markers)
@@ -194,7 +194,7 @@ def _for_template(turns: list[dict[str, Any]], template: str) -> list[dict[str, 
     ]
 
 
-def _opening_words(turns: list[dict[str, Any]]) -> str:
+def opening_words(turns: list[dict[str, Any]]) -> str:
     """Return the text that the model is to go on from: that of a last turn that is its own, and calls no tool."""
     last = turns[-1]
     return str(last["content"]) if len(turns) > 1 and last["role"] == "assistant" and not last.get("tool_calls") else ""
@@ -237,7 +237,7 @@ def _tiled(sections: list[Section]) -> tuple[Section, ...]:
 def _apply_template(
     tokenizer: PreTrainedTokenizerBase, turns: list[dict[str, Any]], arguments: Mapping[str, Any]
 ) -> str:
-    goes_on = bool(_opening_words(turns))
+    goes_on = bool(opening_words(turns))
     if not tokenizer.chat_template:
         text = str(tokenizer.bos_token or "") + "\n\n".join(turn["content"] for turn in turns)
         return text if goes_on else f"{text}\n\n"

@@ -169,6 +169,9 @@ class ChatClient:
 def _refused(optional: set[str], error: UpstreamError) -> set[str]:
     """The optional fields to do without: those that an error names, or all if it has no clear cause."""
     message = str(error).lower()
-    named = {field for field in optional if field.removeprefix("top_").removesuffix("s") in message}
+    said = message.replace("upstream", "")
+    named = {field for field in optional if field.removeprefix("top_").removesuffix("s") in said}
+    if "stream" in named:  # the error may be about the stream's options, or about another field in a stream
+        named = named - {"stream"} or {"stream", "stream_options"} & optional
     unexplained = error.status in (400, 422, 501) and not _OTHER_CAUSE.search(message)
     return named or (optional if unexplained else set())

@@ -121,7 +121,8 @@ def _messages(messages: list[Json]) -> list[Json]:
     turns = []
     for message in messages:
         turn = {key: value for key, value in with_parsed_arguments(message).items() if key not in REASONING_KEYS}
-        names |= {str(call.get("id")): call["function"].get("name") for call in turn.get("tool_calls") or ()}
+        calls = map(as_mapping, turn.get("tool_calls") or ())
+        names |= {str(call.get("id")): as_mapping(call.get("function")).get("name") for call in calls}
         turn["role"] = {"developer": "system", "function": "tool"}.get(turn["role"], turn["role"])
         name = turn.get("tool_name") or turn.get("name") or names.get(str(turn.get("tool_call_id")))
         content, images = _text_and_images(message.get("content"))

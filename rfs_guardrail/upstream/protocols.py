@@ -8,7 +8,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from rfs_guardrail.errors import UpstreamError, explain
-from rfs_guardrail.upstream.wire import Json, loads, nonsense
+from rfs_guardrail.trace.chat_shapes import with_arguments
+from rfs_guardrail.upstream.wire import Json, nonsense
 
 OLLAMA_ONLY = "ollama"
 """The key of a request that holds the fields of an Ollama client for which other servers have no use."""
@@ -129,14 +130,7 @@ def usage_of(read: int, written: int) -> Json:
 
 def with_parsed_arguments(message: Mapping[str, Any]) -> Json:
     """OpenAI sends a tool call's arguments as JSON text. Ollama and chat templates take an object."""
-    calls = []
-    for call in map(as_mapping, message.get("tool_calls") or ()):
-        function = as_mapping(call.get("function"))
-        if isinstance(text := function.get("arguments"), str):
-            parsed = loads(text.encode(errors="replace") or b"{}")
-            function["arguments"] = parsed if isinstance(parsed, dict) else text
-        calls.append(call | {"function": function})
-    return {**message, "tool_calls": calls} if calls else dict(message)
+    return with_arguments(message, as_text=False) if message.get("tool_calls") else dict(message)
 
 
 def _without_parts(message: Json) -> Json:

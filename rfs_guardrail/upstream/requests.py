@@ -5,6 +5,7 @@ from typing import Any
 
 from rfs_guardrail.errors import InputError, UpstreamError
 from rfs_guardrail.settings import Sampling
+from rfs_guardrail.trace.prompt import opening_words
 from rfs_guardrail.upstream.client import Upstream
 from rfs_guardrail.upstream.names import same_model
 from rfs_guardrail.upstream.wire import Json
@@ -34,6 +35,12 @@ def chat_request(upstream: Upstream, model: str, messages: Sequence[Json], sampl
     if "max_new_tokens" in sampling.model_fields_set:  # vLLM refuses a limit that its model has no room for
         request["max_tokens"] = sampling.max_new_tokens
     return request | {"model": model, "messages": messages, "stream": True, "stream_options": {"include_usage": True}}
+
+
+def continuing_fields(request: Json) -> Json:
+    """The optional fields that have vLLM and SGLang go on from an assistant's opening words, as others do unasked."""
+    goes_on = opening_words(request["messages"])
+    return {"continue_final_message": True, "add_generation_prompt": False} if goes_on else {}
 
 
 def scoring_fields(request: Json, scorer: str | None) -> Json:

@@ -57,7 +57,8 @@ def test_the_same_words_after_feedback_get_the_same_verdict(behind, server, poli
     server.script[:] = [{"content": "You have 30 days to send it back.", "reasoning": ""}] * 2
     first, second = behind().generate("How long do I have?", context=[RETURNS], policy=policy).attempts
     assert "An earlier" in server.requests[1]["messages"][-1]["content"]
-    assert (second.verdict, first.verdict.kind) == (first.verdict, "grounded")
+    assert first.verdict.kind == "grounded"
+    assert_same_verdict(second.verdict, first.verdict)
 
 
 def test_a_repair_resumes_from_the_step_where_the_claim_first_appeared():

@@ -1,15 +1,19 @@
+from functools import partial
+
 import pytest
+import tiny
 import torch
-from helpers import SMALL_MODEL, read
+from helpers import QUESTION, RESPONSE, SMALL_MODEL, assert_same_evidence, read
 from huggingface_hub import constants as hub_constants
 from servers import Handler, closed_port
 
-from rfs_guardrail import Sampling, Settings
+from rfs_guardrail import Guard, Sampling, Settings
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.decoding.picker import Picker
 from rfs_guardrail.errors import ModelLoadError
 from rfs_guardrail.model.int8 import Int8Linear, best_kernel
 from rfs_guardrail.model.loading import cpu_dtype, load
+from rfs_guardrail.model.packed import Bfloat16Linear, Float16Linear, dtype_name, pack, packed_width
 
 
 @pytest.mark.filterwarnings("ignore:.*quantized tensor creation")
@@ -90,3 +94,38 @@ def test_a_models_own_code_runs_only_if_asked_for(tmp_path):
     (tmp_path / "own.py").write_text("raise ZeroDivisionError")
     with pytest.raises(ModelLoadError, match="trust_remote_code"):
         load(str(tmp_path))
+
+
+packs = pytest.mark.skipif(not packed_width(), reason="this processor has no kernel for packed weights")
+
+
+@packs
+@pytest.mark.parametrize("make", [Float16Linear, Bfloat16Linear, partial(Bfloat16Linear, dtype=torch.float32)])
+def test_a_packed_layer_gives_the_plain_product(make):
+    """In float32, the kernel for bfloat16 runs on any processor."""
+    if make is Bfloat16Linear and packed_width() != "bfloat16":
+        pytest.skip("this processor lacks bfloat16")
+    torch.manual_seed(0)
+    linear, inputs = torch.nn.Linear(96, 50).bfloat16().float(), torch.randn(2, 7, 192)[..., ::2]
+    packed, tolerance = make(linear), 0.02 if make is Bfloat16Linear else 1e-5
+    with torch.inference_mode():
+        torch.testing.assert_close(packed(inputs), linear(inputs), atol=tolerance, rtol=0)
+        torch.testing.assert_close(packed.weight, linear.weight, atol=1e-6, rtol=0)
+
+
+@packs
+@pytest.mark.parametrize("kind", tiny.ARCHITECTURES)
+def test_every_family_is_read_with_packed_weights(kind, tokenizer):
+    exact, narrow = (tiny.model(kind).bfloat16().float() for _ in range(2))
+    pack(narrow, "float16")
+    readers = [Reader(model, tokenizer, Settings()) for model in (narrow, exact)]
+    assert_same_evidence(*(read(reader)[0] for reader in readers))
+    assert (readers[0].card, dtype_name(narrow)) == (readers[1].card, "packed float16")
+
+
+@packs
+def test_a_small_model_is_packed_by_default_and_its_risk_stays(small):
+    packed, exact = Guard(SMALL_MODEL, device="cpu"), Guard(*small)
+    assert dtype_name(packed.scorer.reader.model).startswith("packed")
+    found, expected = (guard.score(QUESTION, RESPONSE) for guard in (packed, exact))
+    assert (found.risk, found.profile) == (pytest.approx(expected.risk, abs=0.02), expected.profile)

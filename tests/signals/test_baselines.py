@@ -288,7 +288,7 @@ def test_eval_compares_every_signal_and_reruns_from_saved_evidence(cli, model_fo
     for name, test in report["step_tests"].items():  # U counts the pairs in which the right step scores higher
         assert test["u"] / wrong / (48 - wrong) == pytest.approx(1 - report["steps"][name]["auroc"]["value"], abs=1e-3)
     assert report["step_tests"]["position"]["p"] < 0.001  # only last steps are wrong
-    monkeypatch.setattr("rfs_guardrail.capture.rescoring._read", None)
+    monkeypatch.setattr("rfs_guardrail.capture.rescoring.read_together", None)
     again = json.loads(cli(*command, "--signal", "uqac", "--signal", "rfs:links=2")[1])
     assert again["overall"]["ranking"]["uqac"] == report["overall"]["ranking"]["uqac"]
     assert json.loads(cli(*command, "--pairs", "--signal", "lnpe")[1])["overall"]["answers"] == 6

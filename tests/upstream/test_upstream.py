@@ -110,6 +110,13 @@ def test_a_limit_is_sent_only_if_the_caller_gave_one(behind, server, cli, model_
     assert [request.get("max_tokens") for request in server.requests] == [None, None, 4096]
 
 
+def test_a_server_is_asked_to_go_on_from_opening_words(behind, server):
+    asked = [{"role": "user", "content": QUESTION}]
+    for messages in (asked, [*asked, {"role": "assistant", "content": "It is"}]):
+        behind().generate(messages)
+    assert [request.get("continue_final_message") for request in server.requests] == [None, True]
+
+
 def test_ollama_behind_only_its_v1_is_warned_of_and_may_give_up(behind, server, caplog):
     looping = delta(content="a a a") | {"system_fingerprint": "fp_ollama"}
     server.script += [sse(looping), sse(looping, delta() | {"system_fingerprint": "fp_ollama"})]
@@ -293,9 +300,10 @@ def test_a_reply_is_scored_on_the_prompt_that_its_writer_saw(model, server):
     server.script += [{"content": "It is 42."}] * 3
     prompt = '[{"name": "add"}]Be brief.' + guard.scorer.reader.dialect.prompt(QUESTION).text
     (expected,) = guard.score_batch([{"prompt": prompt, "response": "It is 42.", "reasoning": THOUGHT}])
-    assert guard.generate(QUESTION, **options).verdict.signals == expected.signals
-    assert guard.generate(QUESTION).verdict.signals != expected.signals
+    signals = pytest.approx(expected.signals, rel=1e-4)
+    assert guard.generate(QUESTION, **options).verdict.signals == signals
+    assert guard.generate(QUESTION).verdict.signals != signals
     with proxy(guard) as url:
         asked = {"messages": [{"role": "user", "content": QUESTION}], "tools": options["tools"]}
         reply = httpx.post(f"{url}/v1/chat/completions", json=asked | {"chat_template_kwargs": {"mood": "Be brief."}})
-    assert reply.json()["guard"]["signals"] == expected.signals
+    assert reply.json()["guard"]["signals"] == signals

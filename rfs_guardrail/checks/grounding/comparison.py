@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -98,8 +99,7 @@ def comparison_of(chat: Conversation, trace: Trace, reader: Reader) -> Compariso
         raise huge
     request, pieces, prompt = _clipped(chat.request), _trimmed(sources), trace.prompt
     budget = min(_READ_WHOLE, _LEAST_READ + _FOR_EACH_CHARACTER * len(answer))
-    size = sum(len(source.encode()) for source in sources)
-    narrowed = size > budget or (len(pieces) > _MANY_SOURCES and size > _LEAST_READ)
+    narrowed = always_narrowed(sources) or sum(len(source.encode()) for source in sources) > budget
     if narrowed := narrowed or _exceeds(reader, prompt.text + trace.response, window):
         room = window - _TEMPLATE_TOKENS - len(reader.tokenizer.encode(request + trace.response, verbose=False))
         pieces = chosen_pieces(_index_of(sources), answer, request, min(budget, room))  # a token has at least a byte
@@ -114,6 +114,12 @@ def comparison_of(chat: Conversation, trace: Trace, reader: Reader) -> Compariso
         view = from_answer(prompt, answer, reader.dialect.markers(prompt), reader.settings.steps)
     instructions = chat.instructions[-10 * _LONGEST_REQUEST :]
     return Comparison(answer, offset, request, instructions, sources, tuple(pieces), narrowed, view)
+
+
+def always_narrowed(sources: Sequence[str]) -> bool:
+    """Whether the sources are so long or so many that only parts of them are read, whatever the answer."""
+    size, count = sum(len(source.encode()) for source in sources), sum(bool(source.strip()) for source in sources)
+    return size > _READ_WHOLE or (count > _MANY_SOURCES and size > _LEAST_READ)
 
 
 @lru_cache(maxsize=1)  # retries and neighbouring records have the same sources

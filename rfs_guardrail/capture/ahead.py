@@ -1,0 +1,136 @@
+"""Reads a reply while it is being written, so that little is left once it is whole.
+
+What was read is only a guess at the final trace. `claim` hands it over if the guess held, token for token and step for
+step. Otherwise the trace is read as if nothing had been, so a wrong guess costs time and nothing else.
+"""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from rfs_guardrail.capture.encoded import EncodedTrace
+from rfs_guardrail.capture.plan import CapturePlan
+from rfs_guardrail.capture.reader import Reader
+from rfs_guardrail.capture.sequences import spare_tokens
+from rfs_guardrail.capture.text import TextCapture, encode, read_together
+from rfs_guardrail.model.devices import working_on
+from rfs_guardrail.model.memory import memory_watched
+from rfs_guardrail.trace.segmenter import Segmenter
+from rfs_guardrail.trace.tokens import NO_STEP, is_stop_token
+from rfs_guardrail.trace.trace import Trace
+
+_IN_PIECES = frozenset({"alternatives"})  # the other details need the whole response in one pass
+_OPEN_WORD = re.compile(r"\s*\S{0,24}\s*\Z")  # the tokens of the last word may change as it grows
+_HELD_TOKENS = 2
+_OPEN_MATHS = 2_000  # characters
+
+
+class ReadAhead:
+    """The captures of one unfinished reply. One thread uses it at a time."""
+
+    def __init__(self, reader: Reader, plan: CapturePlan) -> None:
+        self.goes_on = False
+        """Whether a claim is only for a look at the text so far, and so gets a copy."""
+        self.wanted = True
+        """False once nobody will claim it."""
+        self._reader, self._plan = reader, plan
+        self._captures: list[TextCapture] = []
+        self._goals: list[int] = []
+
+    @property
+    def unread(self) -> int:
+        """How many tokens are known and safe to read."""
+        return sum(goal - capture.position for capture, goal in zip(self._captures, self._goals, strict=False))
+
+    @property
+    def size(self) -> int:
+        """The most bytes that it holds, once it has read what it expects."""
+        card, steps = self._reader.card, max((len(one.text.trace.steps) for one in self._captures), default=0)
+        kept = sum(self._reader.cache_bytes(goal + spare_tokens(goal)) for goal in self._goals)
+        return kept + 4 * len(self._captures) * sum(card.heads) * steps**2
+
+    def expect(self, traces: Sequence[Trace]) -> None:
+        """Say which traces the reply seems to be heading for. Raises UnscorableError if one is past a limit."""
+        captures, goals = [], []
+        for text in (encode(self._reader, trace) for trace in traces):
+            if (capture := self._continued_by(text)) is None:
+                capture = TextCapture(self._reader, self._plan, text)
+                capture.inherit(*self._reader.prefixes.find(text.prompt.ids[:-1]))
+            capture.read_on(text, capture.position)
+            captures.append(capture)
+            goals.append(max(self._safe_end(text), capture.position))
+        self._captures, self._goals = captures, goals
+
+    def claim(self, text: EncodedTrace) -> TextCapture | None:
+        """Return the capture that has read the start of a finished text, set to read the rest; or None."""
+        if (capture := self._continued_by(text)) is None:
+            return None
+        if self.goes_on:
+            capture = capture.fork()
+        else:
+            del self._goals[self._captures.index(capture)]
+            self._captures.remove(capture)
+        capture.read_on(text, text.size)
+        return capture
+
+    @contextmanager
+    def looked_at(self) -> Iterator[None]:
+        """Enclose the scoring of the text so far."""
+        self.goes_on = True
+        try:
+            yield
+        finally:
+            self.goes_on = False
+
+    def clear(self) -> None:
+        self._captures, self._goals = [], []
+
+    def next_pieces(self, most: int) -> list[TextCapture]:
+        """Set the captures that have something to read to take at most `most` tokens each, and return them."""
+        due = [(one, goal) for one, goal in zip(self._captures, self._goals, strict=True) if goal > one.position]
+        for capture, goal in due:
+            end, start = min(goal, capture.position + most), len(capture.text.prompt.ids)
+            capture.end = end + 1 if end == start else end
+        return [capture for capture, _ in due]
+
+    def _continued_by(self, text: EncodedTrace) -> TextCapture | None:
+        return next((one for one in self._captures if text.continues(one.text, one.position)), None)
+
+    def _safe_end(self, text: EncodedTrace) -> int:
+        """Count the tokens whose ids and steps more text is unlikely to change."""
+        trace, labels, start = text.trace, text.labels, len(text.prompt.ids)
+        if not trace.steps or not self._plan.details <= _IN_PIECES:
+            return start - 1
+        last = trace.steps[-1]
+        word = _OPEN_WORD.search(trace.response, max(last.end - 32, 0), last.end)
+        settled = min(word.start() if word else last.end, self._settled(trace))
+        count = max(min(bisect_right(labels.starts, settled) - 1, len(text.response) - _HELD_TOKENS), 0)
+        # A step's stop tokens are pooled only as long as it has no others.
+        step = next((step for step in reversed(labels.steps[:count]) if step != NO_STEP), NO_STEP)
+        if (stop_words := self._reader.settings.rfs.stop_words) is not None and step != NO_STEP:
+            first, ends = labels.steps.index(step), labels.starts[1:]
+            texts = (trace.response[labels.starts[index] : ends[index]] for index in range(first, count))
+            count = first if all(is_stop_token(piece, stop_words) for piece in texts) else count
+        return start + count if count else start - 1
+
+    def _settled(self, trace: Trace) -> int:
+        """The offset up to which steps stand. Those in a formula that is still open become one when it closes."""
+        end = trace.steps[-1].end
+        first = trace.steps[trace.step_at(end - _OPEN_MATHS)].start
+        segmenter = Segmenter([], self._reader.settings.steps, first)
+        segmenter.feed(trace.response[first:end])
+        return segmenter.settled
+
+
+def read_pieces(reader: Reader, plan: CapturePlan, captures: Sequence[TextCapture]) -> None:
+    """Read each capture's next piece in one pass, and share what was read of prompts at once."""
+    tokens = sum(capture.end - capture.position for capture in captures)
+    need = reader.host_bytes(tokens, sum(capture.growth(capture.end - capture.position) for capture in captures))
+    in_prompt = [capture for capture in captures if capture.position < len(capture.text.prompt.ids) - 1]
+    with reader.tap(plan) as tap, working_on(tap.device_types), memory_watched(tokens, need):
+        read_together(tap, captures)
+        for capture in in_prompt:
+            reader.prefixes.put(capture.text.prompt.ids[: capture.position], capture.kept)

@@ -1,0 +1,92 @@
+"""Keeps the keys and values of recent prompts, so that text which many requests begin with is read once."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rfs_guardrail.capture.sequences import KeyValues, bytes_of
+from rfs_guardrail.trace.prompt import shared_length
+
+SHORTEST = 64
+"""Fewer tokens than this are read again. That costs little, and short questions then repeat to the last bit."""
+_MOST_ENTRIES = 256
+_ADAPTER_SWITCHES = ("_active_adapter", "_disable_adapters")  # PEFT's
+
+
+class _Prefix(NamedTuple):
+    ids: list[int]
+    kept: KeyValues
+    size: int
+
+
+class PrefixCache:
+    """Holds at most `limit` bytes, and drops what was used longest ago. Threads can share it.
+
+    A token's keys and values depend only on the tokens before it, so a hit changes nothing but rounding.
+    """
+
+    def __init__(self, model: Any, limit: int, token_bytes: int) -> None:
+        self.limit = limit
+        self._model, self._token_bytes = model, token_bytes
+        self._entries: list[_Prefix] = []  # the most recent is last
+        self._weights: object = None
+        self._lock = threading.Lock()
+
+    @property
+    def size(self) -> int:
+        """The bytes that are held."""
+        return sum(entry.size for entry in self._entries)
+
+    def takes(self, tokens: int, beside: int = 0) -> bool:
+        """Whether an entry of this many tokens is worth keeping, and fits beside that many others."""
+        return tokens >= SHORTEST and (tokens + beside) * self._token_bytes <= self.limit
+
+    def find(self, ids: list[int]) -> tuple[KeyValues, int]:
+        """Return the keys and values of the longest known prefix of `ids`, and its length. They must not be changed."""
+        if len(ids) < SHORTEST or not self._entries:
+            return {}, 0
+        with self._lock:
+            self._forget_other_weights()
+            lengths = [_shared(entry.ids, ids) for entry in self._entries]
+            if not any(lengths):
+                return {}, 0
+            self._entries.append(self._entries.pop(lengths.index(max(lengths))))
+            return self._entries[-1].kept, max(lengths)
+
+    def put(self, ids: list[int], kept: KeyValues) -> None:
+        """Keep the keys and values of these tokens. The tensors may go on past them, and are not copied."""
+        if len(ids) < SHORTEST or not 0 < (size := bytes_of(kept)) <= self.limit:
+            return
+        if not kept[max(kept)][1][:, : len(ids)].isfinite().all():  # it can spread to earlier tokens, and so to others
+            return
+        with self._lock:
+            self._forget_other_weights()
+            if any(_shared(entry.ids, ids) == len(ids) for entry in self._entries):
+                return
+            entries = [entry for entry in self._entries if _shared(entry.ids, ids) < len(entry.ids)]
+            entries = [*entries[1 - _MOST_ENTRIES :], _Prefix(ids, dict(kept), size)]
+            while sum(entry.size for entry in entries) > self.limit:
+                del entries[0]
+            self._entries = entries
+
+    def clear(self) -> None:
+        with self._lock:
+            self._entries = []
+
+    def _forget_other_weights(self) -> None:
+        """Start anew if the caller has trained or moved the model, or switched its adapters."""
+        weights = _state_of(self._model)
+        if weights != self._weights:
+            self._entries, self._weights = [], weights
+
+
+def _shared(first: Sequence[int], second: Sequence[int]) -> int:
+    return shared_length(first, second) if first[:SHORTEST] == second[:SHORTEST] else 0
+
+
+def _state_of(model: Any) -> list[object]:
+    tensors = [(id(p), p.device, p.dtype, p.is_inference() or p._version) for p in model.parameters()]
+    switches = [
+        str(vars(module)[key]) for module in model.modules() for key in _ADAPTER_SWITCHES if key in vars(module)
+    ]
+    return [*tensors, *switches]

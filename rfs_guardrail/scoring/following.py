@@ -1,0 +1,225 @@
+"""Follows replies while a server writes them, and reads their new text on one background thread."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Protocol
+from weakref import WeakSet
+
+from rfs_guardrail.capture.ahead import ReadAhead, read_pieces
+from rfs_guardrail.capture.plan import CapturePlan
+from rfs_guardrail.capture.reader import Reader
+from rfs_guardrail.capture.text import TextCapture
+from rfs_guardrail.checks.sentences import sentences
+from rfs_guardrail.errors import GuardError
+from rfs_guardrail.records.record import Record
+from rfs_guardrail.scoring.submission import Submission
+from rfs_guardrail.trace.trace import Trace
+from rfs_guardrail.verdict import Verdict
+
+_log = logging.getLogger("rfs_guardrail")
+_GRACE = 0.2  # seconds; a reply that is whole by then is cheaper to read in one pass
+_LEAST_NEWS = 40  # characters; a pass over a few tokens costs nearly as much as one over ten
+_PASS_TOKENS = 192  # a verdict that is due may have to wait for one such pass
+_LEAST_PIECE = 16
+_CERTAIN = 0.9
+_FINAL_CAUSES = ("miscalculated", "contradicted", "unsupported", "disputed")  # the rest depend on the whole answer
+
+
+class Foresight(Protocol):
+    """What following needs of a scorer."""
+
+    reader: Reader
+    reading_plan: CapturePlan
+
+    def anticipate(self, record: Record) -> list[Trace] | None:
+        """Return the traces that an unfinished record is heading for, or None if it is too early to tell."""
+
+    def prepare(self, record: Record) -> None:
+        """Do the work for a verdict that needs only the question."""
+
+    def verdict_so_far(self, submission: Submission) -> Verdict: ...
+
+
+class Following:
+    """One reply under way. Its writer adds the text, and ends it; the rest happens on the follower's thread."""
+
+    def __init__(self, follower: Follower, asked: Submission, ahead: ReadAhead, *, may_give_up: bool) -> None:
+        self.ahead = ahead
+        """For the finished reply's Submission."""
+        self.enough: str | None = None
+        """The content up to a sentence that is sure to have the answer flagged, once there is one."""
+        self.began = time.monotonic()
+        self._follower, self._asked, self._may_give_up = follower, asked, may_give_up
+        self._pieces: list[tuple[str, str]] = []
+        self._written, self._seen, self._judged = 0, -_LEAST_NEWS, 0
+        self._prepared = False
+
+    def add(self, reasoning: str, content: str) -> None:
+        self._pieces.append((reasoning, content))
+        self._written += len(reasoning) + len(content)
+        if self._has_news:
+            self._follower.wake()
+
+    def end(self, *, whole: bool) -> None:
+        """Stop following. Unless the reply is whole, what was read is dropped."""
+        self._follower.leave(self, keep=whole)
+
+    @property
+    def due(self) -> bool:
+        return self.enough is None and (self._has_news or self.ahead.unread > 0)
+
+    @property
+    def _has_news(self) -> bool:
+        return self._written - self._seen >= _LEAST_NEWS
+
+    def catch_up(self, scorer: Foresight) -> None:
+        """Take in the new text: judge its whole sentences if they may end the attempt, and plan what to read."""
+        if not self._has_news:
+            return
+        asked = Record.of(self._asked.record).without_hint(self._asked.hint)
+        if not self._prepared:
+            self._prepared = True
+            scorer.prepare(asked)
+        pieces = self._pieces[:]
+        reasoning, content = ("".join(piece[part] for piece in pieces) for part in (0, 1))
+        self._seen = len(reasoning) + len(content)
+        record = asked.model_copy(update={"reasoning": reasoning or None, "response": content})
+        if self._may_give_up and self._is_lost(scorer, record, content):
+            return
+        if (traces := scorer.anticipate(record)) is not None:
+            self.ahead.expect(traces)
+
+    def _is_lost(self, scorer: Foresight, record: Record, content: str) -> bool:
+        end = max((start for start, _ in sentences(content, 0, len(content.rstrip()))), default=0)  # the last may go on
+        if not content[self._judged : end].strip():
+            return False
+        self._judged, text = end, content[:end]
+        so_far = record.model_copy(update={"response": text, "finish_reason": "length"})
+        with self.ahead.looked_at():
+            verdict = scorer.verdict_so_far(replace(self._asked, record=so_far, ahead=self.ahead))
+        self.enough = text if _is_certain(verdict) else None
+        return self.enough is not None
+
+
+def _is_certain(verdict: Verdict) -> bool:
+    """Whether an unfinished answer is flagged for words that more text will hardly excuse."""
+    bar = max(_CERTAIN, verdict.threshold or 0)
+    return verdict.status == "flagged" and any(s.why in _FINAL_CAUSES and s.risk >= bar for s in verdict.spans)
+
+
+class Follower:
+    """Reads along for all of one scorer's replies. They share passes, and give way to verdicts that are due."""
+
+    def __init__(self, scorer: Foresight) -> None:
+        self._scorer = scorer
+        self._changed = threading.Condition()
+        self._open: list[Following] = []
+        self._busy: list[ReadAhead] = []
+        self._holding: WeakSet[ReadAhead] = WeakSet()
+        self._waiting_verdicts = 0
+        self._awake = False
+        self._thread = ThreadPoolExecutor(1, "rfs-following")
+
+    @property
+    def size(self) -> int:
+        """The bytes that unfinished and unscored replies hold."""
+        with self._changed:
+            return sum(ahead.size for ahead in self._holding)
+
+    def follow(self, asked: Submission, *, may_give_up: bool = False) -> Following:
+        """Start on a reply. The submission's record has all but the reply itself."""
+        ahead = ReadAhead(self._scorer.reader, self._scorer.reading_plan)
+        following = Following(self, asked, ahead, may_give_up=may_give_up)
+        if self._scorer.reader.prefixes.limit:
+            with self._changed:
+                self._open.append(following)
+                self._holding.add(ahead)
+            self.wake()
+        return following
+
+    def leave(self, following: Following, *, keep: bool) -> None:
+        with self._changed:
+            self._open = [other for other in self._open if other is not following]
+            following.ahead.wanted &= keep
+            if not following.ahead.wanted and following.ahead not in self._busy:
+                following.ahead.clear()
+            self._changed.notify_all()
+
+    def wake(self) -> None:
+        with self._changed:
+            if not self._awake and self._open:
+                self._awake = True
+                self._thread.submit(self._work)
+
+    @contextmanager
+    def giving_way(self, finished: list[ReadAhead]) -> Iterator[None]:
+        """Enclose the scoring of whole replies. It waits for a pass that is reading them, and no other begins."""
+        with self._changed:
+            self._waiting_verdicts += 1
+        try:
+            with self._changed:
+                self._changed.wait_for(lambda: not any(ahead in self._busy for ahead in finished))
+            yield
+        finally:
+            with self._changed:
+                self._waiting_verdicts -= 1
+                self._changed.notify_all()
+
+    def _work(self) -> None:
+        while due := self._take_due():
+            try:
+                self._advance(due)
+            finally:
+                with self._changed:
+                    for following in due:
+                        if not following.ahead.wanted:
+                            following.ahead.clear()
+                    self._busy = []
+                    self._changed.notify_all()
+
+    def _take_due(self) -> list[Following]:
+        """Wait for the replies' turn, and return those with something to read. If none has, go to sleep."""
+        with self._changed:
+            while due := [following for following in self._open if following.due]:
+                now = time.monotonic()
+                ripe = [following for following in due if now >= following.began + _GRACE]
+                if ripe and not self._waiting_verdicts:
+                    ripe = ripe[: _PASS_TOKENS // _LEAST_PIECE]
+                    self._open = [*(other for other in self._open if other not in ripe), *ripe]  # they take turns
+                    self._busy = [following.ahead for following in ripe]
+                    return ripe
+                self._changed.wait(None if ripe else min(one.began for one in due) + _GRACE - now)
+            self._awake = False
+            return []
+
+    def _advance(self, due: list[Following]) -> None:
+        reader, captures = self._scorer.reader, list[TextCapture]()
+        for following in due:
+            with self._or_left_for_later([following]):
+                following.catch_up(self._scorer)
+                if self.size > reader.prefixes.limit:
+                    self.leave(following, keep=False)
+                    following.ahead.clear()  # at once, to make room for the others
+                elif following in self._open and following.enough is None:
+                    captures += following.ahead.next_pieces(_PASS_TOKENS // len(due))
+        if captures:
+            with self._or_left_for_later(due):
+                read_pieces(reader, self._scorer.reading_plan, captures)
+
+    @contextmanager
+    def _or_left_for_later(self, followings: list[Following]) -> Iterator[None]:
+        """Stop following after a failure. Scoring the whole reply meets it again, if it matters, and reports it."""
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001
+            level = logging.DEBUG if isinstance(error, GuardError) else logging.WARNING
+            _log.log(level, "Reading along failed with %s, so a reply is read afterwards.", type(error).__name__)
+            for following in followings:
+                self.leave(following, keep=False)

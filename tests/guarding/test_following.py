@@ -1,0 +1,161 @@
+"""Replies that are read while a server writes them, and given up early."""
+
+import json
+import select
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+from helpers import QUESTION, assert_same_verdict, tokens_read
+from servers import delta, proxy, raw, sse, wait_until
+
+from rfs_guardrail import Block, BlockedError, Fallback, Flag, Guard, Repair, Retry, Settings
+from rfs_guardrail.settings import PROXY_MODEL
+
+THOUGHT = "Six sevens: 7, 14, 21, 28, 35 and then 42.\n\nThe other way, with sixes, gives the same number."
+ANSWER = "Six times seven is the same as seven times six, as the order of the factors is free.\n\nSo that is 42."
+SLIP = "First, 17 * 24 = 398. Then we add the rest of it all, which takes some more words to say."
+PASSAGES = ["Our shop in Leeds opens at 9:00.", "Goods can be sent back within 14 days of delivery."]
+ASK = {"model": "writer", "messages": [{"role": "user", "content": QUESTION}]}
+
+
+class Paused:
+    """Sends all of a reply but its end, and then waits for its release or for the client to hang up."""
+
+    def __init__(self, content, reasoning=None, end=""):
+        self.events = [delta(reasoning_content=reasoning), delta(content=content)]
+        self.last = delta("stop", content=end)
+        self.release, self.hung_up = threading.Event(), threading.Event()
+
+    def __call__(self, handler):
+        sse(*self.events)(handler)
+        until = time.monotonic() + 20
+        while not self.release.is_set() and time.monotonic() < until:
+            if select.select([handler.connection], [], [], 0.02)[0]:
+                self.hung_up.set()
+                return
+            handler.wfile.write(f"data: {json.dumps(delta())}\n\n".encode())
+        handler.wfile.write(f"data: {json.dumps(self.last)}\n\n".encode())
+
+
+def read_along(guard, server, reply, call, tokens):
+    """Makes a call whose reply ends once `tokens` are read. Gives its result, and the tokens read after the end."""
+    server.script.append(reply)
+    with tokens_read(guard.scorer.reader.model) as counts, ThreadPoolExecutor(1) as pool:
+        running = pool.submit(call)
+        try:
+            wait_until(lambda: sum(counts) >= tokens or running.done())
+            before = sum(counts)
+        finally:
+            reply.release.set()
+        return running.result(), sum(counts) - before
+
+
+@pytest.mark.parametrize("inline", [False, True])
+@pytest.mark.parametrize("way", ["guard", "proxy", "streaming proxy"])
+def test_little_is_left_to_read_and_the_verdict_is_that_of_scoring_afterwards(behind, server, way, inline):
+    guard, question = behind(), "Explain what six times seven is."
+    texts = (f"<think>{THOUGHT}</think>{ANSWER}", None) if inline else (ANSWER, THOUGHT)
+    with proxy(guard) as url:
+
+        def call():
+            if way == "guard":
+                return guard.generate(question).verdict
+            asked = {"model": "writer", "messages": [{"role": "user", "content": question}], "stream": way != "proxy"}
+            text = httpx.post(f"{url}/v1/chat/completions", json=asked, timeout=60).text
+            return json.loads(text if way == "proxy" else text.split("data: ")[-2])["guard"]
+
+        verdict, left = read_along(guard, server, Paused(*texts), call, len(question + THOUGHT + ANSWER) + 10)
+    assert_same_verdict(verdict, behind().score(question, texts[0], reasoning=texts[1], model="writer"))
+    assert (left < 30, guard.scorer.follower.size) == (True, 0)
+
+
+@pytest.mark.parametrize("reasoning", [None, "The second passage gives the time that there is for a return."])
+def test_a_grounded_answer_is_compared_with_its_passages_as_it_comes(server, reasoning):
+    guard = Guard(PROXY_MODEL, upstream=server.url, dtype="float32", device="cpu")
+    asked, answer = "How long do I have to return something?", "You can send it back within 30 days of delivery, if you"
+    reply = Paused(answer, reasoning, " like.")
+    size = len(guard.scorer.reader.tokenizer.encode(" ".join([asked, answer, reasoning or "", *PASSAGES])))
+    result, left = read_along(guard, server, reply, lambda: guard.generate(asked, context=PASSAGES), size + 40)
+    guard.scorer.reader.prefixes.clear()
+    expected = guard.score(asked, f"{answer} like.", reasoning=reasoning, context=PASSAGES, model="writer")
+    assert_same_verdict(result.verdict, expected, 5e-3)
+    assert (expected.spans[0].why, left < 15) == ("contradicted", True)
+
+
+def test_a_client_that_leaves_frees_what_was_read(behind, server):
+    guard = behind()
+    server.script.append(reply := Paused(ANSWER))
+    with proxy(guard) as url:
+        with httpx.stream("POST", f"{url}/v1/chat/completions", json=ASK | {"stream": True}):
+            wait_until(lambda: guard.scorer.follower.size)
+        assert reply.hung_up.wait(30)
+        wait_until(lambda: not guard.scorer.follower.size)
+
+
+def test_replies_that_find_no_room_are_read_afterwards(behind, server):
+    guard, sizes = behind(cache_mb=1), []
+    questions = [f"Explain {letter * 600}." for letter in "abcdef"]
+    server.script += (replies := [Paused(ANSWER) for _ in questions])
+    with tokens_read(guard.scorer.reader.model) as counts, ThreadPoolExecutor(len(questions)) as pool:
+        results = pool.map(guard.generate, questions)
+        try:
+            wait_until(lambda: sizes.append(guard.scorer.follower.size) or sum(counts) > 1_300)
+        finally:
+            for reply in replies:
+                reply.release.set()
+    assert 2**19 < sizes[-1] <= 2**20
+    for question, result in zip(questions, results, strict=True):
+        assert_same_verdict(result.verdict, behind(cache_mb=0).score(question, ANSWER, model="writer"))
+
+
+def test_a_server_that_will_not_stream_is_asked_again(behind, server):
+    server.script.append(raw({"error": {"message": "Cannot use tools with stream"}}, 400))
+    with proxy(behind()) as url:
+        assert httpx.post(f"{url}/v1/chat/completions", json=ASK, timeout=60).json()["guard"]["steps"]
+    assert [(asked.get("stream"), asked["logprobs"]) for asked in server.requests] == [(True, True), (None, True)]
+
+
+@pytest.mark.parametrize("policy", [Retry(2), Repair(2), Flag() | Repair(2)])
+def test_an_attempt_with_a_wrong_sum_is_given_up(behind, server, policy):
+    server.script += [first := Paused(SLIP), {"content": "17 * 24 = 408."}]
+    result = behind(threshold=0.95, stop_early=True).generate("What is 17 times 24?", policy=policy)
+    assert first.hung_up.wait(30)
+    lost = result.attempts[0]
+    assert (result.answer, lost.answer, lost.verdict.status) == ("17 * 24 = 408.", "First, 17 * 24 = 398.", "flagged")
+    assert ([span.text for span in lost.verdict.spans], "given up" in lost.verdict.reason) == (["398"], True)
+
+
+def test_a_last_attempt_is_given_up_only_if_it_would_be_withheld(behind, server):
+    guard = behind(threshold=0.95, stop_early=True)
+    server.script += [Paused(SLIP), Paused(SLIP), Paused(SLIP)]
+    with pytest.raises(BlockedError):
+        guard.generate(QUESTION, policy=Block())
+    assert guard.generate(QUESTION, policy=Fallback("Sorry.")).answer == "Sorry."
+    with proxy(guard, policy="block") as url:
+        assert httpx.post(f"{url}/v1/chat/completions", json=ASK, timeout=60).json()["guard"]["blocked"]
+
+
+@pytest.mark.parametrize(
+    ("policy", "options", "text"),
+    [
+        (Flag(), {"stop_early": True}, SLIP),
+        (Retry(1), {"stop_early": True}, SLIP),
+        (Retry(2, max_tokens=5), {"stop_early": True}, SLIP),
+        (Retry(2, max_tokens=5) | Block(on_unscored="flag"), {"stop_early": True}, SLIP.replace("398", "408")),
+        (Block(), {}, SLIP),
+    ],
+)
+def test_other_attempts_are_written_to_their_end(model, tokenizer, server, policy, options, text):
+    guard, question = Guard(model, tokenizer, upstream=server.url, settings=Settings(**options)), "Explain the sum."
+
+    def call():
+        try:
+            return guard.generate(question, policy=policy)
+        except BlockedError as error:
+            return error.result
+
+    result, _ = read_along(guard, server, Paused(text, end=" Done."), call, len(question + text) + 10)
+    assert result.attempts[0].answer == f"{text} Done."
