@@ -4,7 +4,7 @@ import statistics
 import time
 from unittest.mock import patch
 
-from rfs_guardrail import Guard
+from rfs_guardrail import Guard, Settings
 from rfs_guardrail.checks.review import run_checks
 from rfs_guardrail.settings import PROXY_MODEL
 
@@ -33,7 +33,7 @@ def records(city: str) -> dict[str, dict[str, str]]:
 
 
 def main() -> None:
-    guard, spent = Guard(PROXY_MODEL, device="cpu"), []
+    guard, spent = Guard(PROXY_MODEL, device="cpu", settings=Settings(cache_mb=0)), []
 
     def timed(*arguments: object, **options: object) -> object:
         start = time.perf_counter()

@@ -1,18 +1,22 @@
-"""A grounded verdict, as a ratio to one plain forward pass of the reader: `python benchmarks/grounding.py`."""
+"""A grounded verdict beside a plain float32 pass of the reader, and of ModernBERT."""
 
-from itertools import count
+from functools import partial
 from random import Random
 
 import torch
+from transformers import AutoModel, AutoTokenizer
 from workload import compare, model_of, parser
 
-from rfs_guardrail import Guard
+from rfs_guardrail import Guard, Settings
 from rfs_guardrail.fitting.pairs import made_answers, scenes
+from rfs_guardrail.model.loading import load
+from rfs_guardrail.model.packed import dtype_name
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import trace_of
 from rfs_guardrail.settings import PROXY_MODEL
 
-SIZES = {"a short answer from 3 passages": (3, 1), "a long one from 10": (10, 6), "a short one from 100": (100, 1)}
+ENCODER = "answerdotai/ModernBERT-base"  # what LettuceDetect runs
+SIZES = {"a short answer from 3 passages": (3, 1), "a longer one from 8": (8, 3), "a short one from 100": (100, 1)}
 
 
 def record_of(passages: int, sentences: int) -> Record:
@@ -24,24 +28,25 @@ def record_of(passages: int, sentences: int) -> Record:
 def main() -> None:
     options = parser(__doc__, PROXY_MODEL).parse_args()
     model, tokenizer = model_of(options)
-    guard, numbers = Guard(model, tokenizer), count()
+    guard, (wide, _) = Guard(model, tokenizer, settings=Settings(cache_mb=0)), load(options.model, "float32", "cpu")
+    encoder, its_tokenizer = AutoModel.from_pretrained(ENCODER, dtype="float32"), AutoTokenizer.from_pretrained(ENCODER)
+    print(f"The reader runs in {dtype_name(model)}.")
     for name, size in SIZES.items():
         record = record_of(*size)
         trace = trace_of(record, guard.scorer.reader.dialect)
-        ids = torch.tensor([tokenizer.encode(trace.prompt.text + trace.response)], device=model.device)
+        ids = torch.tensor([tokenizer.encode(trace.prompt.text + trace.response)])
         written = ids.shape[1] - len(tokenizer.encode(trace.prompt.text))
-
-        @torch.inference_mode()
-        def plain(ids: torch.Tensor = ids, written: int = written) -> None:
-            model(ids, use_cache=False, logits_to_keep=written + 1)
-
-        def guarded(record: Record = record) -> None:
-            fresh = [*(record.context or ())[:-1], f"{(record.context or [''])[-1]} {next(numbers)}"]
-            (verdict,) = guard.score_batch([record.model_copy(update={"context": fresh})])  # so that no cache serves
-            assert verdict.kind == "grounded", verdict.explanation
-
-        guarded()
-        compare(f"{name}, {ids.shape[1]} tokens", plain, guarded, 1 if size[0] > 50 else 5)
+        guarded, rounds = partial(guard.score_batch, [record]), 1 if size[0] > 50 else 5
+        assert guarded()[0].kind == "grounded"
+        with torch.inference_mode():
+            plain = partial(wide, ids, use_cache=False, logits_to_keep=written + 1)
+            compare(f"{name}, {ids.shape[1]} tokens", plain, guarded, rounds)
+            text = "\n".join([record.question_text, *(record.context or ()), trace.response])
+            if (
+                len((encoded := its_tokenizer(text, return_tensors="pt")).input_ids[0])
+                <= its_tokenizer.model_max_length
+            ):
+                compare("  with ModernBERT as the plain pass", partial(encoder, **encoded), guarded, rounds)
 
 
 if __name__ == "__main__":

@@ -30,9 +30,9 @@ def attentions(model: Any, tokenizer: Any) -> Run:
 
 
 def verdict(model: Any, tokenizer: Any) -> Run:
-    from rfs_guardrail import Guard
+    from rfs_guardrail import Guard, Settings
 
-    guard = Guard(model, tokenizer)
+    guard = Guard(model, tokenizer, settings=Settings(cache_mb=0))
     return lambda record, _: float(guard.score_batch([record])[0].risk)
 
 

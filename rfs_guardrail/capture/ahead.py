@@ -31,12 +31,12 @@ _OPEN_MATHS = 2_000  # characters
 class ReadAhead:
     """The captures of one unfinished reply. One thread uses it at a time."""
 
-    def __init__(self, reader: Reader, plan: CapturePlan) -> None:
+    def __init__(self, reader: Reader) -> None:
         self.goes_on = False
         """Whether a claim is only for a look at the text so far, and so gets a copy."""
         self.wanted = True
         """False once nobody will claim it."""
-        self._reader, self._plan = reader, plan
+        self._reader = reader
         self._captures: list[TextCapture] = []
         self._goals: list[int] = []
 
@@ -52,21 +52,21 @@ class ReadAhead:
         kept = sum(self._reader.cache_bytes(goal + spare_tokens(goal)) for goal in self._goals)
         return kept + 4 * len(self._captures) * sum(card.heads) * steps**2
 
-    def expect(self, traces: Sequence[Trace]) -> None:
+    def expect(self, traces: Sequence[Trace], plan: CapturePlan) -> None:
         """Say which traces the reply seems to be heading for. Raises UnscorableError if one is past a limit."""
         captures, goals = [], []
         for text in (encode(self._reader, trace) for trace in traces):
-            if (capture := self._continued_by(text)) is None:
-                capture = TextCapture(self._reader, self._plan, text)
-                capture.inherit(*self._reader.prefixes.find(text.prompt.ids[:-1]))
+            if (capture := self._continued_by(text, plan)) is None:
+                capture = TextCapture(self._reader, plan, text)
+                capture.inherit(*self._reader.prefixes.find(text.prompt.ids[:-1], plan.layers))
             capture.read_on(text, capture.position)
             captures.append(capture)
-            goals.append(max(self._safe_end(text), capture.position))
+            goals.append(max(self._safe_end(text, plan), capture.position))
         self._captures, self._goals = captures, goals
 
-    def claim(self, text: EncodedTrace) -> TextCapture | None:
+    def claim(self, text: EncodedTrace, plan: CapturePlan) -> TextCapture | None:
         """Return the capture that has read the start of a finished text, set to read the rest; or None."""
-        if (capture := self._continued_by(text)) is None:
+        if (capture := self._continued_by(text, plan)) is None:
             return None
         if self.goes_on:
             capture = capture.fork()
@@ -96,13 +96,15 @@ class ReadAhead:
             capture.end = end + 1 if end == start else end
         return [capture for capture, _ in due]
 
-    def _continued_by(self, text: EncodedTrace) -> TextCapture | None:
-        return next((one for one in self._captures if text.continues(one.text, one.position)), None)
+    def _continued_by(self, text: EncodedTrace, plan: CapturePlan) -> TextCapture | None:
+        return next(
+            (one for one in self._captures if one.plan == plan and text.continues(one.text, one.position)), None
+        )
 
-    def _safe_end(self, text: EncodedTrace) -> int:
+    def _safe_end(self, text: EncodedTrace, plan: CapturePlan) -> int:
         """Count the tokens whose ids and steps more text is unlikely to change."""
         trace, labels, start = text.trace, text.labels, len(text.prompt.ids)
-        if not trace.steps or not self._plan.details <= _IN_PIECES:
+        if not trace.steps or not plan.details <= _IN_PIECES:
             return start - 1
         last = trace.steps[-1]
         word = _OPEN_WORD.search(trace.response, max(last.end - 32, 0), last.end)
@@ -125,8 +127,13 @@ class ReadAhead:
         return segmenter.settled
 
 
-def read_pieces(reader: Reader, plan: CapturePlan, captures: Sequence[TextCapture]) -> None:
-    """Read each capture's next piece in one pass, and share what was read of prompts at once."""
+def read_pieces(reader: Reader, captures: Sequence[TextCapture]) -> None:
+    """Read each capture's next piece, in one pass for each plan. What was read of prompts is shared at once."""
+    for plan in dict.fromkeys(capture.plan for capture in captures):
+        _read_pieces(reader, plan, [capture for capture in captures if capture.plan == plan])
+
+
+def _read_pieces(reader: Reader, plan: CapturePlan, captures: Sequence[TextCapture]) -> None:
     tokens = sum(capture.end - capture.position for capture in captures)
     need = reader.host_bytes(tokens, sum(capture.growth(capture.end - capture.position) for capture in captures))
     in_prompt = [capture for capture in captures if capture.position < len(capture.text.prompt.ids) - 1]

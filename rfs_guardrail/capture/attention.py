@@ -13,7 +13,7 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 
 from rfs_guardrail.errors import UnsupportedModelError
 
-_CPU_SLAB = 2**21  # weights held at once; these stay in the processor's cache
+_CPU_SLAB = 2**22  # weights held at once; these stay in the processor's cache
 _DEVICE_SLAB = 2**26
 _MASK_ROWS = 512
 

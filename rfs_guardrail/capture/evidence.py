@@ -49,7 +49,10 @@ class _Header(BaseModel):
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """Float32 tensors on the CPU. None of them grows with the square of the tokens."""
+    """Float32 tensors on the CPU. None of them grows with the square of the tokens.
+
+    After a plan that leaves layers out, there is only each token's `id` and `start`, and the details on reliance.
+    """
 
     card: ModelCard
     trace: Trace
@@ -85,7 +88,7 @@ class Evidence:
     @property
     def finite(self) -> bool:
         tensors = (*self.tokens.values(), *self.attention.values(), *self.states.values())
-        perplexity = (-self.tokens["logprob"].double().mean()).exp()
+        perplexity = (-self.tokens.get("logprob", torch.zeros(1)).double().mean()).exp()
         return all(tensor.sum().isfinite() for tensor in (*tensors, perplexity))
 
     def check_finite(self) -> None:

@@ -34,6 +34,8 @@ class CapturePlan:
     details: frozenset[str] = frozenset()
     all_heads: bool = True
     """Keep every head's step-by-step matrix where that fits, so that saved evidence serves other settings too."""
+    layers: int | None = None
+    """If given, only this many layers run, and only the reliance on passages is measured."""
 
     def states(self, depth: int) -> dict[int, set[str]]:
         """For each entry of `hidden_states` that is kept, how it is pooled."""

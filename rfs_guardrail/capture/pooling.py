@@ -1,10 +1,14 @@
 """Sums attention and hidden states by step, on the device where they were computed (RFS eq. 1 and 11)."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from rfs_guardrail.capture.attention import Rule, attend, blank_output, slabs, weigh
 from rfs_guardrail.trace.tokens import NO_STEP, PromptTokens, TokenLabels
+
+_LONG_RUN = 2**20  # pairs of a query and a key
 
 
 class Bins:
@@ -54,6 +58,31 @@ def pool_slabs(
 ) -> Tensor | None:
     """Add attention to `sums` and `peaks` from explicit weights. Given values, also return the layer's output."""
     output = None if values is None else blank_output(queries, values)
+    group = len(queries) // len(keys)
+    # On a CPU, one large product uses the cores better than a batch of them, and its weights stay in the cache.
+    apart = keys.is_cpu and queries.shape[1] * keys.shape[1] >= _LONG_RUN
+    for own in (slice(head, head + 1) for head in range(len(keys))) if apart else [slice(0, len(keys))]:
+        heads = slice(own.start * group, own.stop * group)
+        own_rule = rule if rule.sinks is None else replace(rule, sinks=rule.sinks[heads])
+        own_keys, own_values = (
+            part if part is None or not apart else part[own].contiguous() for part in (keys, values)
+        )
+        assert own_keys is not None
+        own_peaks, own_output = (None if part is None else part[heads] for part in (peaks, output))
+        _pool_heads(own_rule, queries[heads], own_keys, own_values, bins, sums[heads], own_peaks, own_output)
+    return output
+
+
+def _pool_heads(
+    rule: Rule,
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor | None,
+    bins: Bins,
+    sums: Tensor,
+    peaks: Tensor | None,
+    output: Tensor | None,
+) -> None:
     values = None if values is None else values.float()
     for rows, seen, weights in slabs(rule, queries, keys):
         present, members = bins.members(rows)
@@ -67,7 +96,6 @@ def pool_slabs(
             peaks.scatter_reduce_(1, bins.rows[rows, None].expand_as(by_column), by_column, "amax")
         if output is not None and values is not None:
             output[:, rows] = weigh(weights, values[:, seen])
-    return output
 
 
 def pool_states(how: str, states: Tensor, bins: Bins, totals: Tensor) -> None:

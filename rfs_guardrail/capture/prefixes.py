@@ -18,6 +18,9 @@ class _Prefix(NamedTuple):
     kept: KeyValues
     size: int
 
+    def covers(self, other: "_Prefix") -> bool:
+        return len(self.kept) >= len(other.kept) and self.ids[: len(other.ids)] == other.ids
+
 
 class PrefixCache:
     """Holds at most `limit` bytes, and drops what was used longest ago. Threads can share it.
@@ -25,9 +28,9 @@ class PrefixCache:
     A token's keys and values depend only on the tokens before it, so a hit changes nothing but rounding.
     """
 
-    def __init__(self, model: Any, limit: int, token_bytes: int) -> None:
+    def __init__(self, model: Any, limit: int, token_bytes: int, layers: int) -> None:
         self.limit = limit
-        self._model, self._token_bytes = model, token_bytes
+        self._model, self._token_bytes, self._layers = model, token_bytes, layers
         self._entries: list[_Prefix] = []  # the most recent is last
         self._weights: object = None
         self._lock = threading.Lock()
@@ -41,13 +44,18 @@ class PrefixCache:
         """Whether an entry of this many tokens is worth keeping, and fits beside that many others."""
         return tokens >= SHORTEST and (tokens + beside) * self._token_bytes <= self.limit
 
-    def find(self, ids: list[int]) -> tuple[KeyValues, int]:
-        """Return the keys and values of the longest known prefix of `ids`, and its length. They must not be changed."""
+    def find(self, ids: list[int], layers: int | None = None) -> tuple[KeyValues, int]:
+        """Return the keys and values of the longest known prefix of `ids`, and its length. They must not be changed.
+
+        They are those of all layers, or at least of the first `layers`.
+        """
         if len(ids) < SHORTEST or not self._entries:
             return {}, 0
         with self._lock:
             self._forget_other_weights()
-            lengths = [_shared(entry.ids, ids) for entry in self._entries]
+            lengths = [
+                _shared(entry.ids, ids) * (len(entry.kept) >= (layers or self._layers)) for entry in self._entries
+            ]
             if not any(lengths):
                 return {}, 0
             self._entries.append(self._entries.pop(lengths.index(max(lengths))))
@@ -61,10 +69,10 @@ class PrefixCache:
             return
         with self._lock:
             self._forget_other_weights()
-            if any(_shared(entry.ids, ids) == len(ids) for entry in self._entries):
+            new = _Prefix(ids, dict(kept), size)
+            if any(entry.covers(new) for entry in self._entries):
                 return
-            entries = [entry for entry in self._entries if _shared(entry.ids, ids) < len(entry.ids)]
-            entries = [*entries[1 - _MOST_ENTRIES :], _Prefix(ids, dict(kept), size)]
+            entries = [*(entry for entry in self._entries if not new.covers(entry)), new][-_MOST_ENTRIES:]
             while sum(entry.size for entry in entries) > self.limit:
                 del entries[0]
             self._entries = entries

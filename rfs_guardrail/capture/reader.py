@@ -50,11 +50,13 @@ class Reader:
         """The length past which the model encodes all positions differently, the earlier ones too."""
         if "longrope" in rope_types(config):
             self.rope_switch = config.rope_parameters.get("original_max_position_embeddings")
-        self.prefixes = PrefixCache(self.model, settings.cache_mb * 2**20 * can_pack(self.model), self._sizes.cache)
+        limit = settings.cache_mb * 2**20 * can_pack(self.model)
+        self.prefixes = PrefixCache(self.model, limit, self._sizes.cache, len(self.card.heads))
         """Its limit is 0 for a model that cannot go on from keys and values alone."""
 
     def tap(self, plan: CapturePlan | None = None) -> closing[Tap]:
-        return closing(Tap(self.model, {*(plan or self.plan).states(self.card.depth), *state_layers(self.card.depth)}))
+        plan, depth = plan or self.plan, self.card.depth
+        return closing(Tap(self.model, {*plan.states(depth), *state_layers(depth)}, plan.layers))
 
     def labels(self) -> TokenLabels:
         return TokenLabels(self.settings.rfs.stop_words)

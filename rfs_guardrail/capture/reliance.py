@@ -66,6 +66,12 @@ def state_layers(depth: int) -> list[int]:
     return sorted({max(round(depth * share), 1) for share in _STATE_DEPTHS})
 
 
+def layers_needed(card: ModelCard) -> int | None:
+    """How many of a model's layers measuring reliance needs. None for all, or if some have no attention."""
+    layers = max(attention_layers(card), state_layers(card.depth)[-1] + 1)
+    return layers if layers < card.depth == len(card.heads) else None
+
+
 def compared_layers(card: ModelCard) -> list[int]:
     """The attention layers at which tokens are compared with the passages' tokens."""
     last = attention_layers(card) - 1

@@ -107,10 +107,10 @@ def _batches(
         if batch and (not packs or size + text.size - shared > reader.settings.batch_tokens):
             yield batch
             batch, size = [], 0
-        if (capture := job.ahead.claim(text) if job.ahead else None) is None:
+        if (capture := job.ahead.claim(text, plan) if job.ahead else None) is None:
             capture = TextCapture(reader, plan, text)
             # The prompt's last token is always read, since it predicts the response's first.
-            cached, length = cache.find(text.prompt.ids[:-1]) if job.caches else ({}, 0)
+            cached, length = cache.find(text.prompt.ids[:-1], plan.layers) if job.caches else ({}, 0)
             source, length = (source, shared) if shared > length else (cached, length)
             capture.inherit(source, length)
         else:

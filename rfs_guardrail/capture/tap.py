@@ -48,10 +48,11 @@ def can_pack(model: Any) -> bool:
 class Tap:
     """Runs the forward passes of one call, on a shadow of the model so that other threads are not affected.
 
-    Call it, and work on the tensors that it gives, inside `working_on(tap.device_types)`.
+    Call it, and work on the tensors that it gives, inside `working_on(tap.device_types)`. With `layers`, the later
+    ones are left out, so its logits mean nothing.
     """
 
-    def __init__(self, model: Any, state_layers: Iterable[int]) -> None:
+    def __init__(self, model: Any, state_layers: Iterable[int], layers: int | None = None) -> None:
         self.packs = can_pack(model)
         self.device_types = device_types(model)
         with working_on(self.device_types):
@@ -70,6 +71,8 @@ class Tap:
         self._final = len(blocks) if len(blocks) in state_layers else None
         for layer in set(state_layers) - {len(blocks)}:
             blocks[layer].register_forward_pre_hook(partial(self._before_block, layer), with_kwargs=True)
+        if layers is not None:
+            del blocks[layers:]
         self._tempered: set[nn.Module] = set()
         for module in self._decoder.modules():
             vars(module)["_rfs_tap"] = self

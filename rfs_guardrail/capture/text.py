@@ -44,12 +44,12 @@ class TextCapture(SequenceCapture):
 
     def __init__(self, reader: Reader, plan: CapturePlan, text: EncodedTrace) -> None:
         super().__init__()
-        self.text, self.end = text, text.size
+        self.plan, self.text, self.end = plan, text, text.size
         self.keep = 0
         """How many tokens' keys and values others will inherit."""
         self._reader, self._start = reader, len(text.prompt.ids)
         self._totals, self._details = reader.totals(text.prompt, text.labels, plan), Details(plan.details, reader.card)
-        self._in_pieces = False
+        self._in_pieces, self._pools = False, plan.layers is None
         # Of the last token that was read, which predicts the next piece's first.
         self._last_queries: dict[int, Tensor] = {}
         self._last_state: Tensor | None = None
@@ -60,7 +60,7 @@ class TextCapture(SequenceCapture):
 
     def fork(self) -> TextCapture:
         """Return a copy to finish, while this one goes on later. Both write past the same keys, so they take turns."""
-        shared: dict[int, object] = {id(part): part for part in (self.text, self._reader, self.text.labels)}
+        shared: dict[int, object] = {id(part): part for part in (self.plan, self.text, self._reader, self.text.labels)}
         shared |= {id(self.kept): dict(self.kept), id(self._totals.prompt): self._totals.prompt}
         with torch.inference_mode():
             return copy.deepcopy(self, shared)
@@ -82,13 +82,15 @@ class TextCapture(SequenceCapture):
         if self.end <= self._start:
             return attend(rule, queries, keys, values)
         split = max(self._start - self.position, 0)
+        seen = queries[:, split - 1 :] if split else torch.cat([self._last_queries[layer], queries], 1)
+        self._details.see_attention(layer, rule, seen, keys, values)
+        self._last_queries[layer] = queries[:, -1:].clone()
+        if not self._pools:
+            return attend(rule, queries, keys, values)
         response = self._totals.add_attention(layer, rule, queries[:, split:], keys, values)
         assert response is not None
         if self.end == self.text.size:
             self._totals.close_layer(layer, len(self.text.trace.steps))
-        seen = queries[:, split - 1 :] if split else torch.cat([self._last_queries[layer], queries], 1)
-        self._details.see_attention(layer, rule, seen, keys, values)
-        self._last_queries[layer] = queries[:, -1:].clone()
         if not split:
             return response
         prompt = attend(rule, queries[:, :split], keys[:, : self._start], values[:, : self._start])
@@ -108,20 +110,26 @@ class TextCapture(SequenceCapture):
             return
         run = self._totals.run
         states = final if self._last_state is None else torch.cat([self._last_state, final])
+        self._last_state = final[-1:].clone()
+        self._details.end_reliance()
+        if not self._pools:
+            return
         predictors = states[-len(run) - 1 : -1].split(_LOGIT_ROWS)
         targets = torch.tensor(self.text.response[run.start : run.stop], device=final.device).split(_LOGIT_ROWS)
         for number, (rows, tokens) in enumerate(zip(predictors, targets, strict=True)):
             logits = tap.logits(rows)
             self._details.see_logits(number * _LOGIT_ROWS, logits, tap.lens)
             self._totals.measures.append(measure(logits, tokens.to(logits.device)))
-        self._details.end_reliance()
-        self._last_state = final[-1:].clone()
 
     def evidence(self, tap: Tap) -> Evidence:
         """Return the evidence, once all of the text is read."""
         text, trace, ends = self.text, self.text.trace, self._reader.end_ids
+        assert self._last_state is not None
+        if not self._pools:  # the last state shows whether all was finite
+            tokens = {"id": torch.tensor(text.response), "start": torch.tensor(text.labels.starts)}
+            states = {"final": self._last_state.float().cpu()}
+            return Evidence(self._reader.card, trace, {}, tokens, {}, states, self._details.found(trace, text.labels))
         if not trace.end_known and text.response[-1] not in ends:
-            assert self._last_state is not None
             ending = tap.logits(self._last_state)[0].softmax(0, dtype=torch.float32)[list(ends)].sum()
             trace = trace.model_copy(update={"flaw": "truncated"}) if ending < _UNLIKELY_END else trace
         return self._totals.evidence(trace, text.response, self._details.found(trace, text.labels))

@@ -61,8 +61,7 @@ def run_checks(
     """Check an answer against the question as it was before any `hint`. `own` says that the reader wrote it."""
     trace, tokens = evidence.trace, PlacedTokens(evidence, reader.tokenizer)
     chat = conversation_of(record, trace.prompt, hint)
-    arithmetic = redo_arithmetic(trace, chat.question)
-    findings = [*arithmetic.findings, *compare_with_reasoning(trace, chat.question)]
+    arithmetic, findings = _slips(trace, chat)
     kind = "grounded" if grounding else _kind(chat, trace, arithmetic)
     given = forms_in(chat.text[-_PROMPT_LOOKED_AT:])
     claims = [claim for claim in claims_in(trace, given, chat.question) if not _overlaps(claim, arithmetic.confirmed)]
@@ -83,6 +82,17 @@ def run_checks(
     if source == "server":  # it wrote with the hint before it, whereas the reader reads without
         doubts = still_doubted(doubts, forms_in(hint or "") - given)
     return Review(kind, asked is not None, tuple(findings), tuple(doubts), source, opinion, arithmetic, grounding)
+
+
+def check_grounded(record: Record, trace: Trace, hint: str | None, grounding: Grounding) -> Review:
+    """Run the checks that can decide about a grounded answer. They need nothing more of the reader."""
+    arithmetic, findings = _slips(trace, conversation_of(record, trace.prompt, hint))
+    return Review("grounded", findings=tuple(findings), arithmetic=arithmetic, grounding=grounding)
+
+
+def _slips(trace: Trace, chat: Conversation) -> tuple[Arithmetic, list[Finding]]:
+    arithmetic = redo_arithmetic(trace, chat.question)
+    return arithmetic, [*arithmetic.findings, *compare_with_reasoning(trace, chat.question)]
 
 
 def _kind(chat: Conversation, trace: Trace, arithmetic: Arithmetic) -> Kind:

@@ -44,7 +44,7 @@ def gather(
 def _examples(
     scorer: Scorer, records: list[Record], spare: list[Record], store: EvidenceStore | None
 ) -> Iterator[Example | None]:
-    found = _read(scorer, records, replace(scorer.reading_plan, all_heads=store is not None), store)
+    found = _read(scorer, records, replace(scorer.planner.full, all_heads=store is not None), store)
     samples = []
     if scorer.compares:
         found = iter(both := list(found))
@@ -88,7 +88,7 @@ def _to_read(scorer: Scorer, record: Record) -> Trace:
     """The record's trace, with its sources marked if it has any, so that one reading serves every check."""
     trace = _trace(scorer, record)
     try:
-        return Reading(trace, None, scorer.comparison(record, trace)).main_trace(scorer.assessor.grounding)
+        return Reading(trace, None, scorer.planner.comparison(record, trace)).main_trace(scorer.assessor.grounding)
     except UnscorableError:
         return trace
 

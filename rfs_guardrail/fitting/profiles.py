@@ -153,4 +153,4 @@ def hold_out(examples: Sequence[Example], false_alarm_rate: float) -> tuple[list
 
 
 def _order(example: Example) -> tuple[str, str, float]:
-    return example.group, str(example.record.id), example.measured.basics.perplexity
+    return example.group, str(example.record.id), example.measured.basics.perplexity or 0

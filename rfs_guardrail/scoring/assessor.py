@@ -12,7 +12,14 @@ from rfs_guardrail.errors import UnscorableError
 from rfs_guardrail.scoring.explaining import explanation, marked
 from rfs_guardrail.scoring.measurement import Measurement
 from rfs_guardrail.scoring.profile import Profile, threshold_for
-from rfs_guardrail.scoring.risk import deciding_grounding, detector_of, fitted_kind, risk_of, weighs_checks
+from rfs_guardrail.scoring.risk import (
+    deciding_grounding,
+    detector_of,
+    fitted_kind,
+    risk_of,
+    weighs_checks,
+    weighs_grounding,
+)
 from rfs_guardrail.scoring.selection import ProfileSelector
 from rfs_guardrail.settings import Settings
 from rfs_guardrail.trace.trace import Trace
@@ -41,6 +48,15 @@ class Assessor:
         """A hash that changes whenever a profile that may judge an answer does."""
         fitted = [*self.profiles, *filter(None, [self.grounding])]
         return hashlib.sha256("".join(one.model_dump_json() for one in fitted).encode()).hexdigest()[:16]
+
+    @property
+    def goes_by_grounding_alone(self) -> bool:
+        """Whether every profile leaves a grounded answer to a detector that reads the model, and to the checks."""
+        detectors = [
+            one for p in self.profiles for one in (p.answer, *(fit.detector for fit in p.kinds.values())) if one
+        ]
+        plain = not any(map(weighs_grounding, detectors)) and not any(profile.classes for profile in self.profiles)
+        return plain and bool(self.grounding and self.grounding.model)
 
     def verdict(self, measured: Measurement, threshold: float | None = None) -> Verdict:
         blend = self._selector.blend(measured)
@@ -100,9 +116,10 @@ class Assessor:
 
     def _step_risks(self, measured: Measurement, profile: Profile) -> list[float]:
         """The step detector's risks, raised where a check found that a mistake began."""
-        risks: list[float] = self._selector.step_detector(measured, profile).risk(measured.features.steps).tolist()
+        trace, table = measured.trace, measured.features.steps
+        risks: list[float] = self._selector.step_detector(measured, profile).risk(table).tolist() if table else []
         if grounding := measured.review.grounding:
-            risks[measured.trace.reasoning_steps :] = [0.0] * (len(risks) - measured.trace.reasoning_steps)
+            risks[trace.reasoning_steps :] = [0.0] * (len(trace.steps) - trace.reasoning_steps)
             for start, risk in grounding.sentence_risks:
                 step = measured.trace.step_at(start)
                 risks[step] = max(risks[step], risk)

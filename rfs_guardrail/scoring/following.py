@@ -5,22 +5,23 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Protocol
 from weakref import WeakSet
 
 from rfs_guardrail.capture.ahead import ReadAhead, read_pieces
-from rfs_guardrail.capture.plan import CapturePlan
-from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.text import TextCapture
+from rfs_guardrail.checks.conversation import conversation_of
+from rfs_guardrail.checks.quiz import Quiz
 from rfs_guardrail.checks.sentences import sentences
 from rfs_guardrail.errors import GuardError
 from rfs_guardrail.records.record import Record
+from rfs_guardrail.records.tracing import prompt_of
+from rfs_guardrail.scoring.planner import Planner
 from rfs_guardrail.scoring.submission import Submission
-from rfs_guardrail.trace.trace import Trace
+from rfs_guardrail.upstream.names import same_model
 from rfs_guardrail.verdict import Verdict
 
 _log = logging.getLogger("rfs_guardrail")
@@ -31,20 +32,7 @@ _LEAST_PIECE = 16
 _CERTAIN = 0.9
 _FINAL_CAUSES = ("miscalculated", "contradicted", "unsupported", "disputed")  # the rest depend on the whole answer
 
-
-class Foresight(Protocol):
-    """What following needs of a scorer."""
-
-    reader: Reader
-    reading_plan: CapturePlan
-
-    def anticipate(self, record: Record) -> list[Trace] | None:
-        """Return the traces that an unfinished record is heading for, or None if it is too early to tell."""
-
-    def prepare(self, record: Record) -> None:
-        """Do the work for a verdict that needs only the question."""
-
-    def verdict_so_far(self, submission: Submission) -> Verdict: ...
+Judging = Callable[[Submission], Verdict]
 
 
 class Following:
@@ -79,31 +67,33 @@ class Following:
     def _has_news(self) -> bool:
         return self._written - self._seen >= _LEAST_NEWS
 
-    def catch_up(self, scorer: Foresight) -> None:
+    def catch_up(self, planner: Planner, quiz: Quiz, judge: Judging) -> None:
         """Take in the new text: judge its whole sentences if they may end the attempt, and plan what to read."""
         if not self._has_news:
             return
         asked = Record.of(self._asked.record).without_hint(self._asked.hint)
         if not self._prepared:
             self._prepared = True
-            scorer.prepare(asked)
+            own = asked.model and same_model(asked.model, planner.reader.card.name)  # it needs no second opinion
+            if not own and not asked.holds_more_than_text:
+                quiz.prepare(conversation_of(asked, prompt_of(asked, planner.reader.dialect), None))
         pieces = self._pieces[:]
         reasoning, content = ("".join(piece[part] for piece in pieces) for part in (0, 1))
         self._seen = len(reasoning) + len(content)
         record = asked.model_copy(update={"reasoning": reasoning or None, "response": content})
-        if self._may_give_up and self._is_lost(scorer, record, content):
+        if self._may_give_up and self._is_lost(judge, record, content):
             return
-        if (traces := scorer.anticipate(record)) is not None:
-            self.ahead.expect(traces)
+        if expected := planner.anticipate(record):
+            self.ahead.expect(*expected)
 
-    def _is_lost(self, scorer: Foresight, record: Record, content: str) -> bool:
+    def _is_lost(self, judge: Judging, record: Record, content: str) -> bool:
         end = max((start for start, _ in sentences(content, 0, len(content.rstrip()))), default=0)  # the last may go on
         if not content[self._judged : end].strip():
             return False
         self._judged, text = end, content[:end]
         so_far = record.model_copy(update={"response": text, "finish_reason": "length"})
         with self.ahead.looked_at():
-            verdict = scorer.verdict_so_far(replace(self._asked, record=so_far, ahead=self.ahead))
+            verdict = judge(replace(self._asked, record=so_far, ahead=self.ahead))
         self.enough = text if _is_certain(verdict) else None
         return self.enough is not None
 
@@ -117,8 +107,8 @@ def _is_certain(verdict: Verdict) -> bool:
 class Follower:
     """Reads along for all of one scorer's replies. They share passes, and give way to verdicts that are due."""
 
-    def __init__(self, scorer: Foresight) -> None:
-        self._scorer = scorer
+    def __init__(self, planner: Planner, quiz: Quiz, judge: Judging) -> None:
+        self._reader, self._planner, self._quiz, self._judge = planner.reader, planner, quiz, judge
         self._changed = threading.Condition()
         self._open: list[Following] = []
         self._busy: list[ReadAhead] = []
@@ -135,9 +125,9 @@ class Follower:
 
     def follow(self, asked: Submission, *, may_give_up: bool = False) -> Following:
         """Start on a reply. The submission's record has all but the reply itself."""
-        ahead = ReadAhead(self._scorer.reader, self._scorer.reading_plan)
+        ahead = ReadAhead(self._reader)
         following = Following(self, asked, ahead, may_give_up=may_give_up)
-        if self._scorer.reader.prefixes.limit:
+        if self._reader.prefixes.limit:
             with self._changed:
                 self._open.append(following)
                 self._holding.add(ahead)
@@ -200,10 +190,10 @@ class Follower:
             return []
 
     def _advance(self, due: list[Following]) -> None:
-        reader, captures = self._scorer.reader, list[TextCapture]()
+        reader, captures = self._reader, list[TextCapture]()
         for following in due:
             with self._or_left_for_later([following]):
-                following.catch_up(self._scorer)
+                following.catch_up(self._planner, self._quiz, self._judge)
                 if self.size > reader.prefixes.limit:
                     self.leave(following, keep=False)
                     following.ahead.clear()  # at once, to make room for the others
@@ -211,7 +201,7 @@ class Follower:
                     captures += following.ahead.next_pieces(_PASS_TOKENS // len(due))
         if captures:
             with self._or_left_for_later(due):
-                read_pieces(reader, self._scorer.reading_plan, captures)
+                read_pieces(reader, captures)
 
     @contextmanager
     def _or_left_for_later(self, followings: list[Following]) -> Iterator[None]:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.checks.review import Review
 from rfs_guardrail.scoring.claim_features import claim_features
 from rfs_guardrail.scoring.features import Array, Features, extract, with_signals
@@ -30,8 +31,8 @@ class BasicSignals(NamedTuple):
     """The signals that every verdict shows."""
 
     rfs: float | None
-    perplexity: float
-    entropy: float
+    perplexity: float | None
+    entropy: float | None
     length: int
 
 
@@ -95,6 +96,12 @@ def measure_case(
         case.tools.helpers,
         costs,
     )
+
+
+def measure_grounded(evidence: Evidence, writer: str | None, review: Review) -> Measurement:
+    """The measurement of an answer of which only its reliance on the passages was read."""
+    basics = BasicSignals(None, None, None, uncertainty.length(evidence))
+    return Measurement(evidence.trace, Features({}, {}), basics, writer, review)
 
 
 def _timed(signal: Signal, case: Case) -> tuple[Array | None, Cost]:

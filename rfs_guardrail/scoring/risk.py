@@ -34,10 +34,17 @@ def detector_of(profile: Profile, measured: Measurement) -> Detector:
     return (fit and fit.detector) or profile.answer
 
 
+def weighs_grounding(detector: Detector) -> bool:
+    return any(term.feature == GROUNDING for term in detector.terms)
+
+
 def deciding_grounding(profile: Profile, measured: Measurement) -> Grounding | None:
     """The comparison with the sources, if its risk stands as it is. A profile may have been fitted to weigh it."""
-    weighed = any(term.feature == GROUNDING for term in detector_of(profile, measured).terms)
-    return None if weighed or not weighs_checks(profile) else measured.review.grounding
+    return (
+        None
+        if weighs_grounding(detector_of(profile, measured)) or not weighs_checks(profile)
+        else measured.review.grounding
+    )
 
 
 def _detected(profile: Profile, measured: Measurement) -> float:

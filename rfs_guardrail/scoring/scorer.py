@@ -3,29 +3,29 @@
 import asyncio
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from rfs_guardrail.answers import matching
 from rfs_guardrail.capture.evidence import Evidence
+from rfs_guardrail.capture.plan import CapturePlan
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.rescoring import Outcome
 from rfs_guardrail.checks.calls.review import CallReview, review_calls
-from rfs_guardrail.checks.conversation import conversation_of
-from rfs_guardrail.checks.grounding.comparison import Comparison, always_narrowed, comparison_of
 from rfs_guardrail.checks.grounding.marking import Grounding
-from rfs_guardrail.checks.kind import kind_of
 from rfs_guardrail.checks.quiz import Quiz
-from rfs_guardrail.checks.review import run_checks
+from rfs_guardrail.checks.review import check_grounded, run_checks
 from rfs_guardrail.errors import InputError, UnscorableError
 from rfs_guardrail.model.memory import memory_watched
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.records.tracing import prompt_of, trace_of
+from rfs_guardrail.records.tracing import trace_of
 from rfs_guardrail.scoring.assessor import Assessor
 from rfs_guardrail.scoring.call_verdict import beside_calls, judge_calls
 from rfs_guardrail.scoring.following import Follower
-from rfs_guardrail.scoring.measurement import Measurement, measure_case
+from rfs_guardrail.scoring.measurement import Measurement, measure_case, measure_grounded
+from rfs_guardrail.scoring.planner import Planner
 from rfs_guardrail.scoring.profile import Profile
 from rfs_guardrail.scoring.readings import Reading, read_all
 from rfs_guardrail.scoring.submission import Scored, Submission, bad_record, too_late
@@ -34,7 +34,6 @@ from rfs_guardrail.signals.baselines.toolbox import Toolbox
 from rfs_guardrail.signals.case import Case
 from rfs_guardrail.signals.registry import plan_for, resolve, tools_of
 from rfs_guardrail.threads import run_until
-from rfs_guardrail.trace.segmenter import Limit
 from rfs_guardrail.trace.trace import Trace
 from rfs_guardrail.upstream.names import same_model
 from rfs_guardrail.verdict import Verdict
@@ -67,10 +66,10 @@ class Scorer:
         self.tools = Toolbox(reader, helpers.model_copy(update=changes))
         self.quiz = Quiz(reader)
         self.extra_samples, self.deadline = settings.extra_samples, settings.deadline
-        self.reading_plan = replace(self.plan, details=self.plan.details | {"alternatives"})
-        """For text that is read afterwards. A second opinion needs the tokens that the reader expected."""
+        shallow = not self.signals and self.assessor.goes_by_grounding_alone
+        self.planner = Planner(reader, self.plan, self.assessor.grounding, shallow=shallow)
         self.compares = any("samples" in signal.needs for signal in self.signals)
-        self.follower, self.stops_early = Follower(self), settings.stop_early
+        self.follower, self.stops_early = Follower(self.planner, self.quiz, self._verdict_so_far), settings.stop_early
         for kind in tools_of(self.signals):
             self.tools.load(kind)
 
@@ -103,32 +102,13 @@ class Scorer:
         done |= {index: self._late(job) for index, job in jobs if index not in done}
         return [done[index] for index in range(len(window))]
 
-    def verdict_so_far(self, submission: Submission) -> Verdict:
+    def _verdict_so_far(self, submission: Submission) -> Verdict:
         """Score an unfinished answer on the follower's thread, which waits for nobody and has no deadline."""
         opened, found = self._open(submission), dict[int, Scored]()
         if isinstance(opened, Scored):
             return opened.verdict
         self._score_into(found, [(0, opened)], alone=True)
         return found[0].verdict
-
-    def anticipate(self, record: Record) -> list[Trace] | None:
-        """Return the traces that an unfinished record is heading for, or None if it is too early to tell."""
-        trace = trace_of(record, self.reader.dialect)
-        if trace.flaw == "not_text":
-            raise trace.error()
-        if not trace.scorable:
-            sources = conversation_of(record, trace.prompt, None).sources if self.assessor.grounding else ()
-            return None if always_narrowed(sources) else [trace]
-        comparison = self.comparison(record, trace)
-        if comparison and comparison.narrowed:  # which parts of the sources are read depends on the whole answer
-            return None
-        return Reading(trace, None, comparison).traces(self.assessor.grounding)
-
-    def prepare(self, record: Record) -> None:
-        """Have the reader answer a short question itself, if the verdict on another model's answer may need that."""
-        own = record.model and same_model(record.model, self.reader.card.name)
-        if not own and not record.holds_more_than_text:
-            self.quiz.prepare(conversation_of(record, prompt_of(record, self.reader.dialect), None))
 
     def timed(self, window: Sequence[Submission]) -> Sequence[Submission]:
         """Start the deadline's clock for submissions whose wait begins now."""
@@ -207,31 +187,16 @@ class Scorer:
         votes = [same(0, index) for index in range(1, len(texts))]
         return replace(measured, agreement=(votes.count(True), votes.count(False)))
 
-    def comparison(self, record: Record, trace: Trace, hint: str | None = None) -> Comparison | None:
-        """Set a grounded answer beside its sources. None for any other. Raises UnscorableError past the limits."""
-        if self.assessor.grounding is None or not trace.scorable or trace.text_beside_call:
-            return None
-        chat = conversation_of(record, trace.prompt, hint)
-        grounded = bool(chat.sources) and kind_of(chat, trace) == "grounded"
-        return comparison_of(chat, trace, self.reader) if grounded else None
-
     def _read(self, jobs: list[tuple[int, _Opened]]) -> Iterator[tuple[int, _Opened, Outcome]]:
         """Yield each job's evidence, and the job with its grounding."""
-        readings, settings = [], self.reader.settings
-        most = Limit.of(settings).steps
-        for _, job in jobs:
-            known = job.submission.read[1] if job.submission.read else None
-            try:
-                if known is None and len(job.trace.steps) > most:  # splitting stopped there, so the count is not known
-                    detail = f"the trace has over {most:,} steps, and max_steps is {settings.max_steps:,}."
-                    raise UnscorableError("too_long", f"{detail} Raise that setting.")
-                comparison = self.comparison(job.record, job.trace, job.submission.hint)
-                readings.append(Reading(job.trace, known, comparison, job.submission.ahead))
-            except UnscorableError as error:
-                readings.append(Reading(job.trace, error))
-        found = read_all(self.reader, readings, self.plan, self.reading_plan, self.assessor.grounding)
-        for number, outcome, grounding in found:
-            yield jobs[number][0], jobs[number][1]._replace(grounding=grounding), outcome
+        by_plan: dict[CapturePlan, list[tuple[int, _Opened, Reading]]] = defaultdict(list)
+        for index, job in jobs:
+            reading, plan = self.planner.reading(job.record, job.trace, job.submission)
+            by_plan[plan].append((index, job, reading))
+        for plan, group in by_plan.items():
+            readings = [reading for *_, reading in group]
+            for number, outcome, grounding in read_all(self.reader, readings, self.plan, plan, self.assessor.grounding):
+                yield group[number][0], group[number][1]._replace(grounding=grounding), outcome
 
     def _assess(self, job: _Opened, outcome: Outcome, others: Sequence[Evidence]) -> Scored:
         submission, record, trace = job[:3]
@@ -239,6 +204,10 @@ class Scorer:
             if isinstance(outcome, UnscorableError):
                 raise outcome
             outcome.check_finite()
+            if job.grounding and not outcome.attention:
+                review = check_grounded(record, trace, submission.hint, job.grounding)
+                measured = measure_grounded(outcome, record.model, review)
+                return Scored(self.assessor.verdict(measured, submission.threshold), trace, measured)
             weighed = [name for profile in self.assessor.profiles if profile.step for name in profile.step.signals]
             by_step = [signal.name for signal in self.signals] if submission.every_step else weighed
             with memory_watched(len(outcome.tokens["id"])):

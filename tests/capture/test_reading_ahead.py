@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 
 from rfs_guardrail import Guard, Settings
 from rfs_guardrail.capture.ahead import ReadAhead, read_pieces
+from rfs_guardrail.capture.plan import CapturePlan
 from rfs_guardrail.capture.reader import Reader
+from rfs_guardrail.capture.reliance import layers_needed
 from rfs_guardrail.capture.rescoring import rescore
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import trace_of
@@ -44,11 +46,11 @@ def trace_so_far(reader, response, passages=()):
 def read_along(reader, response, cuts, passages=(), most=40):
     """Returns the outcome, that of one pass, and the number of tokens that were left for the end."""
     plan = replace(reader.plan, details=frozenset({"alternatives"}))
-    ahead, whole = ReadAhead(reader, plan), trace_so_far(reader, response, passages)
+    ahead, whole = ReadAhead(reader), trace_so_far(reader, response, passages)
     for cut in cuts:
-        ahead.expect([trace_so_far(reader, response[:cut], passages)])
+        ahead.expect([trace_so_far(reader, response[:cut], passages)], plan)
         while captures := ahead.next_pieces(most):
-            read_pieces(reader, plan, captures)
+            read_pieces(reader, captures)
     with tokens_read(reader.model) as counts:
         ((_, found),) = rescore(reader, [whole], plan, {0: ahead})
     reader.prefixes.clear()
@@ -95,9 +97,9 @@ def test_ordinary_text_is_read_once_with_a_real_tokenizer(small, mode):
 
 def test_a_look_at_the_text_so_far_leaves_the_reading_as_it_was(model, tokenizer):
     reader = Reader(model, tokenizer, Settings())
-    ahead, response = ReadAhead(reader, reader.plan), "It is not 41, I think. It is 42, as six sevens are."
-    ahead.expect([trace_so_far(reader, response[:18])])
-    read_pieces(reader, reader.plan, ahead.next_pieces(999))
+    ahead, response = ReadAhead(reader), "It is not 41, I think. It is 42, as six sevens are."
+    ahead.expect([trace_so_far(reader, response[:18])], reader.plan)
+    read_pieces(reader, ahead.next_pieces(999))
     other, whole = trace_so_far(reader, response[:18] + "ought so.\n\nNo."), trace_so_far(reader, response)
     with tokens_read(model) as counts:
         with ahead.looked_at():
@@ -155,3 +157,14 @@ def test_writing_in_process_reuses_a_prompt_unless_it_has_a_seed(model, tokenize
         with tokens_read(model) as counts:
             assert guard.generate(CHAT, seed=seed, **options).answer == first.answer
         assert (counts[0] == 1) == (seed is None)
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma2", "gemma3n", "gemma4", "llama4", "qwen3_vl"])
+def test_the_early_layers_alone_give_the_same_reliance(kind, tokenizer):
+    reader = Reader(tiny.model(kind), tokenizer, Settings())
+    trace, layers = trace_so_far(reader, "It is 42.", ((20, 90),)), layers_needed(reader.card)
+    with tokens_read(reader.model) as counts:
+        early, whole, again = (next(rescore(reader, [trace], CapturePlan(layers=n)))[1] for n in (layers, None, layers))
+    assert (layers, counts[0] == counts[1] > counts[-1]) == (3, True)  # only the deeper entry serves both
+    for evidence in (early, again):
+        assert (evidence.details["reliance"].int() - whole.details["reliance"]).abs().max() <= 1

@@ -53,6 +53,16 @@ def test_batched_rescoring_equals_eager_attention(kind, fused, device, tokenizer
         assert_like_eager(model, tokenizer, evidence)
 
 
+@pytest.mark.parametrize("kind", ["llama", "gemma2", "gpt_oss"])
+def test_a_long_run_is_pooled_one_key_head_at_a_time(kind, tokenizer, monkeypatch):
+    model, settings = tiny.model(kind), Settings(rfs=RFSSettings(step_pool="max"))
+    (together,) = read(Reader(model, tokenizer, settings))
+    monkeypatch.setattr("rfs_guardrail.capture.pooling._LONG_RUN", 0)
+    (apart,) = read(Reader(model, tokenizer, settings))
+    assert_like_eager(model, tokenizer, apart)
+    assert_same_evidence(apart, together)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("kind", tiny.ARCHITECTURES)
 def test_evidence_gathered_while_decoding_equals_rescored_evidence(kind, device, tokenizer, monkeypatch):

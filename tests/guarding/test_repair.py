@@ -6,6 +6,7 @@ import re
 import httpx
 import pytest
 import torch
+from helpers import assert_same_verdict
 from hypothesis import given
 from hypothesis import strategies as st
 from langchain.agents import create_agent

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from helpers import assert_same_verdict
 
 from rfs_guardrail import Guard, Profile, Settings
 from rfs_guardrail.settings import PROXY_MODEL
@@ -98,3 +99,20 @@ def test_a_released_profile_goes_on_judging_grounded_answers_itself(model, token
     profile = Profile.load(Path(__file__).parent.parent / "stored/profile-1.json")
     verdict = Guard(model, tokenizer, profile=profile).score(ASKED, SOUND, context=PASSAGES)
     assert (verdict.profile, verdict.citations) == (profile.name, ())
+
+
+def test_leaving_out_the_late_layers_changes_only_the_raw_signals(real):
+    reader, ran = real.scorer.reader, []
+    deep = Guard(reader.model, reader.tokenizer, settings=Settings(signals=("perplexity",)))
+    records = [{"question": ASKED, "response": text, "context": PASSAGES} for text in (SOUND, "In 7 * 2 = 30 days.")]
+    hook = reader.model.model.layers[-1].register_forward_hook(lambda *_: ran.append(True))
+    try:
+        found = real.score_batch(records)
+    finally:
+        hook.remove()
+    assert (ran, found[0].signals["perplexity"]) == ([], None)
+    for verdict, expected in zip(found, deep.score_batch(records), strict=True):
+        assert expected.signals["perplexity"] > 1
+        assert_same_verdict(
+            verdict.model_copy(update={"signals": expected.signals, "claws": expected.claws}), expected, 0.02
+        )

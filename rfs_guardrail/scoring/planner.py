@@ -1,0 +1,74 @@
+"""Decides what the reader has to read of an answer, and through how many layers."""
+
+from dataclasses import replace
+
+from rfs_guardrail.capture.plan import CapturePlan
+from rfs_guardrail.capture.reader import Reader
+from rfs_guardrail.capture.reliance import layers_needed
+from rfs_guardrail.checks.conversation import conversation_of
+from rfs_guardrail.checks.grounding.comparison import Comparison, always_narrowed, comparison_of
+from rfs_guardrail.checks.grounding.detector import GroundingDetector
+from rfs_guardrail.checks.kind import kind_of
+from rfs_guardrail.errors import UnscorableError
+from rfs_guardrail.records.record import Record
+from rfs_guardrail.records.tracing import trace_of
+from rfs_guardrail.scoring.readings import Reading
+from rfs_guardrail.scoring.submission import Submission
+from rfs_guardrail.trace.segmenter import Limit
+from rfs_guardrail.trace.trace import Trace
+
+
+class Planner:
+    """Plans the readings of one scorer, whose signals and profiles need `needed`.
+
+    With `shallow`, a grounded verdict rests on the detector and the checks alone, so late layers can be left out.
+    """
+
+    def __init__(
+        self, reader: Reader, needed: CapturePlan, detector: GroundingDetector | None, *, shallow: bool
+    ) -> None:
+        self.reader, self._detector = reader, detector
+        self.full = replace(needed, details=needed.details | {"alternatives"})
+        """For text that was written elsewhere. A second opinion needs the tokens that the reader expected."""
+        layers = layers_needed(reader.card) if shallow else None
+        self._shallow = CapturePlan(all_heads=False, layers=layers) if layers else self.full
+
+    def comparison(self, record: Record, trace: Trace, hint: str | None = None) -> Comparison | None:
+        """Set a grounded answer beside its sources. None for any other. Raises UnscorableError past the limits."""
+        if self._detector is None or not trace.scorable or trace.text_beside_call:
+            return None
+        chat = conversation_of(record, trace.prompt, hint)
+        grounded = bool(chat.sources) and kind_of(chat, trace) == "grounded"
+        return comparison_of(chat, trace, self.reader) if grounded else None
+
+    def reading(self, record: Record, trace: Trace, submission: Submission) -> tuple[Reading, CapturePlan]:
+        """Return what is to be read of a whole answer, and how."""
+        known, settings = submission.read[1] if submission.read else None, self.reader.settings
+        try:
+            if known is None and len(trace.steps) > (most := Limit.of(settings).steps):  # splitting stopped there
+                detail = f"the trace has over {most:,} steps, and max_steps is {settings.max_steps:,}."
+                raise UnscorableError("too_long", f"{detail} Raise that setting.")
+            comparison = self.comparison(record, trace, submission.hint)
+        except UnscorableError as error:
+            return Reading(trace, error), self.full
+        reading = Reading(trace, known, comparison, submission.ahead)
+        return reading, self._plan(record, reading)
+
+    def anticipate(self, record: Record) -> tuple[list[Trace], CapturePlan] | None:
+        """Return what will have to be read of an unfinished record, and how. None if it is too early to tell."""
+        trace = trace_of(record, self.reader.dialect)
+        if trace.flaw == "not_text":
+            raise trace.error()
+        if not trace.scorable:
+            sources = conversation_of(record, trace.prompt, None).sources if self._detector else ()
+            return None if always_narrowed(sources) else ([trace], self.full)
+        reading = Reading(trace, None, self.comparison(record, trace))
+        if reading.comparison and reading.comparison.narrowed:  # the parts that are read depend on the whole answer
+            return None
+        return reading.traces(self._detector), self._plan(record, reading)
+
+    def _plan(self, record: Record, reading: Reading) -> CapturePlan:
+        """Leave out layers only for a caller who gave a `context`: others may count on signals such as perplexity."""
+        trace, comparison = reading.trace, reading.comparison
+        only_the_view = comparison is not None and comparison.view.response == trace.response and trace.end_known
+        return self._shallow if only_the_view and record.context and reading.known is None else self.full
