@@ -34,8 +34,8 @@ def main() -> None:
     for name, size in SIZES.items():
         record = record_of(*size)
         trace = trace_of(record, guard.scorer.reader.dialect)
-        ids = torch.tensor([tokenizer.encode(trace.prompt.text + trace.response)])
-        written = ids.shape[1] - len(tokenizer.encode(trace.prompt.text))
+        ids = torch.tensor([tokenizer.encode(trace.prompt.text + trace.response, verbose=False)])
+        written = ids.shape[1] - len(tokenizer.encode(trace.prompt.text, verbose=False))
         guarded, rounds = partial(guard.score_batch, [record]), 1 if size[0] > 50 else 5
         assert guarded()[0].kind == "grounded"
         with torch.inference_mode():
@@ -43,7 +43,7 @@ def main() -> None:
             compare(f"{name}, {ids.shape[1]} tokens", plain, guarded, rounds)
             text = "\n".join([record.question_text, *(record.context or ()), trace.response])
             if (
-                len((encoded := its_tokenizer(text, return_tensors="pt")).input_ids[0])
+                len((encoded := its_tokenizer(text, return_tensors="pt", verbose=False)).input_ids[0])
                 <= its_tokenizer.model_max_length
             ):
                 compare("  with ModernBERT as the plain pass", partial(encoder, **encoded), guarded, rounds)
