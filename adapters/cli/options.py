@@ -35,7 +35,7 @@ Deadline = Annotated[
 ]
 Threshold = Annotated[float | None, Option("--threshold", help="Flag above this risk, from 0 to 1.")]
 StopEarly = Annotated[
-    bool, Option("--stop-early", help="Hang up on the upstream once an answer is sure to be rejected.")
+    bool, Option("--stop-early", help="Hang up on the upstream once an answer is all but sure to be rejected.")
 ]
 ExtraSamples = Annotated[int, Option("--extra-samples", min=0, help="Compare an undecided answer with this many more.")]
 MaxNewTokens = Annotated[int, Option("--max-new-tokens", min=1, help="The most tokens in one answer, with reasoning.")]

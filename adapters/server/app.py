@@ -65,7 +65,7 @@ class Service:
         """Answer a request of any of the guarded APIs."""
         api = _APIS[request.scope["route"].path](parsed(request.scope["body"]), request.headers)
         if isinstance(api, OllamaChatApi) and api.asks_nothing:
-            return await self.relay.passed_or(request, api.loaded)
+            return json_response(api.loaded(await self.relay.load(api.chat_request())))
         if isinstance(api, OllamaGenerateApi) and not api.is_chat:
             return await self.relay.unguarded(request)
         asked = ChatRequest.of(api.chat_request(), request.headers, self._options, self._audit)

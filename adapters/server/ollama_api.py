@@ -13,7 +13,7 @@ from .api import ChatApi, checked, given, text_of
 from .failures import Refusal
 
 _SHARED = ("model", "tools", "logprobs", "top_logprobs", "context")
-_TRANSLATED = (*_SHARED, "messages", "stream", "options", "format", "think", "prompt", "system", "images")
+_TRANSLATED = (*_SHARED, "messages", "stream", "options", "format", "prompt", "system", "images")
 _NO_CHAT = ("raw", "suffix", "template", "context")
 _IMAGE_TYPES = {"/9j/": "jpeg", "R0lG": "gif", "UklG": "webp"}  # by how their base64 begins
 
@@ -44,7 +44,8 @@ class OllamaChatApi(ChatApi):
 
     def __init__(self, body: object, headers: Mapping[str, str]) -> None:
         super().__init__(body, headers)
-        checked(_OllamaRequestFields, body)
+        self.body = {key.casefold(): value for key, value in self.body.items()}  # as Ollama reads them
+        checked(_OllamaRequestFields, self.body)
         self._reply = Reply()
 
     @property
@@ -58,6 +59,8 @@ class OllamaChatApi(ChatApi):
         request |= {key: options.pop(key) for key in SAME_OPTIONS if key in options}
         if isinstance(limit := options.get("num_predict"), int) and limit > 0:
             request["max_tokens"] = options.pop("num_predict")
+        if penalty := options.pop("repeat_penalty", None):
+            request |= dict.fromkeys(("repeat_penalty", "repetition_penalty"), penalty)  # llama.cpp's name, and vLLM's
         if not request.get("tools"):  # Ollama's client always sends the list, and vLLM refuses an empty one
             request.pop("tools", None)
         if isinstance(form := body.get("format"), dict):
@@ -96,9 +99,9 @@ class OllamaChatApi(ChatApi):
     def failure(self, refusal: Refusal) -> str:
         return _line({"error": str(refusal)})
 
-    async def loaded(self) -> Json:
-        """The reply to a request that asks nothing, from a server whose model is always loaded."""
-        return self._part({}, {}, []) | {"done": True, "done_reason": "load"}
+    def loaded(self, reason: str) -> Json:
+        """The reply to a request that asks nothing."""
+        return self._part({}, {}, []) | {"done": True, "done_reason": reason}
 
     def _turns(self) -> list[Json]:
         return list(self.body.get("messages") or ())

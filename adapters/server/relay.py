@@ -11,14 +11,15 @@ from starlette.types import Receive, Scope, Send
 
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.upstream.client import Upstream
-from rfs_guardrail.upstream.wire import Json
+from rfs_guardrail.upstream.protocols import as_mapping
+from rfs_guardrail.upstream.wire import Json, loads
 
 from .failures import Refusal, json_response
 from .options import ServerOptions
 from .requests import ALIASES, UNGUARDED, parsed, policy_name, without_alias
 from .sources import LocalSource, UpstreamSource
 
-_READ = ("/api/ps", "/api/status", "/version", "/props")
+_READ = ("/api/status", "/version", "/props")
 _COMPUTED = ("/v1/embeddings", "/api/embed", "/api/embeddings", "/v1/rerank", "/rerank", "/tokenize", "/detokenize")
 _UNGUARDED_TEXT = ("/v1/completions", "/v1/messages", "/completion", "/infill")
 _CHANGING = ("pull", "push", "create", "copy", "delete", "blobs/{digest}", "signout")
@@ -40,6 +41,7 @@ class Relay:
         router.get("/v1/models/{name:path}")(self.model)
         router.api_route("/api/tags", methods=["GET", "HEAD"])(self.tags)
         router.api_route("/api/version", methods=["GET", "HEAD"])(self.version)
+        router.get("/api/ps")(self.running)
         router.post("/api/show")(self.show)
         for path in _READ:
             router.get(path)(self.passed)
@@ -52,21 +54,38 @@ class Relay:
         return router
 
     async def passed(self, request: Request) -> Response:
-        """Pass a request on as it is, but for a policy's alias and the client's headers. Give the reply as it comes."""
+        """Pass a request on as it is, but for a policy's alias and the client's headers."""
+        return await self._relayed(request, without_alias(_body(request))[0] if request.method == "POST" else None)
+
+    async def _relayed(self, request: Request, body: Json | None) -> Response:
         path = request.scope["route"].path
         if self._upstream is None:
             raise Refusal(404, f"{path} needs a model server behind this one. Start it with --upstream.")
-        body = json.dumps(without_alias(_body(request))[0]) if request.method == "POST" else None
-        parts = self._upstream.client.relay(path, body)
+        parts = self._upstream.client.relay(path, None if body is None else json.dumps(body))
         kind = (await anext(parts)).decode().partition(";")[0]
         kind = kind if kind in _SAFE_TYPES else "text/plain"  # the chat page has the same origin
         return _Relayed(parts, headers={"X-Content-Type-Options": "nosniff"}, media_type=kind)
 
-    async def passed_or(self, request: Request, own: Callable[[], Awaitable[Json]]) -> Response:
+    async def _passed_or(
+        self, request: Request, own: Callable[[], Awaitable[Json]], body: Json | None = None
+    ) -> Response:
         """Pass on a request of Ollama's API, or answer it if no Ollama is behind this server."""
         if self._upstream and await self._upstream.client.is_ollama():
-            return await self.passed(request)
+            return await self._relayed(request, body)
         return json_response(await own())
+
+    async def load(self, chat: Json) -> str:
+        """Have Ollama load or unload the model of a chat request, and return which it did. Others are always loaded."""
+        if not (self._upstream and await self._upstream.client.is_ollama()):
+            return "load"
+        body = self._upstream.client.loading_request(chat | {"model": self._model_in(chat)})
+        _, *parts = [part async for part in self._upstream.client.relay("/api/chat", json.dumps(body))]
+        return str(as_mapping(loads(b"".join(parts))).get("done_reason", "load"))
+
+    def _model_in(self, body: Json) -> str:
+        """The model that would answer a chat under this request's name. Ollama's command sends that as `name`."""
+        named = without_alias({"model": body.get("model") or body.get("name")})[0]["model"]
+        return str((self._upstream and self._upstream.model) or named)
 
     async def unguarded(self, request: Request) -> Response:
         """Pass on a request for text that we cannot guard, but only if the client says that it knows."""
@@ -86,25 +105,33 @@ class Relay:
         return json_response(await self._named(name))
 
     async def tags(self, request: Request) -> Response:
-        async def own() -> Json:
-            blank = {"modified_at": datetime.now(UTC).isoformat(), "size": 0, "digest": "", "details": _DETAILS}
-            return {"models": [{"name": m["id"], "model": m["id"]} | blank for m in await self._source.models()]}
+        if self._upstream and self._upstream.model:
+            return json_response(await self._own_tags())
+        return await self._passed_or(request, self._own_tags)
 
-        only_one = self._upstream and self._upstream.model
-        return json_response(await own()) if only_one else await self.passed_or(request, own)
+    async def _own_tags(self) -> Json:
+        """List the models as Ollama would. Its command cuts a digest to 12 characters, and fails on a shorter one."""
+        blank = {"modified_at": datetime.now(UTC).isoformat(), "size": 0, "digest": "0" * 64, "details": _DETAILS}
+        return {"models": [{"name": one["id"], "model": one["id"]} | blank for one in await self._source.models()]}
 
     async def show(self, request: Request) -> Response:
+        body = _body(request)
+        model = self._model_in(body)
+
         async def own() -> Json:
-            await self._named(str(_body(request).get("model")))
+            await self._named(model)
             return {"details": _DETAILS, "model_info": {}, "capabilities": ["completion"]}
 
-        return await self.passed_or(request, own)
+        return await self._passed_or(request, own, body | {"model": model})
+
+    async def running(self, request: Request) -> Response:
+        return await self._passed_or(request, self._own_tags)
 
     async def version(self, request: Request) -> Response:
         async def own() -> Json:
             return {"version": _OLLAMA_VERSION}
 
-        return await self.passed_or(request, own)
+        return await self._passed_or(request, own)
 
     async def _listed(self) -> list[Json]:
         aliases = () if self._options.fixed_policy else (name for name in ALIASES if name != self._options.policy)

@@ -4,12 +4,16 @@ import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from torch import nn
+
 from rfs_guardrail.capture.sequences import KeyValues, bytes_of
+from rfs_guardrail.model.devices import device_types, working_on
 from rfs_guardrail.trace.prompt import shared_length
 
 SHORTEST = 64
 """Fewer tokens than this are read again. That costs little, and short questions then repeat to the last bit."""
 _MOST_ENTRIES = 256
+_SAMPLED = 8
 _ADAPTER_SWITCHES = ("_active_adapter", "_disable_adapters")  # PEFT's
 
 
@@ -51,8 +55,8 @@ class PrefixCache:
         """
         if len(ids) < SHORTEST or not self._entries:
             return {}, 0
+        self._forget_other_weights()
         with self._lock:
-            self._forget_other_weights()
             lengths = [
                 _shared(entry.ids, ids) * (len(entry.kept) >= (layers or self._layers)) for entry in self._entries
             ]
@@ -67,8 +71,8 @@ class PrefixCache:
             return
         if not kept[max(kept)][1][:, : len(ids)].isfinite().all():  # it can spread to earlier tokens, and so to others
             return
+        self._forget_other_weights()
         with self._lock:
-            self._forget_other_weights()
             new = _Prefix(ids, dict(kept), size)
             if any(entry.covers(new) for entry in self._entries):
                 return
@@ -84,8 +88,9 @@ class PrefixCache:
     def _forget_other_weights(self) -> None:
         """Start anew if the caller has trained or moved the model, or switched its adapters."""
         weights = _state_of(self._model)
-        if weights != self._weights:
-            self._entries, self._weights = [], weights
+        with self._lock:
+            if weights != self._weights:
+                self._entries, self._weights = [], weights
 
 
 def _shared(first: Sequence[int], second: Sequence[int]) -> int:
@@ -97,4 +102,7 @@ def _state_of(model: Any) -> list[object]:
     switches = [
         str(vars(module)[key]) for module in model.modules() for key in _ADAPTER_SWITCHES if key in vars(module)
     ]
-    return [*tensors, *switches]
+    plain = (p for p in model.parameters() if type(p) is nn.Parameter and p.ndim and not p.is_meta)
+    with working_on(device_types(model)):  # fused optimizers leave the versions as they are
+        samples = [p.detach()[(-1,) * (p.ndim - 1)][:_SAMPLED].tolist() for p in plain]
+    return [*tensors, *switches, *samples]

@@ -18,6 +18,7 @@ from rfs_guardrail.capture.reliance import roles_of
 from rfs_guardrail.capture.sequences import SequenceCapture
 from rfs_guardrail.capture.tap import Tap
 from rfs_guardrail.errors import InputError, UnscorableError
+from rfs_guardrail.model.devices import device_types, working_on
 from rfs_guardrail.trace.tokens import encode_prompt, encode_response
 from rfs_guardrail.trace.trace import Trace
 
@@ -62,7 +63,7 @@ class TextCapture(SequenceCapture):
         """Return a copy to finish, while this one goes on later. Both write past the same keys, so they take turns."""
         shared: dict[int, object] = {id(part): part for part in (self.plan, self.text, self._reader, self.text.labels)}
         shared |= {id(self.kept): dict(self.kept), id(self._totals.prompt): self._totals.prompt}
-        with torch.inference_mode():
+        with working_on(device_types(self._reader.model)), torch.inference_mode():
             return copy.deepcopy(self, shared)
 
     def begin_pass(self) -> list[int]:

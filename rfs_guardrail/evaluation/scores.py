@@ -40,7 +40,7 @@ def answer_scores(examples: Sequence[Example], wrong: Labels, groups: Groups) ->
     if any(groundings := [example.measured.review.grounding for example in examples]):
         found["overlap"] = np.array([grounding.novelty if grounding else 0 for grounding in groundings])
     for name, values in signal_values(examples).items():
-        found.setdefault(name, values[:, 0] if values.shape[1] == 1 else _cross_validated(values, wrong, groups))
+        found.setdefault(name, values[:, 0] if values.shape[1] == 1 else cross_validated(values, wrong, groups))
     return found
 
 
@@ -56,7 +56,7 @@ def step_scores(examples: Sequence[Example]) -> dict[str, list[Array]]:
     return found
 
 
-def _cross_validated(values: Array, wrong: Labels, groups: Groups) -> Array:
+def cross_validated(values: Array, wrong: Labels, groups: Groups) -> Array:
     """Combine a signal's terms by logistic regression. Each score comes from a fit that did not see its question."""
     scores = np.zeros(len(wrong))
     for fit, held in folds(groups):

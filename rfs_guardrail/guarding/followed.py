@@ -8,13 +8,15 @@ from typing import Any
 
 from rfs_guardrail.guarding.writer import Assignment, Draft, Value
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.scoring.following import Follower, Following
+from rfs_guardrail.scoring.following import Follower, Following, LostAnswer
 from rfs_guardrail.scoring.submission import Submission
 from rfs_guardrail.upstream.reply import Reply, reasoning_in
 from rfs_guardrail.upstream.wire import Json
 from rfs_guardrail.verdict import Attempt
 
-_GIVEN_UP = "truncated: it was given up early, as it was sure to be flagged. To get whole answers, turn off stop_early."
+_GIVEN_UP = (
+    "truncated: it was given up early, for the words that are marked. To get whole answers, turn off stop_early."
+)
 _UNWRITTEN = {"message": {"content": ""}, "finish_reason": None}
 
 
@@ -33,10 +35,10 @@ class FollowedReply(Reply):
         choices: int = 1,
     ) -> None:
         super().__init__()
-        self.given_up = False
+        self.given_up: LostAnswer | None = None
         self._followings: list[Following] = []
         record = self.record(_UNWRITTEN, **asked)
-        if follower and isinstance(record, Record):
+        if follower and not assignment.extra and isinstance(record, Record):
             submission = Submission(record, "the upstream's reply", (), hint=assignment.hint, threshold=threshold)
             may_give_up = assignment.may_give_up and choices == 1  # several choices come over one connection
             self._followings = [follower.follow(submission, may_give_up=may_give_up) for _ in range(choices)]
@@ -53,7 +55,7 @@ class FollowedReply(Reply):
         for choice in chunk["choices"]:
             if following := self._following(choice):
                 following.add(reasoning_in(choice["delta"]), choice["delta"].get("content") or "")
-                self.given_up = following.enough is not None and not choice.get("finish_reason")
+                self.given_up = None if choice.get("finish_reason") else following.lost
 
     def choices(self) -> list[Json]:
         """As in a completion that was not streamed. One that was given up ends where it was last judged."""
@@ -61,20 +63,20 @@ class FollowedReply(Reply):
         if not self.given_up:
             return found
         message = {key: value for key, value in found[0]["message"].items() if key != "tool_calls"}
-        return [found[0] | {"message": message | {"content": self._followings[0].enough}, "finish_reason": "length"}]
+        return [found[0] | {"message": message | {"content": self.given_up.content}, "finish_reason": "length"}]
 
     def with_what_was_read(self, draft: Draft[Value], choice: Json) -> Draft[Value]:
-        """Give a choice's draft what was read along, and the reason if it was given up."""
+        """Give a choice's draft what was read along, or the verdict by which it was given up."""
         if not (draft.submission and (following := self._following(choice))):
             return draft
+        if not self.given_up:
+            return replace(draft, submission=replace(draft.submission, ahead=following.ahead))
+        verdict = self.given_up.verdict.model_copy(update={"reason": _GIVEN_UP})
 
-        def explain(attempt: Attempt) -> Attempt:
-            attempt = draft.amend(attempt)
-            cut = self.given_up and attempt.verdict.cause == "truncated"
-            verdict = attempt.verdict.model_copy(update={"reason": _GIVEN_UP}) if cut else attempt.verdict
-            return attempt.model_copy(update={"verdict": verdict})
+        def with_verdict(attempt: Attempt) -> Attempt:
+            return draft.amend(attempt).model_copy(update={"verdict": verdict})
 
-        return replace(draft, submission=replace(draft.submission, ahead=following.ahead), amend=explain)
+        return replace(draft, submission=replace(draft.submission, verdict=verdict), amend=with_verdict, given_up=True)
 
     def _following(self, choice: Json) -> Following | None:
         index = 0 if len(self._followings) == 1 else choice["index"]  # of a single choice, any number is taken

@@ -63,6 +63,7 @@ class AttemptLoop(Generic[Piece, Value]):
         self._first_number = outer * _NUMBERS_PER_LOOP
         self._attempts: list[Attempt] = []
         self._attempt_values: list[Value] = []
+        self._not_given_up: list[Attempt] = []
         self._extra_samples = scorer.extra_samples if can_repeat else 0
         self._waiting: ExtraSamples[Value] | None = None
         self._samples: list[Evidence] = []
@@ -144,7 +145,7 @@ class AttemptLoop(Generic[Piece, Value]):
         self._hint = self._policy.hint(self._attempts) if self._attempts else None
         number = self._first_number + len(self.values)
         if self._waiting:
-            return Assignment(number, self._hint, live=False, rejected=self.values[-1])
+            return Assignment(number, self._hint, live=False, rejected=self.values[-1], extra=True)
         rejected = self._attempt_values[-1] if self._attempts else None
         resume_at = self._policy.resume_at(self._attempts) if self._hint else 0
         may_give_up = self._scorer.stops_early and self._rejects_flagged()
@@ -210,7 +211,8 @@ class AttemptLoop(Generic[Piece, Value]):
         self._attempt_values.append(draft.value)
         self._samples += [scored.sample] if scored.sample else []
         self._started = now
-        best = policy.choose(attempts)
+        self._not_given_up += [] if draft.given_up else attempts[-1:]
+        best = policy.choose(self._not_given_up or attempts)
         if best not in attempts:
             raise InputError(f"{policy!r} did not choose one of the attempts. Return one of them as it is.")
         self._chosen, self._action = attempts.index(best), policy.decide(best, attempts)

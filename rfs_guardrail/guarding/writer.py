@@ -31,7 +31,9 @@ class Assignment(Generic[Value]):
     resume_at: int = 0
     """How many characters of the rejected response to keep, if the writer can."""
     may_give_up: bool = False
-    """Whether the attempt may end once it is sure to be flagged, since it would then not be delivered."""
+    """Whether the attempt may end once it is flagged for good, since it would then not be delivered."""
+    extra: bool = False
+    """Whether it is only a further sample to compare with, which nobody reads."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Draft(Generic[Value]):
     usage: Usage = field(default_factory=Usage)
     amend: Callable[[Attempt], Attempt] = lambda attempt: attempt
     """Adds to the scored attempt what only the writer knows."""
+    given_up: bool = False
+    """Whether it was broken off, and so must not be delivered."""
 
     def attempt(self, scored: Scored, seconds: float) -> Attempt:
         """Join the draft with its verdict."""

@@ -32,9 +32,9 @@ def marked(measured: Measurement, risk: float, *, flagged: bool) -> list[Finding
         return findings
     if not flagged:
         told = review.doubt_source != "reader" and review.kind == "recall" and review.pointed
-        asides = [
-            d for d in review.doubts if told and d.claim.definite and d.claim.weight < 1 and d.first > _SURELY_GUESSING
-        ]
+        main = {word.form for doubt in review.doubts if doubt.claim.weight == 1 for word in doubt.claim.words}
+        beside = [d for d in review.doubts if not main.issuperset(word.form for word in d.claim.words)]
+        asides = [d for d in beside if told and d.claim.definite and d.first > _SURELY_GUESSING]
         return [
             _guess(measured, doubt, _risk_at(doubt)) for doubt in sorted(asides, key=lambda d: -d.first)[:_MOST_MARKED]
         ]

@@ -7,8 +7,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import NamedTuple
 from weakref import WeakSet
 
 from rfs_guardrail.capture.ahead import ReadAhead, read_pieces
@@ -30,9 +31,17 @@ _LEAST_NEWS = 40  # characters; a pass over a few tokens costs nearly as much as
 _PASS_TOKENS = 192  # a verdict that is due may have to wait for one such pass
 _LEAST_PIECE = 16
 _CERTAIN = 0.9
-_FINAL_CAUSES = ("miscalculated", "contradicted", "unsupported", "disputed")  # the rest depend on the whole answer
+# A wrong sum or fact may be quoted, or corrected, in what follows. Other doubts depend on the whole answer.
+_SENTENCES_TO_WAIT = {"contradicted": 0, "unsupported": 0, "miscalculated": 2, "disputed": 2}
 
 Judging = Callable[[Submission], Verdict]
+
+
+class LostAnswer(NamedTuple):
+    """The content up to a sentence by which an answer is all but sure to be flagged, and its verdict so far."""
+
+    content: str
+    verdict: Verdict
 
 
 class Following:
@@ -41,8 +50,8 @@ class Following:
     def __init__(self, follower: Follower, asked: Submission, ahead: ReadAhead, *, may_give_up: bool) -> None:
         self.ahead = ahead
         """For the finished reply's Submission."""
-        self.enough: str | None = None
-        """The content up to a sentence that is sure to have the answer flagged, once there is one."""
+        self.lost: LostAnswer | None = None
+        """Set once there is no use in going on."""
         self.began = time.monotonic()
         self._follower, self._asked, self._may_give_up = follower, asked, may_give_up
         self._pieces: list[tuple[str, str]] = []
@@ -61,7 +70,7 @@ class Following:
 
     @property
     def due(self) -> bool:
-        return self.enough is None and (self._has_news or self.ahead.unread > 0)
+        return self.lost is None and (self._has_news or self.ahead.unread > 0)
 
     @property
     def _has_news(self) -> bool:
@@ -72,9 +81,9 @@ class Following:
         if not self._has_news:
             return
         asked = Record.of(self._asked.record).without_hint(self._asked.hint)
+        own = asked.model and same_model(asked.model, planner.reader.card.name)
         if not self._prepared:
             self._prepared = True
-            own = asked.model and same_model(asked.model, planner.reader.card.name)  # it needs no second opinion
             if not own and not asked.holds_more_than_text:
                 quiz.prepare(conversation_of(asked, prompt_of(asked, planner.reader.dialect), None))
         pieces = self._pieces[:]
@@ -83,7 +92,8 @@ class Following:
         record = asked.model_copy(update={"reasoning": reasoning or None, "response": content})
         if self._may_give_up and self._is_lost(judge, record, content):
             return
-        if expected := planner.anticipate(record):
+        # Another model's plain text is its answer, even if our template would have opened reasoning.
+        if expected := planner.anticipate(record if own else record.model_copy(update={"finish_reason": "stop"})):
             self.ahead.expect(*expected)
 
     def _is_lost(self, judge: Judging, record: Record, content: str) -> bool:
@@ -94,14 +104,22 @@ class Following:
         so_far = record.model_copy(update={"response": text, "finish_reason": "length"})
         with self.ahead.looked_at():
             verdict = judge(replace(self._asked, record=so_far, ahead=self.ahead))
-        self.enough = text if _is_certain(verdict) else None
-        return self.enough is not None
+        self.lost = LostAnswer(text, verdict) if _is_certain(verdict) else None
+        return self.lost is not None
 
 
 def _is_certain(verdict: Verdict) -> bool:
     """Whether an unfinished answer is flagged for words that more text will hardly excuse."""
     bar = max(_CERTAIN, verdict.threshold or 0)
-    return verdict.status == "flagged" and any(s.why in _FINAL_CAUSES and s.risk >= bar for s in verdict.spans)
+    grave = (span for span in verdict.spans if span.why in _SENTENCES_TO_WAIT and span.risk >= bar)
+    return verdict.status == "flagged" and any(
+        _sentences_after(verdict, s.end) >= _SENTENCES_TO_WAIT[s.why] for s in grave
+    )
+
+
+def _sentences_after(verdict: Verdict, offset: int) -> int:
+    places = ((step, start, end) for step in verdict.steps for start, end in sentences(step.text, 0, len(step.text)))
+    return sum(step.start + start >= offset and bool(step.text[start:end].strip()) for step, start, end in places)
 
 
 class Follower:
@@ -145,8 +163,9 @@ class Follower:
     def wake(self) -> None:
         with self._changed:
             if not self._awake and self._open:
-                self._awake = True
-                self._thread.submit(self._work)
+                with suppress(RuntimeError):  # no thread starts once the main one has ended
+                    self._thread.submit(self._work)
+                    self._awake = True
 
     @contextmanager
     def giving_way(self, finished: list[ReadAhead]) -> Iterator[None]:
@@ -197,7 +216,7 @@ class Follower:
                 if self.size > reader.prefixes.limit:
                     self.leave(following, keep=False)
                     following.ahead.clear()  # at once, to make room for the others
-                elif following in self._open and following.enough is None:
+                elif following in self._open and following.lost is None:
                     captures += following.ahead.next_pieces(_PASS_TOKENS // len(due))
         if captures:
             with self._or_left_for_later(due):

@@ -93,7 +93,12 @@ class ChatClient:
                 yield data
 
     def _protocol(self) -> OpenAI:
-        return Ollama(self._context_size) if self._native else OpenAI()
+        key = "reasoning_content" if self._endpoint.url.endswith("/api") else "reasoning"  # as its /v1 names it
+        return Ollama(self._context_size, key) if self._native else OpenAI()
+
+    def loading_request(self, request: Json) -> Json:
+        """Turn a request into one that has Ollama load its model as chats will need it, and write nothing."""
+        return Ollama(self._context_size).request(request | {"messages": [], "stream": False})
 
     async def _go_native(self) -> bool:
         """Switch to Ollama's own API for good, if the server greets as Ollama does."""

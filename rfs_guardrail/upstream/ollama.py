@@ -47,13 +47,14 @@ class _ReplyFields(KnownFields):
 
 
 class Ollama(OpenAI):
-    """Translates one request into Ollama's own API, and its reply back."""
+    """Translates one request into Ollama's own API, and its reply back, with reasoning under `reasoning_key`."""
 
     chat_path = "/api/chat"
     models_path = "/api/tags"
 
-    def __init__(self, context_size: int | None = None) -> None:
+    def __init__(self, context_size: int | None = None, reasoning_key: str = "reasoning_content") -> None:
         super().__init__()
+        self._reasoning_key = reasoning_key
         self._context = {"num_ctx": context_size} if context_size else {}
         self._calls = 0
 
@@ -63,7 +64,8 @@ class Ollama(OpenAI):
         options |= {_OPTIONS[key]: request[key] for key in _OPTIONS if request.get(key) is not None}
         if isinstance(options.get("stop"), str):
             options["stop"] = [options["stop"]]
-        native = _KEEP_ALL | _thinking(request) | own | {k: v for k, v in request.items() if k not in _TRANSLATED}
+        rest = _thinking(request) | own | {key: value for key, value in request.items() if key not in _TRANSLATED}
+        native = {key: value for key, value in rest.items() if key == key.casefold()} | _KEEP_ALL  # it ignores case
         native |= {"messages": _messages(request["messages"]), "stream": bool(request.get("stream"))}
         form = as_mapping(request.get("response_format"))
         if form.get("type") in ("json_object", "json_schema"):
@@ -76,7 +78,7 @@ class Ollama(OpenAI):
         check_fields(_ReplyFields, event)
         message = event.get("message") or {}
         parts = {
-            "reasoning_content": message.get("thinking"),
+            self._reasoning_key: message.get("thinking"),
             "content": message.get("content"),
             "tool_calls": [self._tool_call(call) for call in message.get("tool_calls") or ()],
         }
@@ -112,7 +114,7 @@ def _thinking(request: Json) -> Json:
     if effort := effort_in(request):
         return {"think": _EFFORTS.get(effort, effort)}
     thinks = as_mapping(request.get("chat_template_kwargs")).get("enable_thinking")
-    return {} if thinks is None else {"think": thinks}
+    return {"think": False} if thinks is False else {}  # a model that can think does so, and others refuse to be asked
 
 
 def _messages(messages: list[Json]) -> list[Json]:

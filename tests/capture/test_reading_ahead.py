@@ -145,8 +145,7 @@ def test_a_model_that_has_changed_reads_anew(tokenizer):
     model = tiny.model()
     reader = Reader(model, tokenizer, Settings())
     read(reader, (CHAT, RESPONSE))
-    with torch.no_grad():
-        model.model.layers[0].self_attn.v_proj.weight.mul_(2)
+    model.model.layers[0].self_attn.v_proj.weight.data.mul_(2)
     assert_same_evidence(*(read(one, (CHAT, RESPONSE))[0] for one in (reader, Reader(model, tokenizer, Settings()))))
 
 

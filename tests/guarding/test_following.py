@@ -16,7 +16,8 @@ from rfs_guardrail.settings import PROXY_MODEL
 
 THOUGHT = "Six sevens: 7, 14, 21, 28, 35 and then 42.\n\nThe other way, with sixes, gives the same number."
 ANSWER = "Six times seven is the same as seven times six, as the order of the factors is free.\n\nSo that is 42."
-SLIP = "First, 17 * 24 = 398. Then we add the rest of it all, which takes some more words to say."
+LOST = "First, 17 * 24 = 398. That is the product. Keep it in mind."
+SLIP = f"{LOST} Then we add the rest of it all, which takes some more words to say."
 PASSAGES = ["Our shop in Leeds opens at 9:00.", "Goods can be sent back within 14 days of delivery."]
 ASK = {"model": "writer", "messages": [{"role": "user", "content": QUESTION}]}
 
@@ -124,8 +125,16 @@ def test_an_attempt_with_a_wrong_sum_is_given_up(behind, server, policy):
     result = behind(threshold=0.95, stop_early=True).generate("What is 17 times 24?", policy=policy)
     assert first.hung_up.wait(30)
     lost = result.attempts[0]
-    assert (result.answer, lost.answer, lost.verdict.status) == ("17 * 24 = 408.", "First, 17 * 24 = 398.", "flagged")
+    assert (result.answer, lost.answer, lost.verdict.status) == ("17 * 24 = 408.", LOST, "flagged")
     assert ([span.text for span in lost.verdict.spans], "given up" in lost.verdict.reason) == (["398"], True)
+
+
+def test_an_attempt_that_was_given_up_is_not_the_one_delivered(behind, server):
+    server.script += [Paused(SLIP), {"content": "17 * 24 = 399, and", "finish": "length"}]
+    assert behind(stop_early=True).generate(QUESTION, policy=Retry(2)).chosen == 1
+    server.script.append(Paused(SLIP))
+    with pytest.raises(BlockedError):
+        behind(stop_early=True, deadline=1e-6).generate(QUESTION, policy=Block(on_unscored="flag"))
 
 
 def test_a_last_attempt_is_given_up_only_if_it_would_be_withheld(behind, server):
@@ -146,6 +155,7 @@ def test_a_last_attempt_is_given_up_only_if_it_would_be_withheld(behind, server)
         (Retry(2, max_tokens=5), {"stop_early": True}, SLIP),
         (Retry(2, max_tokens=5) | Block(on_unscored="flag"), {"stop_early": True}, SLIP.replace("398", "408")),
         (Block(), {}, SLIP),
+        (Block(), {"stop_early": True}, "First, 17 * 24 = 398. Wait, that is not right. It is 408, and more follows"),
     ],
 )
 def test_other_attempts_are_written_to_their_end(model, tokenizer, server, policy, options, text):

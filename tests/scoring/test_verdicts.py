@@ -109,6 +109,12 @@ def test_a_guessed_side_remark_is_marked_on_an_answer_that_passes(guard):
     assert (doubted(verdict), "side remark" in verdict.explanation) == ([("1873", "guessed")], True)
 
 
+def test_a_part_of_the_main_answer_is_no_side_remark(lenient):
+    answer = "The old mill was built by Ann Harlow. It stood for long, and all knew Ann for it."
+    verdict = lenient.score(WHO, answer, logprobs=logprobs(answer, ["Ann"]))
+    assert (verdict.status, verdict.spans) == ("passed", ())
+
+
 def test_a_long_sound_answer_is_no_riskier(guard):
     short = "The old mill was built by Harlow."
     long = short + "".join(f"\n\nIn {1800 + n} the miller Brook{'s' * n} ground corn for Leeds." for n in range(30))

@@ -33,7 +33,7 @@ def real(tmp_path_factory):
     home, address = tmp_path_factory.mktemp("ollama"), f"127.0.0.1:{closed_port()}"
     weights = snapshot_download(SMALL_MODEL, allow_patterns=["*.json", "*.safetensors"])
     shutil.copytree(weights, home / "weights")
-    (home / "Modelfile").write_text("FROM ./weights\nPARAMETER num_thread 1\n")
+    (home / "Modelfile").write_text("FROM ./weights\nPARAMETER num_thread 1\nPARAMETER seed 1\n")
     own = {"HOME": str(home), "OLLAMA_HOST": address, "OLLAMA_NO_CLOUD": "1", "OLLAMA_CONTEXT_LENGTH": str(CONTEXT)}
     quiet = {"env": os.environ | own, "cwd": home, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(["ollama", "serve"], **quiet) as process:
@@ -134,10 +134,36 @@ def test_nothing_changes_it_through_the_proxy(real, guarded):
     assert [found.model for found in ollama.Client(real).list().models] == ["small:latest"]
 
 
-def test_its_command_works_through_the_proxy(guarded, tmp_path):
-    own = {"HOME": str(tmp_path), "OLLAMA_HOST": guarded}
-    listed = subprocess.run(["ollama", "list"], env=os.environ | own, capture_output=True, text=True, check=True)
-    assert "small:latest" in listed.stdout
+def test_its_command_works_through_the_proxy(guarded, behind, tmp_path):
+    def run(host, *arguments):
+        env, quiet = os.environ | {"HOME": str(tmp_path), "OLLAMA_HOST": host}, subprocess.DEVNULL
+        return subprocess.check_output(
+            ["ollama", *arguments], env=env, stdin=quiet, stderr=quiet, text=True, timeout=60
+        )
+
+    assert "small:latest" in run(guarded, "list")
+    assert "rfs-guard: withheld" in run(guarded, "run", "small:block", QUESTION)
+    with proxy(behind(threshold=1)) as other:
+        assert ("writer" in run(other, "list"), "It is 42." in run(other, "run", "writer", QUESTION)) == (True, True)
+
+
+def test_no_spelling_of_a_request_escapes_the_guard_or_shortens_the_chat(guarded):
+    def post(path, **body):
+        return httpx.post(guarded + path, json={"model": "small", "stream": False} | body, timeout=60).json()
+
+    assert post("/api/generate", Prompt=QUESTION, Options=GREEDY)["guard"]["status"] == "flagged"
+    for path in ("/api/chat", "/v1/chat/completions"):
+        for field in ({"truncate": None}, {"truncate": True}, {"Truncate": True}):
+            assert "context length" in str(post(path, messages=TOO_LONG, **field)["error"])
+    thinking = {"chat_template_kwargs": {"enable_thinking": True}}
+    assert "guard" in post("/v1/chat/completions", messages=ASKED, **GREEDY, **thinking)
+
+
+def test_a_model_is_loaded_as_chats_will_need_it(real, model, tokenizer):
+    with proxy(Guard(model, tokenizer, upstream=Upstream(real, "small", context_size=2 * CONTEXT))) as url:
+        client = ollama.Client(url)
+        assert (client.generate("other").done_reason, client.show("other").capabilities) == ("load", ["completion"])
+        assert [running.context_length for running in client.ps().models] == [2 * CONTEXT]
 
 
 @pytest.mark.filterwarnings("ignore:deprecated")

@@ -14,19 +14,26 @@ _LEAST_ALTERNATIVE = math.log(0.01)
 
 def p_true(case: Case) -> float:
     """Ask the model whether the answer is correct, and return its probability of "False"."""
-    return _doubt(case, [case.evidence.trace.text("answer")], "Is the proposed answer correct?")[0]
+    return _doubt(case, [_asking(case.question, case.evidence.trace.text("answer"), "proposed answer")])[0]
 
 
 def step_p_true(case: Case) -> list[float]:
     trace = case.evidence.trace
     texts = [step.text for step in trace.steps[trace.reasoning_steps :]]
-    so_far = ["\n\n".join(texts[: index + 1]) for index in range(len(texts))]
-    return [math.nan] * trace.reasoning_steps + _doubt(case, so_far, "Is the last step correct?")
+    return [math.nan] * trace.reasoning_steps + _doubt(case, step_questions(case.question, texts))
 
 
-def _doubt(case: Case, answers: list[str], ask: str) -> list[float]:
-    head = f"Question:\n{case.question}\n\nProposed answer:\n"
-    doubts, tokens = case.tools.doubt([f"{head}{answer}\n\n{ask} Reply True or False." for answer in answers])
+def step_questions(question: str, steps: list[str]) -> list[str]:
+    """Word the question about each step, which is shown with the steps before it."""
+    return [_asking(question, "\n\n".join(steps[: index + 1]), "last step") for index in range(len(steps))]
+
+
+def _asking(question: str, answer: str, subject: str) -> str:
+    return f"Question:\n{question}\n\nProposed answer:\n{answer}\n\nIs the {subject} correct? Reply True or False."
+
+
+def _doubt(case: Case, questions: list[str]) -> list[float]:
+    doubts, tokens = case.tools.doubt(questions)
     case.spent_tokens += tokens
     return doubts
 
