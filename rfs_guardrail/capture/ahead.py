@@ -13,6 +13,7 @@ from contextlib import contextmanager
 
 from rfs_guardrail.capture.encoded import EncodedTrace
 from rfs_guardrail.capture.plan import CapturePlan
+from rfs_guardrail.capture.prefixes import SHORTEST
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.sequences import spare_tokens
 from rfs_guardrail.capture.text import TextCapture, encode, read_together
@@ -61,7 +62,9 @@ class ReadAhead:
                 capture.inherit(*self._reader.prefixes.find(text.prompt.ids[:-1], plan.layers))
             capture.read_on(text, capture.position)
             captures.append(capture)
-            goals.append(max(self._safe_end(text, plan), capture.position))
+            end = self._safe_end(text, plan)
+            alone = end < min(len(text.prompt.ids), SHORTEST)  # a short prompt waits for the first piece of the reply
+            goals.append(capture.position if alone else max(end, capture.position))
         self._captures, self._goals = captures, goals
 
     def claim(self, text: EncodedTrace, plan: CapturePlan) -> TextCapture | None:

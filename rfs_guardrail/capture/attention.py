@@ -4,6 +4,7 @@ Queries are `[heads, n, width]`; keys and values are `[key heads, m, width]`. Ke
 are the last `n` of those `m` positions.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ from rfs_guardrail.errors import UnsupportedModelError
 _CPU_SLAB = 2**22  # weights held at once; these stay in the processor's cache
 _DEVICE_SLAB = 2**26
 _MASK_ROWS = 512
+_ROWS_FOR_A_CORE = 48
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ def slabs(rule: Rule, queries: Tensor, keys: Tensor) -> Iterator[tuple[slice, sl
         start = total - count + rows.start
         grouped = (queries[:, rows].float() * rule.scale).reshape(len(keys), -1, width)
         scores = room[: grouped[..., 0].numel() * (seen.stop - seen.start)].view(*grouped.shape[:2], -1)
-        scores = torch.bmm(grouped, keys[:, seen].mT, out=scores).view(heads, rows.stop - rows.start, -1)
+        scores = _product(grouped, keys[:, seen].mT, scores).view(heads, rows.stop - rows.start, -1)
         if rule.softcap:
             scores.div_(rule.softcap).tanh_().mul_(rule.softcap)
         first = start if rule.mask.function is None else seen.start
@@ -121,7 +123,19 @@ def slabs(rule: Rule, queries: Tensor, keys: Tensor) -> Iterator[tuple[slice, sl
 
 def weigh(weights: Tensor, values: Tensor) -> Tensor:
     heads, count, total = weights.shape
-    return (weights.view(len(values), -1, total) @ values.float()).view(heads, count, -1)
+    grouped = weights.view(len(values), -1, total)
+    return _product(grouped, values.float(), grouped.new_empty(*grouped.shape[:2], values.shape[-1])).view(
+        heads, count, -1
+    )
+
+
+def _product(rows: Tensor, matrices: Tensor, out: Tensor) -> Tensor:
+    """Multiply batches of matrices into `out`. A lone one is cut by rows, so that each core keeps its own in cache."""
+    parts = math.gcd(rows.shape[1], torch.get_num_threads())
+    if rows.is_cpu and len(rows) == 1 and rows.shape[1] >= _ROWS_FOR_A_CORE * parts:
+        rows, out = (part.view(parts, -1, part.shape[-1]) for part in (rows, out))
+        matrices = matrices.expand(parts, -1, -1)
+    return torch.bmm(rows, matrices, out=out)
 
 
 def _blocks(rule: Rule, count: int, total: int, size: int) -> Iterator[tuple[slice, slice]]:

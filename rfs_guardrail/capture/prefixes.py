@@ -8,6 +8,7 @@ from torch import nn
 
 from rfs_guardrail.capture.sequences import KeyValues, bytes_of
 from rfs_guardrail.model.devices import device_types, working_on
+from rfs_guardrail.model.memory import trim_heap
 from rfs_guardrail.trace.prompt import shared_length
 
 SHORTEST = 64
@@ -37,6 +38,7 @@ class PrefixCache:
         self._model, self._token_bytes, self._layers = model, token_bytes, layers
         self._entries: list[_Prefix] = []  # the most recent is last
         self._weights: object = None
+        self._churn = 0
         self._lock = threading.Lock()
 
     @property
@@ -80,6 +82,11 @@ class PrefixCache:
             while sum(entry.size for entry in entries) > self.limit:
                 del entries[0]
             self._entries = entries
+            self._churn += size
+            if trims := self._churn > self.limit:
+                self._churn = 0
+        if trims:  # entries come and go on several threads, and glibc would keep what they leave
+            trim_heap()
 
     def clear(self) -> None:
         with self._lock:

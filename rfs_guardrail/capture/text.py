@@ -23,7 +23,7 @@ from rfs_guardrail.trace.tokens import encode_prompt, encode_response
 from rfs_guardrail.trace.trace import Trace
 
 _UNLIKELY_END = 0.01
-_LOGIT_ROWS = 128
+_LOGIT_ROWS = 256
 
 
 def encode(reader: Reader, trace: Trace) -> EncodedTrace:

@@ -8,7 +8,8 @@ from typing import Any
 
 from rfs_guardrail.guarding.writer import Assignment, Draft, Value
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.scoring.following import Follower, Following, LostAnswer
+from rfs_guardrail.scoring.follower import Follower
+from rfs_guardrail.scoring.following import Following, LostAnswer
 from rfs_guardrail.scoring.submission import Submission
 from rfs_guardrail.upstream.reply import Reply, reasoning_in
 from rfs_guardrail.upstream.wire import Json
@@ -36,6 +37,7 @@ class FollowedReply(Reply):
     ) -> None:
         super().__init__()
         self.given_up: LostAnswer | None = None
+        self._follower = follower
         self._followings: list[Following] = []
         record = self.record(_UNWRITTEN, **asked)
         if follower and not assignment.extra and isinstance(record, Record):
@@ -48,7 +50,8 @@ class FollowedReply(Reply):
 
     def __exit__(self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None) -> None:
         for following in self._followings:
-            following.end(whole=kind is None)
+            assert self._follower
+            self._follower.leave(following, keep=kind is None)
 
     def add(self, chunk: Json) -> None:
         super().add(chunk)

@@ -23,7 +23,7 @@ from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import trace_of
 from rfs_guardrail.scoring.assessor import Assessor
 from rfs_guardrail.scoring.call_verdict import beside_calls, judge_calls
-from rfs_guardrail.scoring.following import Follower
+from rfs_guardrail.scoring.follower import Follower
 from rfs_guardrail.scoring.measurement import Measurement, measure_case, measure_grounded
 from rfs_guardrail.scoring.planner import Planner
 from rfs_guardrail.scoring.profile import Profile

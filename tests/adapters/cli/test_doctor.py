@@ -96,6 +96,12 @@ def test_the_upstream_is_listed_and_asked_for_a_few_tokens(doctor, server, logpr
     assert server.requests[0]["max_tokens"] == 8
 
 
+@pytest.mark.parametrize(("name", "listed"), [("writer", True), ("other", False)])
+def test_a_model_is_found_under_ollamas_default_tag(doctor, server, name, listed):
+    server.models = ["writer:latest"]
+    assert ("is not listed" not in doctor("--upstream", server.url, "--upstream-model", name)[1]) == listed
+
+
 def test_the_upstream_is_tried_even_if_the_model_fails(doctor, tmp_path):
     status, out = doctor("--upstream", f"http://127.0.0.1:{closed_port()}", model=tmp_path / "absent")
     assert status == 1
