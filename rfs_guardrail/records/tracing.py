@@ -35,7 +35,7 @@ def _stored_prompt(record: Record, text: str) -> Prompt:
 def trace_of(record: Record, dialect: Dialect) -> Trace:
     """Render and split a record in the scoring model's dialect."""
     if not record.answered:
-        raise InputError("there is nothing to check: give a 'response' or 'steps'")
+        raise InputError("there is nothing to check: give a 'response' or 'steps', or name one with --column")
     unseen = record.holds_more_than_text
     # What cannot be read is still split, since the caller gets its answer apart from its reasoning.
     prompt = prompt_of(record.model_copy(update=_ANY_QUESTION) if unseen else record, dialect)
@@ -73,7 +73,7 @@ def _split(record: Record, prompt: Prompt, markers: ThinkFormat, mode: StepMode,
     if record.steps is not None and record.response is None:
         return from_steps(prompt, record.steps, markers, limit)
     response = _completion_of(record, prompt)
-    inline = from_response(prompt, response, markers, mode, limit=limit)
+    inline = _inline(record, prompt, response, markers, mode, limit)
     reasoning = (record.reasoning or "").strip().removeprefix(markers.open).removesuffix(markers.close).strip()
     finished = record.finish_reason == "stop" or record.called_tools
     if not reasoning and not record.prompt and finished and inline.flaw == "truncated":
@@ -87,6 +87,16 @@ def _split(record: Record, prompt: Prompt, markers: ThinkFormat, mode: StepMode,
     if trace.flaw and record.finish_reason == "stop":
         return trace.model_copy(update={"flaw": "answer_in_reasoning"})
     return trace
+
+
+def _inline(record: Record, prompt: Prompt, response: str, markers: ThinkFormat, mode: StepMode, limit: Limit) -> Trace:
+    """Split a raw completion. If it closes reasoning, the writer's template did not turn thinking off, as ours may."""
+    bare = prompt.without_block(markers)
+    if not record.prompt and prompt.tail(markers) == "closed" and markers.close in response:
+        trace = from_response(bare, response, markers, mode, limit=limit)
+        if trace.prompt.tail(markers) == "open":
+            return trace
+    return from_response(prompt, response, markers, mode, limit=limit)
 
 
 def _ended(trace: Trace, record: Record, markers: ThinkFormat) -> Trace:

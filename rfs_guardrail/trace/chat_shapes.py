@@ -14,6 +14,8 @@ _ITEM = re.compile(r"reasoning|function_call_output|(?!tool_call$)\w+_call")
 _CALL_PARTS = ("tool_use", "tool_call", "function_call")
 _REASONING_NAMES = ("reasoning_content", "reasoning")
 _FINISH_NAMES = ("finish_reason", "done_reason", "stop_reason", "stopReason", "finishReason")
+_UNFINISHED = ("incomplete", "in_progress", "failed", "cancelled")
+"""The statuses of a reply of the Responses API that did not reach its end."""
 
 
 def is_message(value: object) -> bool:
@@ -49,7 +51,7 @@ def chat_messages(given: Iterable[Mapping[str, Any]]) -> list[Message]:
 def finish_reason_of(fields: Mapping[str, Any]) -> str | None:
     """Find why a reply ended, under the name that any API gives it."""
     details = fields.get("incomplete_details")
-    if fields.get("status") == "incomplete":
+    if fields.get("status") in _UNFINISHED or fields.get("done") is False:
         return str(details.get("reason") or "incomplete") if isinstance(details, Mapping) else "incomplete"
     return next((reason for name in _FINISH_NAMES if isinstance(reason := fields.get(name), str) and reason), None)
 
@@ -74,7 +76,8 @@ def _with_role(message: Mapping[str, Any]) -> Message:
         return converted
     if "role" in message:
         if "content" not in message and isinstance(message.get("parts"), list):
-            return {"role": "assistant" if message["role"] == "model" else message["role"], "content": message["parts"]}
+            role = "assistant" if message["role"] == "model" else message["role"]
+            return {"role": role, "content": list(map(_from_gemini, message["parts"]))}
         data = message["role"] == "tool" and isinstance(message.get("content"), Mapping)
         return {**message, "content": [message["content"]]} if data else dict(message)
     if "from" in message:
@@ -82,6 +85,17 @@ def _with_role(message: Mapping[str, Any]) -> Message:
     if message["type"] == "function_call_output":
         return {"role": "tool", "tool_call_id": message.get("call_id"), "content": message.get("output")}
     return {"role": "assistant", "content": [message]}
+
+
+def _from_gemini(part: object) -> object:
+    """Convert a part that holds a call or its result, as Gemini's API or its SDK spells it. Others stay."""
+    fields = mapping_in(part)
+    if call := mapping_in(fields.get("functionCall") or fields.get("function_call")):
+        return {"type": "tool_use", "id": call.get("id"), "name": call.get("name"), "input": call.get("args") or {}}
+    if result := mapping_in(fields.get("functionResponse") or fields.get("function_response")):
+        text = json.dumps(result.get("response"), ensure_ascii=False, default=str)
+        return {"type": "tool_result", "tool_use_id": result.get("id"), "content": text}
+    return part
 
 
 def _from_langchain(message: Mapping[str, Any]) -> Message | None:

@@ -14,6 +14,9 @@ _MEDIA = re.compile("^(?:image|audio|video|document|(?:inline|file)_?data)$", re
 """The keys of the parts that have no `type`, as Gemini's and Bedrock's."""
 _ATTACHMENTS = ("images", "audio", "audios", "videos")
 _CONTAINERS = ("tool_result", "search_result", "content")
+_GOES_ON = re.compile(r"\s|[.,;:!?%)\]}…”]++(?![\w\[])|[、。」\uff01\uff09\uff0c\uff1a\uff1b\uff1f]")
+"""Space, or punctuation that ends a phrase and begins no word or number."""
+_FENCES = ("```", "~~~")
 
 
 class Part(NamedTuple):
@@ -73,9 +76,13 @@ def reply_text(content: object) -> str:
 
 def _runs_on(first: Part, second: Part) -> bool:
     """Whether two parts are one run of text: streamed under one index, cut at a citation, or cut between words."""
-    streamed = first.given.get("index") is not None and first.given["index"] == second.given.get("index")
+    if first.given.get("index") is not None and first.given["index"] == second.given.get("index"):
+        return True
+    before, after = first.text.rstrip(" \t"), second.text.lstrip(" \t")
+    if before.endswith(_FENCES) or after.startswith(_FENCES):  # a fence needs a line of its own
+        return before.endswith("\n") or after.startswith(("\n", "\r"))
     cited = first.given.get("citations") or second.given.get("citations")
-    return bool(streamed or cited) or first.text[-1].isspace() or not second.text[0].isalnum()
+    return bool(cited or first.text[-1].isspace() or _GOES_ON.match(second.text))
 
 
 def reasoning_text(content: object) -> str:

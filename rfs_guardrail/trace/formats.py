@@ -15,6 +15,8 @@ HARMONY = ThinkFormat(
     tool_calls=("<|channel|>commentary to=", "<|channel|>analysis to=", "to=functions."),
 )
 _BY_TOKEN = {"<|channel|>": HARMONY, "<|channel>": GEMMA, "[THINK]": MAGISTRAL, "<think>": THINK}
+CALL_OPENERS = ("<function=", *(opener for known in _BY_TOKEN.values() for opener in known.tool_calls))
+"""What a tool call starts with in any family. The writer's may not be the reader's."""
 
 
 def detect_format(added_tokens: Container[str], prompt: str, response: str = "") -> ThinkFormat:

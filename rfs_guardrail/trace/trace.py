@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from rfs_guardrail.errors import Cause, UnscorableError
 from rfs_guardrail.settings import StepMode, ThinkFormat
+from rfs_guardrail.trace.formats import CALL_OPENERS
 from rfs_guardrail.trace.phases import Phase
 from rfs_guardrail.trace.prompt import Prompt
 from rfs_guardrail.trace.segmenter import NO_LIMIT, Limit, Span, segment
@@ -87,7 +88,7 @@ def with_tool_calls(trace: Trace, markers: ThinkFormat, parsed: Sequence[str] = 
     written = [] if as_text else [call for call in written_calls(answer, markers.tool_calls) if call.name.strip()]
     if not (names := [name for name in (*parsed, *(call.name for call in written)) if name.strip()]):
         unanswered = trace.flaw in ("no_answer", "answer_in_reasoning")
-        drafted = unanswered and any(opener in trace.response for opener in (*markers.tool_calls, "<function="))
+        drafted = unanswered and any(opener in trace.response for opener in (*markers.tool_calls, *CALL_OPENERS))
         return trace.model_copy(update={"call_in_reasoning": True}) if drafted else trace
     flaw = "tool_call" if all(map(trace.prompt.offers, names)) else "unknown_tool"
     says_more = any(map(str.isalnum, without_calls(answer, written if flaw == "tool_call" else ())))

@@ -53,6 +53,8 @@ def said(record):
         message_to_dict(CUT),
         AIMessage(BLOCKS, response_metadata={"stop_reason": "max_tokens"}).model_dump(),
         AIMessage(BLOCKS, response_metadata={"done_reason": "length"}).model_dump(),
+        AIMessage(BLOCKS, response_metadata={"done": False}).model_dump(),
+        {"output": ITEMS, "status": "failed"},
         {"content": BLOCKS, "response_metadata": {"finish_reason": "MAX_TOKENS"}},
         {"type": "message", "role": "assistant", "content": BLOCKS, "stop_reason": "max_tokens"},
         {"output": ITEMS, "status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}},
@@ -77,10 +79,25 @@ def test_a_reply_that_calls_a_tool_is_whole():
     assert (record.called_tools, plain_trace(record).flaw) == (["add"], "tool_call")
 
 
+@pytest.mark.parametrize("key", ["functionCall", "function_call"])
+def test_geminis_calls_and_their_results_are_read(key):
+    turn = {"role": "model", "parts": [{key: {"name": "add", "args": {"a": 1}}}]}
+    record = Record.of(("Q", {"candidates": [{"content": turn, "finishReason": "STOP"}]}))
+    assert (record.called_tools, plain_trace(record).flaw) == (["add"], "tool_call")
+    result = {"role": "user", "parts": [{"functionResponse": {"name": "add", "response": {"sum": 2}}}]}
+    _, call, told = Record.of(([USER, turn, result], "R")).messages
+    assert call["tool_calls"][0]["function"] == {"name": "add", "arguments": {"a": 1}}
+    assert (told["role"], told["content"]) == ("tool", '{"sum": 2}')
+
+
 @pytest.mark.parametrize(
     ("parts", "text"),
     [
         ([{"text": "Boxes: 6"}, {"text": "7 pens"}], "Boxes: 6\n7 pens"),
+        ([{"text": "Total: 6"}, {"text": "-7 is a root"}], "Total: 6\n-7 is a root"),
+        ([{"text": "Total: 6"}, {"text": ".5 is left"}], "Total: 6\n.5 is left"),
+        ([{"text": "Code: "}, {"text": "```\nx\n```"}, {"text": " Done"}], "Code: \n```\nx\n```\n Done"),
+        ([{"text": "Code:\n"}, {"text": "```\nx\n```"}], "Code:\n```\nx\n```"),
         ([{"text": "Par", "index": 0}, {"text": "is", "index": 0}], "Paris"),
         ([{"text": "It is "}, {"text": "blue"}, {"text": "."}], "It is blue."),
         ([{"text": "首都是"}, {"text": "北京", "citations": [{"type": "char_location"}]}], "首都是北京"),

@@ -102,12 +102,28 @@ def test_a_template_with_thinking_off_adds_no_second_block(keys):
     assert traced(THINKING_OFF, response="42").prompt.text == ASKED + "<think>\n\n</think>\n\n"
 
 
+@pytest.mark.parametrize("template", [tiny.TEMPLATE, OPENS, THINKING_OFF])
+@pytest.mark.parametrize("thought", ["hm", ""])
+def test_reasoning_without_its_opener_is_closed_once(template, thought):
+    trace = traced(template, response=f"{thought}</think>42")
+    assert (trace.prompt.text, trace.text("reasoning"), trace.text("answer")) == (ASKED + "<think>\n", thought, "42")
+
+
+def test_thinking_stays_off_for_a_stored_prompt_and_a_quoted_closer():
+    off = ASKED + "<think>\n\n</think>\n\n"
+    for keys in ({"prompt": off, "response": "hm</think>42"}, {"response": "Write `</think>` last."}):
+        trace = traced(THINKING_OFF, **keys)
+        assert (trace.prompt.text, trace.text("answer")) == (off, keys["response"])
+
+
 @pytest.mark.parametrize(
     "keys",
     [
         {"reasoning": f"I will ask.\n{CALL}", "response": "", "finish_reason": "stop"},
         {"reasoning": "I will ask: <function=times></function>", "response": None},
         {"response": f"<think>{CALL}</think>"},
+        {"reasoning": '[TOOL_CALLS]times[ARGS]{"a": 6}', "response": "", "finish_reason": "stop"},
+        {"reasoning": "<|tool_call>call:times{a:6}<tool_call|>", "response": "", "finish_reason": "stop"},
     ],
 )
 def test_a_call_within_the_reasoning_names_the_tool_parser(guard, keys):
