@@ -45,7 +45,8 @@ class Choice:
                 raise
             # A client that asked for details gets the earlier attempts, as if the policy had run out of them.
             best = self.loop.result.attempts[self.loop.result.chosen]
-            self._blocked = policy.decide(best, [best] * MOST_ATTEMPTS) not in ("accept", "flag")
+            delivers = policy.decide(best, [best] * MOST_ATTEMPTS) in ("accept", "flag")
+            self._blocked = self.loop.chose_given_up or not delivers
             self._failure = {"error": str(error)}
         if self._request.audit and self.loop.scored:
             values = self.loop.attempt_values

@@ -19,6 +19,7 @@ from rfs_guardrail.capture.sequences import spare_tokens
 from rfs_guardrail.capture.text import TextCapture, encode, read_together
 from rfs_guardrail.model.devices import working_on
 from rfs_guardrail.model.memory import memory_watched
+from rfs_guardrail.trace.prompt import shared_length
 from rfs_guardrail.trace.segmenter import Segmenter
 from rfs_guardrail.trace.tokens import NO_STEP, is_stop_token
 from rfs_guardrail.trace.trace import Trace
@@ -57,9 +58,7 @@ class ReadAhead:
         """Say which traces the reply seems to be heading for. Raises UnscorableError if one is past a limit."""
         captures, goals = [], []
         for text in (encode(self._reader, trace) for trace in traces):
-            if (capture := self._continued_by(text, plan)) is None:
-                capture = TextCapture(self._reader, plan, text)
-                capture.inherit(*self._reader.prefixes.find(text.prompt.ids[:-1], plan.layers))
+            capture = self._continued_by(text, plan) or self._past_cache(TextCapture(self._reader, plan, text))
             capture.read_on(text, capture.position)
             captures.append(capture)
             end = self._safe_end(text, plan)
@@ -91,13 +90,22 @@ class ReadAhead:
     def clear(self) -> None:
         self._captures, self._goals = [], []
 
-    def next_pieces(self, most: int) -> list[TextCapture]:
-        """Set the captures that have something to read to take at most `most` tokens each, and return them."""
-        due = [(one, goal) for one, goal in zip(self._captures, self._goals, strict=True) if goal > one.position]
-        for capture, goal in due:
-            end, start = min(goal, capture.position + most), len(capture.text.prompt.ids)
-            capture.end = end + 1 if end == start else end
-        return [capture for capture, _ in due]
+    def behind(self) -> list[TextCapture]:
+        """Return the captures that have something to read, each set to end where it is safe to."""
+        self._captures = [self._past_cache(capture) for capture in self._captures]
+        self._goals = [max(goal, one.position) for one, goal in zip(self._captures, self._goals, strict=True)]
+        for capture, goal in zip(self._captures, self._goals, strict=True):
+            capture.read_on(capture.text, goal)
+        return [capture for capture in self._captures if capture.end > capture.position]
+
+    def _past_cache(self, capture: TextCapture) -> TextCapture:
+        """Start anew further on, if other requests have read more of the prompt."""
+        if capture.in_prompt:
+            kept, length = self._reader.prefixes.find(capture.text.prompt.ids[:-1], capture.plan.layers)
+            if length > capture.position:
+                capture = TextCapture(self._reader, capture.plan, capture.text)
+                capture.inherit(kept, length)
+        return capture
 
     def _continued_by(self, text: EncodedTrace, plan: CapturePlan) -> TextCapture | None:
         return next(
@@ -107,7 +115,7 @@ class ReadAhead:
     def _safe_end(self, text: EncodedTrace, plan: CapturePlan) -> int:
         """Count the tokens whose ids and steps more text is unlikely to change."""
         trace, labels, start = text.trace, text.labels, len(text.prompt.ids)
-        if not trace.steps or not plan.details <= _IN_PIECES:
+        if not trace.steps or not takes_pieces(plan):
             return start - 1
         last = trace.steps[-1]
         word = _OPEN_WORD.search(trace.response, max(last.end - 32, 0), last.end)
@@ -130,16 +138,38 @@ class ReadAhead:
         return segmenter.settled
 
 
-def read_pieces(reader: Reader, captures: Sequence[TextCapture]) -> None:
-    """Read each capture's next piece, in one pass for each plan. What was read of prompts is shared at once."""
-    for plan in dict.fromkeys(capture.plan for capture in captures):
-        _read_pieces(reader, plan, [capture for capture in captures if capture.plan == plan])
+def takes_pieces(plan: CapturePlan) -> bool:
+    """Whether a response can be read in several passes."""
+    return plan.details <= _IN_PIECES
+
+
+def read_pieces(reader: Reader, captures: Sequence[TextCapture], most: int) -> None:
+    """Read about `most` tokens, shared among the captures, in one pass for each plan.
+
+    What was read of prompts is cached at once, so of those that have the same text ahead of them, only one reads it.
+    """
+    reading: list[TextCapture] = []
+    for capture in captures:
+        if not any(_reads_for(other, capture) for other in reading):
+            reading.append(capture)
+    for capture in reading:
+        end = min(capture.end, capture.position + max(most // len(reading), 1))
+        capture.end = end + 1 if end == len(capture.text.prompt.ids) else end
+    for plan in dict.fromkeys(capture.plan for capture in reading):
+        _read_pieces(reader, plan, [capture for capture in reading if capture.plan == plan])
+
+
+def _reads_for(first: TextCapture, second: TextCapture) -> bool:
+    if first.plan != second.plan or not (first.in_prompt and second.in_prompt):
+        return False
+    shared = shared_length(first.text.prompt.ids[:-1], second.text.prompt.ids[:-1])
+    return shared >= max(SHORTEST, first.position + 1, second.position + 1)
 
 
 def _read_pieces(reader: Reader, plan: CapturePlan, captures: Sequence[TextCapture]) -> None:
     tokens = sum(capture.end - capture.position for capture in captures)
     need = reader.host_bytes(tokens, sum(capture.growth(capture.end - capture.position) for capture in captures))
-    in_prompt = [capture for capture in captures if capture.position < len(capture.text.prompt.ids) - 1]
+    in_prompt = [capture for capture in captures if capture.in_prompt]
     with reader.tap(plan) as tap, working_on(tap.device_types), memory_watched(tokens, need):
         read_together(tap, captures)
         for capture in in_prompt:

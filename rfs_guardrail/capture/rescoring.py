@@ -107,11 +107,13 @@ def _batches(
         if batch and (not packs or size + text.size - shared > reader.settings.batch_tokens):
             yield batch
             batch, size = [], 0
-        if (capture := job.ahead.claim(text, plan) if job.ahead else None) is None:
+        capture = job.ahead.claim(text, plan) if job.ahead else None
+        asks = job.caches and (capture is None or capture.in_prompt)
+        # The prompt's last token is always read, since it predicts the response's first.
+        cached, length = cache.find(text.prompt.ids[:-1], plan.layers) if asks else ({}, 0)
+        source, length = (source, shared) if shared > length else (cached, length)
+        if capture is None or capture.position < length:
             capture = TextCapture(reader, plan, text)
-            # The prompt's last token is always read, since it predicts the response's first.
-            cached, length = cache.find(text.prompt.ids[:-1], plan.layers) if job.caches else ({}, 0)
-            source, length = (source, shared) if shared > length else (cached, length)
             capture.inherit(source, length)
         else:
             source = capture.kept

@@ -55,6 +55,11 @@ class TextCapture(SequenceCapture):
         self._last_queries: dict[int, Tensor] = {}
         self._last_state: Tensor | None = None
 
+    @property
+    def in_prompt(self) -> bool:
+        """Whether it has yet to read tokens that a cache could give. The last one predicts the response's first."""
+        return self.position < self._start - 1
+
     def read_on(self, text: EncodedTrace, end: int) -> None:
         """Have the next pass go on with a longer text. It must not end right between prompt and response."""
         self.text, self.end, self._totals.labels, self._in_pieces = text, end, text.labels, True

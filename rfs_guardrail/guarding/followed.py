@@ -51,7 +51,7 @@ class FollowedReply(Reply):
     def __exit__(self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None) -> None:
         for following in self._followings:
             assert self._follower
-            self._follower.leave(following, keep=kind is None)
+            self._follower.leave(following, keep=kind is None and not self.given_up)
 
     def add(self, chunk: Json) -> None:
         super().add(chunk)
@@ -66,7 +66,8 @@ class FollowedReply(Reply):
         if not self.given_up:
             return found
         message = {key: value for key, value in found[0]["message"].items() if key != "tool_calls"}
-        return [found[0] | {"message": message | {"content": self.given_up.content}, "finish_reason": "length"}]
+        cut = message | {"content": self.given_up.content}  # its token ids and log-probabilities would go on past it
+        return [{"index": found[0]["index"], "message": cut, "finish_reason": "length"}]
 
     def with_what_was_read(self, draft: Draft[Value], choice: Json) -> Draft[Value]:
         """Give a choice's draft what was read along, or the verdict by which it was given up."""

@@ -21,7 +21,7 @@ from rfs_guardrail.records.record import Record
 from rfs_guardrail.scoring.submission import Scored, Scoring, Submission
 from rfs_guardrail.threads import on_network
 from rfs_guardrail.trace.context import with_context
-from rfs_guardrail.verdict import Attempt, Result, Verdict, gravity
+from rfs_guardrail.verdict import Attempt, Result, Verdict, goes_through, gravity
 
 if TYPE_CHECKING:
     from rfs_guardrail.capture.evidence import Evidence
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 _log = logging.getLogger("rfs_guardrail")
 Piece = TypeVar("Piece")
 Value = TypeVar("Value")
+_DELIVERING = ("accept", "flag")
 _NUMBERS_PER_LOOP = 2_000  # more than all of its attempts and extra samples
 
 
@@ -63,7 +64,7 @@ class AttemptLoop(Generic[Piece, Value]):
         self._first_number = outer * _NUMBERS_PER_LOOP
         self._attempts: list[Attempt] = []
         self._attempt_values: list[Value] = []
-        self._not_given_up: list[Attempt] = []
+        self._given_up: list[int] = []
         self._extra_samples = scorer.extra_samples if can_repeat else 0
         self._waiting: ExtraSamples[Value] | None = None
         self._samples: list[Evidence] = []
@@ -86,6 +87,11 @@ class AttemptLoop(Generic[Piece, Value]):
     def scored(self) -> bool:
         """Whether there is a result. There is none if the writer's draft was no answer."""
         return bool(self._attempts)
+
+    @property
+    def chose_given_up(self) -> bool:
+        """Whether the chosen attempt was given up early, and so must not be delivered."""
+        return self._chosen in self._given_up
 
     @property
     def result(self) -> Result:
@@ -156,7 +162,7 @@ class AttemptLoop(Generic[Piece, Value]):
         verdict = Verdict(status="flagged", risk=1)
         texts = {"answer": "", "reasoning": "", "response": ""}
         worst = Attempt(**texts, verdict=verdict, prompt_tokens=0, completion_tokens=sys.maxsize, seconds=sys.maxsize)
-        return self._policy.decide(worst, [*self._attempts, worst]) not in ("accept", "flag")
+        return self._policy.decide(worst, [*self._attempts, worst]) not in _DELIVERING
 
     @contextmanager
     def _if_optional(self) -> Iterator[None]:
@@ -211,16 +217,25 @@ class AttemptLoop(Generic[Piece, Value]):
         self._attempt_values.append(draft.value)
         self._samples += [scored.sample] if scored.sample else []
         self._started = now
-        self._not_given_up += [] if draft.given_up else attempts[-1:]
-        best = policy.choose(self._not_given_up or attempts)
-        if best not in attempts:
-            raise InputError(f"{policy!r} did not choose one of the attempts. Return one of them as it is.")
+        self._given_up += [len(attempts) - 1] if draft.given_up else []
+        best = self._best()
         self._chosen, self._action = attempts.index(best), policy.decide(best, attempts)
         if self._action not in get_args(Action):
             raise InputError(f"{policy!r} decided {self._action!r}. Return one of {', '.join(get_args(Action))}.")
         if self._action == "retry" and len(attempts) >= MOST_ATTEMPTS:
             raise InputError(f"{policy!r} still retries after {MOST_ATTEMPTS} attempts. Give it a limit.")
         return attempts[-1]
+
+    def _best(self) -> Attempt:
+        """Have the policy choose a whole attempt. One that was given up still outranks one that is unchecked."""
+        policy, attempts = self._policy, self._attempts
+        best = policy.choose([one for number, one in enumerate(attempts) if number not in self._given_up] or attempts)
+        if best not in attempts:
+            raise InputError(f"{policy!r} did not choose one of the attempts. Return one of them as it is.")
+        if self._given_up and best.verdict.status == "unscored" and not goes_through(best.verdict):
+            lost = attempts[self._given_up[-1]]
+            return best if policy.decide(lost, attempts) in _DELIVERING else lost
+        return best
 
     def _replace(self, replacement: object) -> None:
         if replacement is None:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import cache
 from weakref import WeakSet
 
 from rfs_guardrail.capture.ahead import ReadAhead, read_pieces
@@ -34,7 +36,7 @@ class Follower:
         self._holding: WeakSet[ReadAhead] = WeakSet()
         self._waiting_verdicts = 0
         self._awake = False
-        self._thread = ThreadPoolExecutor(1, "rfs-following")
+        self._thread = cache(lambda _process: ThreadPoolExecutor(1, "rfs-following"))  # a fork loses the thread
 
     @property
     def size(self) -> int:
@@ -57,16 +59,23 @@ class Follower:
         """Stop following a reply. What was read is dropped, unless it is to be kept for the verdict."""
         with self._changed:
             self._open = [other for other in self._open if other is not following]
-            following.ahead.wanted &= keep
-            if not following.ahead.wanted and following.ahead not in self._busy:
-                following.ahead.clear()
+            if not keep:
+                self.release([following.ahead])
             self._changed.notify_all()
+
+    def release(self, unwanted: list[ReadAhead]) -> None:
+        """Drop what was read of replies: at once, or after the pass that is reading them."""
+        with self._changed:
+            for ahead in unwanted:
+                ahead.wanted = False
+                if ahead not in self._busy:
+                    ahead.clear()
 
     def _wake(self) -> None:
         with self._changed:
             if not self._awake and self._open:
                 with suppress(RuntimeError):  # no thread starts once the main one has ended
-                    self._thread.submit(self._work)
+                    self._thread(os.getpid()).submit(self._work)
                     self._awake = True
 
     @contextmanager
@@ -81,6 +90,7 @@ class Follower:
         finally:
             with self._changed:
                 self._waiting_verdicts -= 1
+                self.release(finished)
                 self._changed.notify_all()
 
     def _work(self) -> None:
@@ -119,10 +129,10 @@ class Follower:
                     self.leave(following, keep=False)
                     following.ahead.clear()  # at once, to make room for the others
                 elif following in self._open and following.lost is None:
-                    captures += following.ahead.next_pieces(_PASS_TOKENS // len(due))
+                    captures += following.ahead.behind()
         if captures:
             with self._or_left_for_later(due):
-                read_pieces(reader, captures)
+                read_pieces(reader, captures, _PASS_TOKENS)
 
     @contextmanager
     def _or_left_for_later(self, followings: list[Following]) -> Iterator[None]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from rfs_guardrail.capture.ahead import ReadAhead
+from rfs_guardrail.capture.ahead import ReadAhead, takes_pieces
 from rfs_guardrail.checks.conversation import conversation_of
 from rfs_guardrail.checks.quiz import Quiz
 from rfs_guardrail.checks.sentences import sentences
@@ -20,6 +20,7 @@ from rfs_guardrail.verdict import Verdict
 
 _GRACE, _BURST = 0.1, 0.05  # seconds after the request, and after its first text
 _LEAST_NEWS = 40  # characters; a pass over a few tokens costs nearly as much as one over ten
+_NEARLY_READ = 32  # tokens; judging waits for that, since what it reads is read again
 _CERTAIN = 0.9
 # A wrong sum or fact may be quoted, or corrected, in what follows. Other doubts depend on the whole answer.
 _SENTENCES_TO_WAIT = {"contradicted": 0, "unsupported": 0, "miscalculated": 2, "disputed": 2}
@@ -47,7 +48,7 @@ class Following:
         self._wake, self._asked, self._may_give_up = wake, asked, may_give_up
         self._pieces: list[tuple[str, str]] = []
         self._written, self._seen, self._judged = 0, -_LEAST_NEWS, 0
-        self._prepared = False
+        self._prepared = self._judgement_due = False
 
     def add(self, reasoning: str, content: str) -> None:
         if not self._written and (reasoning or content):
@@ -59,7 +60,7 @@ class Following:
 
     @property
     def due(self) -> bool:
-        return self.lost is None and (self._has_news or self.ahead.unread > 0)
+        return self.lost is None and (self._has_news or self._judgement_due or self.ahead.unread > 0)
 
     @property
     def _has_news(self) -> bool:
@@ -67,7 +68,7 @@ class Following:
 
     def catch_up(self, planner: Planner, quiz: Quiz, judge: Judging) -> None:
         """Take in the new text: judge its whole sentences if they may end the attempt, and plan what to read."""
-        if not self._has_news:
+        if not (self._has_news or self._judgement_due):
             return
         asked = Record.of(self._asked.record).without_hint(self._asked.hint)
         own = asked.model and same_model(asked.model, planner.reader.card.name)
@@ -78,23 +79,36 @@ class Following:
         pieces = self._pieces[:]
         reasoning, content = ("".join(piece[part] for piece in pieces) for part in (0, 1))
         self._seen = len(reasoning) + len(content)
-        record = asked.model_copy(update={"reasoning": reasoning or None, "response": content})
-        if self._may_give_up and self._is_lost(judge, record, content):
-            return
-        # Another model's plain text is its answer, even if our template would have opened reasoning.
-        if expected := planner.anticipate(record if own else record.model_copy(update={"finish_reason": "stop"})):
-            self.ahead.expect(*expected)
+        record = asked.model_copy(update={"reasoning": reasoning or None})
 
-    def _is_lost(self, judge: Judging, record: Record, content: str) -> bool:
-        end = max((start for start, _ in sentences(content, 0, len(content.rstrip()))), default=0)  # the last may go on
-        if not content[self._judged : end].strip():
-            return False
-        self._judged, text = end, content[:end]
+        def expect(text: str) -> bool:
+            """Plan to read that far, and say whether the response is read along."""
+            # Another model's plain text is its answer, even if our template would have opened reasoning.
+            update = {"response": text} | ({} if own else {"finish_reason": "stop"})
+            if expected := planner.anticipate(record.model_copy(update=update)):
+                self.ahead.expect(*expected)
+            return expected is not None and takes_pieces(expected[1])
+
+        whole = self._unjudged(content)
+        self._judgement_due = bool(whole) and expect(whole)
+        if self._judgement_due and self.ahead.unread <= _NEARLY_READ:
+            self._judgement_due, self.lost = False, self._judged_lost(judge, record, whole)
+        if not (self._judgement_due or self.lost):
+            expect(content)
+
+    def _unjudged(self, content: str) -> str:
+        """Return the content before its last sentence, which may go on. It is empty if nothing new is to be judged."""
+        if not self._may_give_up:
+            return ""
+        end = max((start for start, _ in sentences(content, 0, len(content.rstrip()))), default=0)
+        return content[:end] if content[self._judged : end].strip() else ""
+
+    def _judged_lost(self, judge: Judging, record: Record, text: str) -> LostAnswer | None:
+        self._judged = len(text)
         so_far = record.model_copy(update={"response": text, "finish_reason": "length"})
         with self.ahead.looked_at():
             verdict = judge(replace(self._asked, record=so_far, ahead=self.ahead))
-        self.lost = LostAnswer(text, verdict) if _is_certain(verdict) else None
-        return self.lost is not None
+        return LostAnswer(text, verdict) if _is_certain(verdict) else None
 
 
 def _is_certain(verdict: Verdict) -> bool:

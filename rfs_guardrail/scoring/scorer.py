@@ -89,15 +89,18 @@ class Scorer:
         opened = [self._open(submission) for submission in window]
         found = {index: item for index, item in enumerate(opened) if isinstance(item, Scored)}
         jobs = [(index, item) for index, item in enumerate(opened) if isinstance(item, _Opened)]
+        read_along = [item.ahead for item in window if item.ahead]
 
         def work() -> None:
-            with self.follower.giving_way([item.ahead for item in window if item.ahead]):
+            with self.follower.giving_way(read_along):
                 self._score_into(found, jobs, alone=len(window) == 1)
 
         if jobs and until is None:
             work()
         elif jobs and until and time.monotonic() < until:
             run_until(until, work)
+        else:
+            self.follower.release(read_along)
         done = dict(found)  # late work may still add to it
         done |= {index: self._late(job) for index, job in jobs if index not in done}
         return [done[index] for index in range(len(window))]

@@ -49,8 +49,8 @@ def read_along(reader, response, cuts, passages=(), most=40):
     ahead, whole = ReadAhead(reader), trace_so_far(reader, response, passages)
     for cut in cuts:
         ahead.expect([trace_so_far(reader, response[:cut], passages)], plan)
-        while captures := ahead.next_pieces(most):
-            read_pieces(reader, captures)
+        while captures := ahead.behind():
+            read_pieces(reader, captures, most)
     with tokens_read(reader.model) as counts:
         ((_, found),) = rescore(reader, [whole], plan, {0: ahead})
     reader.prefixes.clear()
@@ -99,7 +99,7 @@ def test_a_look_at_the_text_so_far_leaves_the_reading_as_it_was(model, tokenizer
     reader = Reader(model, tokenizer, Settings())
     ahead, response = ReadAhead(reader), "It is not 41, I think. It is 42, as six sevens are."
     ahead.expect([trace_so_far(reader, response[:18])], reader.plan)
-    read_pieces(reader, ahead.next_pieces(999))
+    read_pieces(reader, ahead.behind(), 999)
     other, whole = trace_so_far(reader, response[:18] + "ought so.\n\nNo."), trace_so_far(reader, response)
     with tokens_read(model) as counts:
         with ahead.looked_at():

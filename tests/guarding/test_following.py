@@ -5,6 +5,7 @@ import select
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import httpx
 import pytest
@@ -19,6 +20,7 @@ ANSWER = "Six times seven is the same as seven times six, as the order of the fa
 LOST = "First, 17 * 24 = 398. That is the product. Keep it in mind."
 SLIP = f"{LOST} Then we add the rest of it all, which takes some more words to say."
 PASSAGES = ["Our shop in Leeds opens at 9:00.", "Goods can be sent back within 14 days of delivery."]
+RULES = {"role": "system", "content": "Be brief and kind to all of our customers. " * 35}
 ASK = {"model": "writer", "messages": [{"role": "user", "content": QUESTION}]}
 
 
@@ -41,13 +43,17 @@ class Paused:
         handler.wfile.write(f"data: {json.dumps(self.last)}\n\n".encode())
 
 
-def read_along(guard, server, reply, call, tokens):
-    """Makes a call whose reply ends once `tokens` are read. Gives its result, and the tokens read after the end."""
+def read_along(guard, server, reply, call, tokens, *, midway=False):
+    """Makes a call whose reply ends once `tokens` are read and, unless `midway`, the reader has caught up.
+
+    Gives its result, and the tokens read after the end.
+    """
     server.script.append(reply)
     with tokens_read(guard.scorer.reader.model) as counts, ThreadPoolExecutor(1) as pool:
         running = pool.submit(call)
         try:
             wait_until(lambda: sum(counts) >= tokens or running.done())
+            wait_until(lambda: midway or not guard.scorer.follower._awake)  # noqa: SLF001
             before = sum(counts)
         finally:
             reply.release.set()
@@ -112,6 +118,40 @@ def test_replies_that_find_no_room_are_read_afterwards(behind, server):
         assert_same_verdict(result.verdict, behind(cache_mb=0).score(question, ANSWER, model="writer"))
 
 
+def test_a_prompt_that_replies_share_is_read_once(behind, server):
+    guard, chats = behind(), [[RULES, {"role": "user", "content": f"Explain {number}."}] for number in range(6)]
+    reply = Paused("It is a number.")
+    server.script += [reply] * (len(chats) - 1)
+
+    def call():
+        with ThreadPoolExecutor(len(chats)) as pool:
+            return list(pool.map(guard.generate, chats))
+
+    with tokens_read(guard.scorer.reader.model) as counts:
+        results, _ = read_along(guard, server, reply, call, len(RULES["content"]))
+    assert sum(counts) < 2 * len(RULES["content"])
+    for chat, result in zip(chats, results, strict=True):
+        assert_same_verdict(result.verdict, behind(cache_mb=0).score(chat, "It is a number.", model="writer"))
+
+
+def test_the_choices_of_one_request_share_their_prompt(behind, server):
+    guard, reply = behind(), Paused("")
+    reply.events = [delta(index=index, content=f"It is {index}.") for index in range(8)]
+    reply.last = {"choices": [delta("stop", index)["choices"][0] for index in range(8)]}
+    asked = ASK | {"n": 8, "messages": [RULES, *ASK["messages"]]}
+    with proxy(guard) as url, tokens_read(guard.scorer.reader.model) as counts:
+        post = partial(httpx.post, f"{url}/v1/chat/completions", json=asked, timeout=60)
+        assert len(read_along(guard, server, reply, post, 600, midway=True)[0].json()["choices"]) == 8
+    assert sum(counts) < 2 * len(RULES["content"])
+
+
+def test_an_error_that_the_caller_keeps_holds_nothing_that_was_read(behind, server):
+    guard, reply = behind(), Paused("", THOUGHT)
+    with pytest.raises(BlockedError) as kept:
+        read_along(guard, server, reply, partial(guard.generate, [RULES, *ASK["messages"]], policy=Block()), 600)
+    assert (kept.value.result.verdict.status, guard.scorer.follower.size) == ("unscored", 0)
+
+
 def test_a_server_that_will_not_stream_is_asked_again(behind, server):
     server.script.append(raw({"error": {"message": "Cannot use tools with stream"}}, 400))
     with proxy(behind()) as url:
@@ -137,6 +177,28 @@ def test_an_attempt_that_was_given_up_is_not_the_one_delivered(behind, server):
         behind(stop_early=True, deadline=1e-6).generate(QUESTION, policy=Block(on_unscored="flag"))
 
 
+def test_judging_sentences_does_not_read_the_prompt_again(behind, server):
+    guard = behind(stop_early=True)
+    server.script.append(Paused(SLIP))
+    with tokens_read(guard.scorer.reader.model) as counts, pytest.raises(BlockedError) as blocked:
+        guard.generate([RULES, *ASK["messages"]], policy=Block())
+    assert (blocked.value.result.answer, max(counts) < 200) == (LOST, True)
+    assert sum(counts) < len(RULES["content"]) + 300
+
+
+def test_giving_up_does_not_let_an_unchecked_attempt_through(behind, server):
+    server.script += [{"content": "Well, 17 times 24 would", "finish": "length"}, Paused(SLIP)]
+    with pytest.raises(BlockedError):
+        behind(threshold=0.95, stop_early=True).generate(QUESTION, policy=Retry(2) | Block(on_unscored="flag"))
+
+
+def test_an_attempt_that_was_given_up_is_withheld_when_the_next_one_fails(behind, server):
+    server.script += [Paused(SLIP), raw({"error": {"message": "It died."}}, 500)]
+    with proxy(behind(stop_early=True), policy="retry") as url:
+        reply = httpx.post(f"{url}/v1/chat/completions", json=ASK, headers={"X-Guard-Details": "on"}, timeout=60)
+    assert (reply.json()["guard"]["blocked"], "Keep it" in reply.text) == (True, False)
+
+
 def test_a_last_attempt_is_given_up_only_if_it_would_be_withheld(behind, server):
     guard = behind(threshold=0.95, stop_early=True)
     server.script += [Paused(SLIP), Paused(SLIP), Paused(SLIP)]
@@ -155,11 +217,15 @@ def test_a_last_attempt_is_given_up_only_if_it_would_be_withheld(behind, server)
         (Retry(2, max_tokens=5), {"stop_early": True}, SLIP),
         (Retry(2, max_tokens=5) | Block(on_unscored="flag"), {"stop_early": True}, SLIP.replace("398", "408")),
         (Block(), {}, SLIP),
+        (Block(), {"stop_early": True, "signals": ("rhd",)}, SLIP),
         (Block(), {"stop_early": True}, "First, 17 * 24 = 398. Wait, that is not right. It is 408, and more follows"),
     ],
 )
 def test_other_attempts_are_written_to_their_end(model, tokenizer, server, policy, options, text):
-    guard, question = Guard(model, tokenizer, upstream=server.url, settings=Settings(**options)), "Explain the sum."
+    guard, question = (
+        Guard(model, tokenizer, upstream=server.url, settings=Settings(**options)),
+        f"Explain the sum{', and why' * 9}.",
+    )
 
     def call():
         try:
@@ -167,5 +233,5 @@ def test_other_attempts_are_written_to_their_end(model, tokenizer, server, polic
         except BlockedError as error:
             return error.result
 
-    result, _ = read_along(guard, server, Paused(text, end=" Done."), call, len(question + text) + 10)
+    result, _ = read_along(guard, server, Paused(text, end=" Done."), call, len(question))
     assert result.attempts[0].answer == f"{text} Done."
