@@ -38,6 +38,7 @@ MOST_RECORDS = 256
 _APIS: dict[str, type[ChatApi]] = {
     "/v1/chat/completions": ChatApi,
     "/v1/responses": ResponsesApi,
+    "/chat/completions": ChatApi,
     "/api/chat": OllamaChatApi,
     "/api/generate": OllamaGenerateApi,
 }

@@ -11,6 +11,7 @@ from rfs_guardrail.verdict import Verdict
 
 _OPENING = "> **rfs-guard: "
 _BLOCKS = MarkdownIt("commonmark").disable("inline")
+_MOST_LINES = 10_000  # parsing more would hold up all other requests
 # The HTML blocks that a blank line does not end, by how they open.
 _HTML_ENDS = {f"<{tag}": f"</{tag}>" for tag in ("pre", "script", "style", "textarea")}
 _HTML_ENDS |= {"<!--": "-->", "<![cdata[": "]]>", "<?": "?>", "<!": ">"}
@@ -41,6 +42,8 @@ def _note(head: Headline, *lines: str) -> str:
 
 def _closing(answer: str) -> str:
     """Return the line that ends a code fence or an HTML block that the answer left open, if there is one."""
+    if answer.count("\n") + answer.count("\r") > _MOST_LINES:
+        return ""
     last = _BLOCKS.parse(f"{answer}\n\n> note")[-1]
     if last.type == "html_block":
         return "\n" + next(end for start, end in _HTML_ENDS.items() if last.content.lstrip().lower().startswith(start))

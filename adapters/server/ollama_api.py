@@ -15,6 +15,7 @@ from .failures import Refusal
 _SHARED = ("model", "tools", "logprobs", "top_logprobs", "context")
 _TRANSLATED = (*_SHARED, "messages", "stream", "options", "format", "prompt", "system", "images")
 _NO_CHAT = ("raw", "suffix", "template", "context")
+_NO_CONTEXT = [-1]  # a client that sends it back is told; with none, its conversation would start anew in silence
 _IMAGE_TYPES = {"/9j/": "jpeg", "R0lG": "gif", "UklG": "webp"}  # by how their base64 begins
 
 
@@ -137,6 +138,11 @@ class OllamaChatApi(ChatApi):
 class OllamaGenerateApi(OllamaChatApi):
     """`/api/generate`, as a chat of one turn."""
 
+    def __init__(self, body: object, headers: Mapping[str, str]) -> None:
+        super().__init__(body, headers)
+        if self.body.get("context") == _NO_CONTEXT:
+            raise Refusal(400, "A guarded reply cannot be continued by its `context`. Send the turns to /api/chat.")
+
     @property
     def asks_nothing(self) -> bool:
         return self.is_chat and super().asks_nothing
@@ -153,6 +159,9 @@ class OllamaGenerateApi(OllamaChatApi):
 
     def _said(self, text: str, thinking: str | None, calls: list[Json] | None) -> Json:
         return given({"response": text, "thinking": thinking})
+
+    def _done(self, head: Json, choice: Json, message: Json, logprobs: list[Json]) -> Json:
+        return super()._done(head, choice, message, logprobs) | {"context": _NO_CONTEXT}
 
 
 def _chat_messages(turns: list[Json]) -> list[Json]:

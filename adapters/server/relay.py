@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.upstream.client import Upstream
-from rfs_guardrail.upstream.protocols import as_mapping
+from rfs_guardrail.upstream.protocols import as_mapping, named_entries
 from rfs_guardrail.upstream.wire import Json, loads
 
 from .failures import Refusal, json_response
@@ -20,8 +20,9 @@ from .requests import ALIASES, UNGUARDED, parsed, policy_name, without_alias
 from .sources import LocalSource, UpstreamSource
 
 _READ = ("/api/status", "/version", "/props")
-_COMPUTED = ("/v1/embeddings", "/api/embed", "/api/embeddings", "/v1/rerank", "/rerank", "/tokenize", "/detokenize")
-_UNGUARDED_TEXT = ("/v1/completions", "/v1/messages", "/completion", "/infill")
+_COMPUTED = ("/v1/embeddings", "/embeddings", "/api/embed", "/api/embeddings", "/v1/rerank", "/rerank")
+_TOKENS = ("/tokenize", "/detokenize", "/apply-template", "/v1/messages/count_tokens")
+_UNGUARDED_TEXT = ("/v1/completions", "/completions", "/v1/messages", "/completion", "/infill")
 _CHANGING = ("pull", "push", "create", "copy", "delete", "blobs/{digest}", "signout")
 _SAFE_TYPES = ("application/json", "application/x-ndjson", "text/event-stream")
 # What Ollama's clients are told about a model or a server that is not Ollama's. The version is that of its API here.
@@ -38,6 +39,7 @@ class Relay:
     def routes(self) -> APIRouter:
         router = APIRouter()
         router.get("/v1/models")(self.models)
+        router.get("/models")(self.models)
         router.get("/v1/models/{name:path}")(self.model)
         router.api_route("/api/tags", methods=["GET", "HEAD"])(self.tags)
         router.api_route("/api/version", methods=["GET", "HEAD"])(self.version)
@@ -45,7 +47,7 @@ class Relay:
         router.post("/api/show")(self.show)
         for path in _READ:
             router.get(path)(self.passed)
-        for path in _COMPUTED:
+        for path in (*_COMPUTED, *_TOKENS):
             router.post(path)(self.passed)
         for path in _UNGUARDED_TEXT:
             router.post(path)(self.unguarded)
@@ -61,6 +63,8 @@ class Relay:
         path = request.scope["route"].path
         if self._upstream is None:
             raise Refusal(404, f"{path} needs a model server behind this one. Start it with --upstream.")
+        if body and path == "/api/generate":
+            body = self._upstream.client.kept_whole(body)
         parts = self._upstream.client.relay(path, None if body is None else json.dumps(body))
         kind = (await anext(parts)).decode().partition(";")[0]
         kind = kind if kind in _SAFE_TYPES else "text/plain"  # the chat page has the same origin
@@ -79,8 +83,7 @@ class Relay:
         if not (self._upstream and await self._upstream.client.is_ollama()):
             return "load"
         body = self._upstream.client.loading_request(chat | {"model": self._model_in(chat)})
-        _, *parts = [part async for part in self._upstream.client.relay("/api/chat", json.dumps(body))]
-        return str(as_mapping(loads(b"".join(parts))).get("done_reason", "load"))
+        return str((await _fetched(self._upstream, "/api/chat", json.dumps(body))).get("done_reason", "load"))
 
     def _model_in(self, body: Json) -> str:
         """The model that would answer a chat under this request's name. Ollama's command sends that as `name`."""
@@ -105,9 +108,13 @@ class Relay:
         return json_response(await self._named(name))
 
     async def tags(self, request: Request) -> Response:
-        if self._upstream and self._upstream.model:
-            return json_response(await self._own_tags())
-        return await self._passed_or(request, self._own_tags)
+        """List Ollama's models, or only the one that this server is fixed to."""
+        if not (self._upstream and (model := self._upstream.model)):
+            return await self._passed_or(request, self._own_tags)
+        listing = await _fetched(self._upstream, "/api/tags") if await self._upstream.client.is_ollama() else {}
+        known = named_entries(listing.get("models") or [], "name")
+        fixed = [entry for entry in known if entry["name"] in (model, f"{model}:latest")]
+        return json_response({"models": fixed} if fixed else await self._own_tags())
 
     async def _own_tags(self) -> Json:
         """List the models as Ollama would. Its command cuts a digest to 12 characters, and fails on a shorter one."""
@@ -154,6 +161,11 @@ class _Relayed(StreamingResponse):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with aclosing(self.body_iterator):
             await self.stream_response(send)
+
+
+async def _fetched(upstream: Upstream, path: str, body: str | None = None) -> Json:
+    _, *parts = [part async for part in upstream.client.relay(path, body)]
+    return as_mapping(loads(b"".join(parts)))
 
 
 def _body(request: Request) -> Json:

@@ -20,7 +20,7 @@ from rfs_guardrail.trace.tool_calls import without_calls, written_calls
 from rfs_guardrail.trace.trace import Trace
 from rfs_guardrail.upstream.client import Upstream
 from rfs_guardrail.upstream.protocols import template_arguments_in, tool_call, usage_of, with_parsed_arguments
-from rfs_guardrail.upstream.requests import scoring_fields, served_model
+from rfs_guardrail.upstream.requests import continuing_fields, scoring_fields, served_model
 from rfs_guardrail.upstream.wire import Json
 
 from .failures import Refusal
@@ -54,7 +54,7 @@ class UpstreamSource:
         self, request: Json, assignment: Assignment[Any], *, guarded: bool, stream: bool
     ) -> AsyncGenerator[Json, None]:
         """Send a request. With `stream`, ask for a stream even if the client did not, so that it can be read along."""
-        optional = scoring_fields(request, self._scorer) if guarded else {}
+        optional = scoring_fields(request, self._scorer) | continuing_fields(request) if guarded else {}
         if stream and not request.get("stream"):
             optional |= {"stream": True, "stream_options": {"include_usage": True}}
             request = {key: value for key, value in request.items() if key not in ("stream", "stream_options")}

@@ -100,6 +100,10 @@ class ChatClient:
         """Turn a request into one that has Ollama load its model as chats will need it, and write nothing."""
         return Ollama(self._context_size).request(request | {"messages": [], "stream": False})
 
+    def kept_whole(self, request: Json) -> Json:
+        """Prepare a request that is passed on to Ollama's own API, so that its prompt is not shortened."""
+        return Ollama(self._context_size).kept_whole(request)
+
     async def _go_native(self) -> bool:
         """Switch to Ollama's own API for good, if the server greets as Ollama does."""
         with suppress(UpstreamError):

@@ -74,6 +74,10 @@ class Ollama(OpenAI):
             native.pop("tools", None)
         return native | {"options": options}
 
+    def kept_whole(self, request: Json) -> Json:
+        """Give a request in Ollama's own form our context size, and have it refused if it does not fit."""
+        return _KEEP_ALL | request | {"options": self._context | as_mapping(request.get("options"))}
+
     def chunk(self, event: Json) -> Json:
         check_fields(_ReplyFields, event)
         message = event.get("message") or {}

@@ -7,13 +7,13 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from rfs_guardrail.errors import UpstreamError, explain
+from rfs_guardrail.errors import InputError, UpstreamError, explain
 from rfs_guardrail.trace.chat_shapes import with_arguments
+from rfs_guardrail.trace.content import reasoning_text, reply_text
 from rfs_guardrail.upstream.wire import Json, nonsense
 
 OLLAMA_ONLY = "ollama"
 """The key of a request that holds the fields of an Ollama client for which other servers have no use."""
-_THOUGHTS = ("thinking", "reasoning", "reasoning_text")
 
 
 class KnownFields(BaseModel):
@@ -137,17 +137,11 @@ def _without_parts(message: Json) -> Json:
     """Turn a `content` that is a list of thinking and text parts, as Mistral's API has it, into the usual fields."""
     if not isinstance(parts := message.get("content"), list):
         return message
-    thought = _text_in([part for part in parts if part.get("type") in _THOUGHTS])
-    answer = _text_in([part for part in parts if part.get("type") not in _THOUGHTS])
+    try:
+        answer, thought = reply_text(parts), reasoning_text(parts)
+    except InputError as error:
+        raise nonsense("a part of its content has no text") from error
     return message | {"content": answer} | ({"reasoning_content": thought} if thought else {})
-
-
-def _text_in(part: object) -> str:
-    if isinstance(part, list):
-        return "".join(map(_text_in, part))
-    if isinstance(part, dict):
-        return _text_in(next((part[key] for key in ("text", *_THOUGHTS, "refusal") if part.get(key)), ""))
-    return part if isinstance(part, str) else ""
 
 
 def as_mapping(value: object) -> Json:

@@ -39,8 +39,8 @@ def chat_request(upstream: Upstream, model: str, messages: Sequence[Json], sampl
 
 def continuing_fields(request: Json) -> Json:
     """The optional fields that have vLLM and SGLang go on from an assistant's opening words, as others do unasked."""
-    goes_on = opening_words(request["messages"])
-    return {"continue_final_message": True, "add_generation_prompt": False} if goes_on else {}
+    fields = {"continue_final_message": True, "add_generation_prompt": False}
+    return fields if opening_words(request["messages"]) and not fields.keys() & request.keys() else {}
 
 
 def scoring_fields(request: Json, scorer: str | None) -> Json:

@@ -166,6 +166,22 @@ def test_a_model_is_loaded_as_chats_will_need_it(real, model, tokenizer):
         assert [running.context_length for running in client.ps().models] == [2 * CONTEXT]
 
 
+def test_a_fixed_model_is_listed_as_ollama_lists_it(real, model, tokenizer):
+    with proxy(Guard(model, tokenizer, upstream=Upstream(real, "small"))) as url:
+        assert ollama.Client(url).list().models == [m for m in ollama.Client(real).list().models if "small:" in m.model]
+
+
+def test_a_raw_prompt_that_is_passed_on_is_not_shortened(real, model, tokenizer):
+    def generate(size):
+        with proxy(Guard(model, tokenizer, upstream=Upstream(real, context_size=size))) as url:
+            client = ollama.Client(url, headers={"X-Guard-Policy": "unguarded"})
+            return client.generate("small", "word " * (CONTEXT + 50), raw=True, options={"num_predict": 1})
+
+    with pytest.raises(ollama.ResponseError, match="context length"):
+        generate(None)
+    assert generate(2 * CONTEXT).prompt_eval_count > CONTEXT
+
+
 @pytest.mark.filterwarnings("ignore:deprecated")
 def test_openais_client_needs_only_another_base_url(guarded):
     client = openai.OpenAI(base_url=f"{guarded}/v1", api_key="none", max_retries=0)

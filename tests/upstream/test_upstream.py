@@ -110,6 +110,14 @@ def test_a_limit_is_sent_only_if_the_caller_gave_one(behind, server, cli, model_
     assert [request.get("max_tokens") for request in server.requests] == [None, None, 4096]
 
 
+def test_the_text_parts_of_a_reply_make_no_new_word(behind, server):
+    thought = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Count them."}]}
+    parts = [thought, *({"type": "text", "text": text} for text in ("Boxes: 6", "7 pens"))]
+    server.script.append(raw({"choices": [{"message": {"content": parts}, "finish_reason": "stop"}]}))
+    (attempt,) = behind().generate(QUESTION).attempts
+    assert (attempt.reasoning, attempt.answer) == ("Count them.", "Boxes: 6\n7 pens")
+
+
 def test_a_server_is_asked_to_go_on_from_opening_words(behind, server):
     asked = [{"role": "user", "content": QUESTION}]
     for messages in (asked, [*asked, {"role": "assistant", "content": "It is"}]):

@@ -236,3 +236,25 @@ def test_ollamas_clients_find_the_models_of_other_servers(behind, server, lenien
         assert ollama.Client(local).chat(own.model, ASKED, options={"num_predict": 2}).eval_count == 2
         with pytest.raises(ollama.ResponseError, match="--upstream"):
             ollama.Client(local).embed(own.model, "a")
+
+
+def test_a_conversation_kept_by_generates_context_is_not_lost_in_silence(behind):
+    with proxy(behind()) as url:
+        first = ollama.Client(url).generate("writer", "My name is Ann.")
+        with pytest.raises(ollama.ResponseError, match="/api/chat"):
+            ollama.Client(url).generate("writer", "What is my name?", context=first.context)
+
+
+def test_a_base_url_without_v1_is_guarded_too(behind):
+    with proxy(behind()) as url:
+        client = openai.OpenAI(base_url=url, api_key="none", max_retries=0)
+        model = client.models.list().data[0].id
+        assert client.chat.completions.create(model=model, messages=ASKED).guard["status"] == "flagged"
+
+
+def test_the_upstream_goes_on_from_opening_words_unless_the_client_says_otherwise(behind, server):
+    asked = {"model": "writer", "messages": [*ASKED, {"role": "assistant", "content": "It is"}]}
+    with proxy(behind()) as url:
+        for own in ({}, {"add_generation_prompt": True}):
+            httpx.post(f"{url}/v1/chat/completions", json=asked | own, timeout=60)
+    assert [request.get("continue_final_message") for request in server.requests] == [True, None]
