@@ -2,12 +2,12 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.records.chat_logs import RETRIEVED, holds_answer
-from rfs_guardrail.records.exports import REQUEST_COLUMN, with_logged_call
+from rfs_guardrail.records.chat_logs import CONTEXT_NAMES, RETRIEVED, holds_answer
+from rfs_guardrail.records.exports import REQUEST_COLUMN, output_as_json, with_logged_call
 from rfs_guardrail.records.record import Record, as_label
 from rfs_guardrail.trace.chat_shapes import is_chat
 from rfs_guardrail.trace.context import passages_of
@@ -40,18 +40,7 @@ _ALIASES = {
         "expectedoutput",
         "target",
     ),
-    "context": (
-        *RETRIEVED,
-        "retrieved_context",
-        "retrieved_documents",
-        "retrieved_docs",
-        "source_documents",
-        "contexts",
-        "passages",
-        "documents",
-        "docs",
-        "knowledge",
-    ),
+    "context": CONTEXT_NAMES,
     "correct": ("is_correct", "correctness", "label"),
 }
 _QUESTION_KEYS = ("question", "messages", "prompt", "conversation", "conversations")
@@ -94,20 +83,30 @@ def _ungrouped(name: str) -> str:
     )
 
 
-def _lifted(row: dict[str, Any]) -> dict[str, Any]:
-    """Add the columns that LangSmith groups to a row."""
-    groups = {group: _named(group, row[group]) for group in GROUPS if isinstance(row.get(group), dict)}
-    dotted = {f"{group}.{name}": item for group, items in groups.items() for name, item in items.items()}
+def _lifted(row: dict[str, Any], wanted: Collection[str]) -> dict[str, Any]:
+    """Add the columns that LangSmith groups to a row: those with a known name, and those that are `wanted`."""
+    groups = {group: row[group] for group in GROUPS if isinstance(row.get(group), dict)}
+    dotted = {
+        f"{group}.{name}": item
+        for group, items in groups.items()
+        for name, item in (items | _only_text(group, items, groups.get("inputs", {}))).items()
+    }
     grouped = (dotted | row).items()
     lifted = {_ungrouped(name): item for name, item in grouped if _GROUPED.fullmatch(plain_name(name))}
-    return {name: item for name, item in lifted.items() if is_known(name)} | row
+    known = {name: item for name, item in lifted.items() if is_known(name)}
+    return known | {name: item for name, item in (dotted | lifted).items() if plain_name(name) in wanted} | row
 
 
-def _named(group: str, columns: dict[str, Any]) -> dict[str, Any]:
-    """Give a group's only text the name of the group, as in `input`, if its own name is not known."""
-    if len(columns) != 1 or any(is_known(name) or not isinstance(item, str) for name, item in columns.items()):
-        return columns
-    return {"input" if group == "inputs" else "output": item for item in columns.values()}
+def _only_text(group: str, columns: dict[str, Any], inputs: dict[str, Any]) -> dict[str, Any]:
+    """Give a group's only text the name of the group, as in `input`, if its own name is not known.
+
+    Passages do not count, nor do the inputs that a chain repeats in its outputs.
+    """
+    repeated = inputs if group != "inputs" else {}
+    own = {name: item for name, item in columns.items() if repeated.get(name) != item and not holds_context(name, {})}
+    if len(own) != 1 or any(is_known(name) or not isinstance(item, str) for name, item in own.items()):
+        return {}
+    return {"input" if group == "inputs" else "output": item for item in own.values()}
 
 
 def is_known(name: str) -> bool:
@@ -138,7 +137,7 @@ class ColumnNames:
         except InputError as error:
             return error
         asked = any(plain_name(name) in (*_QUESTION_KEYS, *_ALIASES["question"]) for name in value)
-        value = value if asked and call == value else _lifted(call)
+        row, value = value, value if asked and call == value else _lifted(call, self._columns.values())
         filled = {key: item for key, item in value.items() if item is not None and item == item}  # NaN is empty
         plain = {plain_name(key): item for key, item in filled.items()}
         self._unseen -= plain.keys()
@@ -153,14 +152,21 @@ class ColumnNames:
         free = {name: item for name, item in plain.items() if name not in self._columns.values()}
         if "context" in record and "context" not in self._columns:
             self._set_context_aside(record, free)
-        if "context" in self._columns and not free.keys().isdisjoint(RETRIEVED):
-            record.setdefault("context", None)  # or the record would take those itself
+        if "context" in self._columns and "context" not in record:  # or the record would take another column itself
+            record = {f"original_{key}" if key.lower() in CONTEXT_NAMES else key: item for key, item in record.items()}
         try:
-            return record | {
-                key: self._guessed_value(key, names, free) for key, names in self._guesses(record, free).items()
-            }
+            record |= {key: self._guessed_value(key, names, free) for key, names in self._guesses(record, free).items()}
+            return record | self._json_answer(row, record)
         except InputError as error:
             return error
+
+    def _json_answer(self, row: dict[str, Any], record: dict[str, Any]) -> dict[str, str]:
+        """Take a logged output as the response, if it is an object in which no column held one."""
+        outputs = record.get("outputs")
+        if not self._answered or "response" in self._columns or not isinstance(outputs, dict) or holds_answer(record):
+            return {}
+        text = None if any(holds_context(name, self._columns) for name in outputs) else output_as_json(row)
+        return {"response": text} if text else {}
 
     def check_all_seen(self) -> None:
         if self._unseen:

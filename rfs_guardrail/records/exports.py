@@ -1,7 +1,8 @@
 """Reads what tracing and evaluation tools export: Langfuse, LangSmith, deepeval and ragas."""
 
+import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +10,7 @@ from rfs_guardrail.errors import InputError
 from rfs_guardrail.records import open_webui
 from rfs_guardrail.records.json_text import Rows, loads
 from rfs_guardrail.records.replies import reply_turns
+from rfs_guardrail.records.requests import SETTINGS, request_keys
 from rfs_guardrail.trace.chat_shapes import is_chat, is_message, list_in, mapping_in
 
 Row = dict[str, Any]
@@ -17,9 +19,7 @@ _REPLY_COLUMN = re.compile(r"outputs?(?:[._](?:output|messages?))?", re.IGNORECA
 _MESSAGE_START = re.compile(r'\s*\[?\s*\{\s*"role"\s*:\s*"(?:system|developer|user|assistant)"')
 _TRACED = {"traceid", "sessionid", "projectid", "runtype"}
 """Keys that only a tracing tool's rows have. In those, every input and output is JSON."""
-_HOLDERS = ("messages", "input", "contents", "kwargs", "args")
 _ASKING = ("question", "messages", "prompt")
-_SETTINGS = ("tools", "model", "context")
 
 
 def split_rows(rows: Rows) -> Rows:
@@ -57,18 +57,26 @@ def with_logged_call(row: Row) -> Row:
         return row
     traced = any(name.replace("_", "").lower() in _TRACED for name in row)
     request = _decoded(row[asked])
-    found = _request_keys(request) or (_plain_keys(request, "inputs", asked) if traced or request is row[asked] else {})
+    found = request_keys(request) or (_plain_keys(request, "inputs", asked) if traced or request is row[asked] else {})
     if replied and row.get("response") is None:
         reply = _decoded(row[replied])
         structured = traced or reply is row[replied]  # otherwise it may be an answer that is written in JSON
         if _is_reply(reply) or (structured and mapping_in(reply).keys() & {"content", "tool_calls"}):
             found["response"] = reply
+        elif traced and isinstance(reply, list) and replied.lower() == "output":
+            found["response"] = json.dumps(reply, ensure_ascii=False)
         elif structured:
             found |= _plain_keys(reply, "outputs", replied)
     moved = {asked} if found.keys() & {*_ASKING, "inputs"} else set()
     moved |= {replied} if replied and found.keys() & {"response", "outputs"} else set()
     kept = {name: item for name, item in row.items() if name not in moved}
-    return kept | {key: item for key, item in found.items() if not (key in _SETTINGS and row.get(key))}
+    return kept | {key: item for key, item in found.items() if not (key in SETTINGS and row.get(key))}
+
+
+def output_as_json(row: Row) -> str | None:
+    """Return a row's `output` as JSON text, if it is an object. It may be an answer that is written in JSON."""
+    output = next((_decoded(item) for name, item in row.items() if name.lower() == "output"), None)
+    return json.dumps(output, ensure_ascii=False) if isinstance(output, dict) else None
 
 
 def _decoded(value: object) -> object:
@@ -82,45 +90,12 @@ def _decoded(value: object) -> object:
     return value
 
 
-def _request_keys(request: object) -> Row:
-    """Find the messages in a request, with its system prompt, tools and model. Empty if it holds none."""
-    while isinstance(request, list) and len(request) == 1 and isinstance(request[0], list):  # a batch of one
-        (request,) = request
-    fields = mapping_in(request)
-    if is_message(fields) and fields.keys() & {"content", "kwargs", "data"}:
-        request = [request]
-    if isinstance(request, list) and is_chat(request) and not all(map(_is_data, request)):
-        return _chat_keys(request)
-    if len(prompts := list_in(fields, "prompts")) == 1:
-        return {"prompt": prompts[0]}
-    inner = next(filter(None, (_request_keys(fields[key]) for key in _HOLDERS if key in fields)), {})
-    if not inner and "instructions" in fields and isinstance(fields.get("input"), str):
-        inner = {"messages": [{"role": "user", "content": fields["input"]}]}
-    if "messages" in inner and (system := fields.get("system") or fields.get("instructions")):
-        inner["messages"] = [{"role": "system", "content": system}, *inner["messages"]]
-    return inner and inner | {key: fields[key] for key in _SETTINGS if fields.get(key)}
-
-
-def _is_data(item: Mapping[str, Any]) -> bool:
-    """Whether something with a `role` or a `from` has nothing else of a message, as in a question about staff."""
-    return item.keys().isdisjoint(("content", "parts", "value", "kwargs", "data"))
-
-
-def _chat_keys(turns: list[Any]) -> Row:
-    """Take a chat apart from what tools keep in it: Langfuse the tools on offer, and deepeval a turn's passages."""
-    offers = [turn.get("role") == "tool" and "function" in mapping_in(turn.get("content")) for turn in turns]
-    found = {
-        "messages": [turn for turn, offer in zip(turns, offers, strict=True) if not offer],
-        "tools": [turn["content"] for turn, offer in zip(turns, offers, strict=True) if offer],
-        "context": turns[-1].get("retrieval_context") or turns[-1].get("retrievalContext"),
-    }
-    return {key: value for key, value in found.items() if value}
-
-
 def _is_reply(reply: object) -> bool:
     """Whether this is a model's message or completion, and not an answer that is written in JSON."""
     fields = mapping_in(reply)
     if any("message" in mapping_in(one) or "finish_reason" in mapping_in(one) for one in list_in(fields, "choices")):
+        return True
+    if isinstance(fields.get("response"), str) and "done" in fields:  # from Ollama's /api/generate
         return True
     try:
         turns = reply_turns(fields["message"] if is_message(fields.get("message")) else reply)

@@ -1,18 +1,11 @@
 """Reads Open WebUI's chat export, in which each chat is a tree of messages."""
 
-import html
-import json
-import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.records.replies import without_thought_blocks
+from rfs_guardrail.records.details import turns_in
 from rfs_guardrail.trace.chat_shapes import Message, chat_messages, is_chat, list_in, mapping_in
-
-_CALL = re.compile(r'^<details type="tool_calls"([^>]*)>.*?(?:</details>|\Z)', re.DOTALL | re.MULTILINE)
-_ATTRIBUTE = re.compile(r'\s(\w+)="([^"]*)"')
 
 
 def nodes_of(row: Mapping[str, Any]) -> Mapping[str, Mapping[str, Any]]:
@@ -72,33 +65,8 @@ def _turns(node: Mapping[str, Any], *, files_read: bool) -> list[Message]:
     if role == "assistant" and not content and is_chat(node.get("output")):
         return chat_messages(node["output"])
     if role == "assistant" and isinstance(content, str):
-        return _with_tools(content)
+        return turns_in(content.strip()) or [{"role": role, "content": content.strip()}]
     files = [str(file.get("content_type") or file.get("type")) for file in map(mapping_in, list_in(node, "files"))]
     parts = [{"type": "image" if kind.startswith("image") else "file"} for kind in files]
     parts = [part for part in parts if part["type"] == "image" or not files_read]
     return [{"role": role, "content": [*list_in(node, "content"), *parts] if parts else content}]
-
-
-def _with_tools(text: str) -> list[Message]:
-    """Split an answer at the tools that ran while it was written, into calls, results and the last reply."""
-    turns, position = [], 0
-    for block in _CALL.finditer(text):
-        given = {name: _unquoted(html.unescape(value)) for name, value in _ATTRIBUTE.findall(block[1])}
-        function = {"name": given.get("name"), "arguments": given.get("arguments") or "{}"}
-        call = {"type": "function", "id": given.get("id"), "function": function}
-        turns.append(_said(text[position : block.start()]) | {"tool_calls": [call]})
-        turns.append({"role": "tool", "tool_call_id": call["id"], "content": given.get("result", "")})
-        position = block.end()
-    return [*turns, _said(text[position:])]
-
-
-def _said(text: str) -> Message:
-    """Make an assistant's turn, with its reasoning apart from its text."""
-    keys = without_thought_blocks(text)
-    return {"role": "assistant", "content": keys.pop("response", text).strip()} | keys
-
-
-def _unquoted(text: str) -> str:
-    with suppress(ValueError):
-        return str(json.loads(text)) if text.startswith('"') else text
-    return text

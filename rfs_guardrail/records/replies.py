@@ -1,7 +1,5 @@
 """Reads a model's reply, in the shapes that APIs return and that logs keep."""
 
-import html
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,11 +7,6 @@ from rfs_guardrail.trace.chat_shapes import Message, chat_messages, finish_reaso
 from rfs_guardrail.trace.content import reasoning_text, reply_text, unseen_parts
 
 REASONING_NAMES = ("reasoning", "reasoning_content", "thinking")
-_THOUGHT = re.compile(r"""\s*<details\s([^<>]*)>\s*(?:<summary>[^\n]*?</summary>)?""")
-_TYPE = re.compile(r"""\btype=["']reasoning["']""")
-_CLOSER = re.compile(r"</details>\s*")
-_CLOSER_ON_OWN_LINE = re.compile(r"(?:\s*+(?:>|&gt;)[^\n]*+)++\s*+</details>\s*")
-_QUOTE = re.compile(r"^> ?", re.MULTILINE)
 
 
 def reply_turns(reply: object) -> list[Message]:
@@ -60,18 +53,3 @@ def reply_keys(message: Mapping[str, Any]) -> dict[str, Any]:
         + [{"type": key} for key in ("images", "audio") if message.get(key)],
     }
     return {"response": reply_text(content)} | {key: value for key, value in found.items() if value}
-
-
-def without_thought_blocks(text: str) -> dict[str, Any]:
-    """Split text that begins with Open WebUI's `<details type="reasoning">` into a record's keys; else give none."""
-    thoughts, position, unfinished = [], 0, False
-    while (block := _THOUGHT.match(text, position)) and _TYPE.search(block[1]):
-        # The reasoning is quoted line by line, and such a line may mention the closing tag.
-        closer = _CLOSER_ON_OWN_LINE.match(text, block.end()) or _CLOSER.search(text, block.end())
-        position, unfinished = closer.end() if closer else len(text), not closer or 'done="false"' in block[1]
-        thought = text[block.end() : position].strip().removesuffix("</details>")
-        thoughts.append(_QUOTE.sub("", html.unescape(thought)).strip())
-    if not position:
-        return {}
-    ending = {"finish_reason": "incomplete"} if unfinished and position == len(text) else {}
-    return {"response": text[position:], "reasoning": "\n\n".join(thoughts)} | ending

@@ -11,9 +11,11 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, mess
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 
 from rfs_guardrail import InputError
+from rfs_guardrail.records.chat_logs import CONTEXT_NAMES
 from rfs_guardrail.records.files import read_records, write_records
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import plain_trace
+from rfs_guardrail.trace.prompt import copied_messages
 
 SYSTEM, USER = {"role": "system", "content": "S"}, {"role": "user", "content": "Q"}
 REPLY = {"role": "assistant", "content": "R"}
@@ -170,6 +172,9 @@ def test_a_run_of_langchains_own_tracer_is_read(tmp_path):
         {"input": "Q", "output": json.dumps(REPLY)},
         {"input": "Q", "output": {"content": "R", "finish_reason": "stop"}},
         {"inputs": {"topic": "Q"}, "outputs": {"result": "R"}},
+        {"inputs": {"text": "Q"}, "outputs": {"text": "R"}},
+        {"inputs": {"query": "Q"}, "outputs": {"query": "Q", "result": "R"}},
+        {"inputs": {"query": "Q"}, "outputs": {"query": "Q", "result": "R", "source_documents": [{"text": "P"}]}},
         {"testCases": [{"name": "t", "input": "Q", "actualOutput": "R"}], "conversationalTestCases": []},
         {"data": [{"traceId": "t", "input": "Q", "output": "R"}], "meta": {"page": 1}},
         {"trace": {}, "observations": [{"type": "SPAN"}, {"type": "GENERATION", "input": [USER], "output": REPLY}]},
@@ -191,6 +196,106 @@ def test_messages_that_were_cut_short_are_not_scored_as_text(tmp_path, broken):
     row = {"input": json.dumps([USER]), "output": json.dumps(REPLY)}
     with pytest.raises(InputError, match="line 2: its messages are broken JSON"):
         read_records(saved(tmp_path, [row | {broken: row[broken][:-4]}], "csv"))
+
+
+@pytest.mark.parametrize("answer", [{"product": 42}, {"city": "Paris", "country": "France"}, ["a", "b"]])
+@pytest.mark.parametrize("spell", [json.dumps, lambda value: value])
+def test_an_output_that_is_data_is_an_answer_in_json(tmp_path, answer, spell):
+    (record,) = read_records(saved(tmp_path, [{"traceId": "t", "input": spell([USER]), "output": spell(answer)}]))
+    assert json.loads(record.response) == answer
+
+
+@pytest.mark.parametrize("name", ["result", "outputs.result"])
+def test_one_of_several_outputs_is_chosen_by_its_column(lenient, tmp_path, name):
+    path = saved(tmp_path, [{"inputs": {"query": "Q"}, "outputs": {"result": "R", "sql": "SELECT 1"}}])
+    assert "--column" in lenient.score_batch(read_records(path))[0].reason
+    assert read_records(path, {"response": name})[0].response == "R"
+
+
+GEMINI = {"systemInstruction": {"parts": [{"text": "S"}]}}
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        {"system": "S", "messages": [USER]},
+        {"system": [{"type": "text", "text": "S"}], "messages": [USER]},
+        {"body": {"messages": [SYSTEM, USER]}},
+        {"instructions": "S", "input": "Q"},
+        {"instructions": "S", "input": [USER]},
+        {"system": "S", "prompt": "Q"},
+        GEMINI | {"contents": [{"role": "user", "parts": [{"text": "Q"}]}]},
+        GEMINI | {"contents": [{"parts": [{"text": "Q"}]}]},
+        {"contents": "Q", "config": {"system_instruction": "S"}},
+    ],
+)
+def test_a_logged_request_keeps_its_system_prompt(tmp_path, request_):
+    rows = [{"request": request_, "response": "R"}, {"input": request_.get("body", request_), "output": "R"}]
+    rows += [request_ | {"response": "R"}] if "system" in request_ else []
+    for record in read_records(saved(tmp_path, rows)):
+        for one in (record, Record.of(record.model_dump())):
+            turns = [(turn["role"], turn["content"]) for turn in copied_messages(one.messages)]
+            assert (turns, one.prompt) == ([("system", "S"), ("user", "Q")], None)
+
+
+def test_a_logged_call_keeps_its_settings_and_logprobs():
+    off, logprobs = {"enable_thinking": False}, {"content": [{"token": "R", "logprob": -3.1}]}
+    request = {"messages": [USER], "tools": [TOOL], "chat_template_kwargs": off, "model": "alias"}
+    completion = {"model": "m", "choices": [{"message": REPLY, "logprobs": logprobs}]}
+    for row in ({"request": request}, request | {"model": None}):
+        record = Record.of(row | {"response": completion})
+        assert (record.tools, record.template_arguments, record.logprobs, record.model) == ([TOOL], off, logprobs, "m")
+    grouped = {
+        "contents": "Q",
+        "tools": [{"functionDeclarations": [{"name": "add", "parametersJsonSchema": {"a": 1}}]}],
+    }
+    assert Record.of({"request": grouped}).offered_tools == [{"name": "add", "parameters": {"a": 1}}]
+
+
+def test_a_logged_prompt_is_rendered_only_where_the_server_applied_no_template():
+    generated = {"response": "R", "thinking": "Hm.", "done": True, "done_reason": "length"}
+    record = Record.of({"request": {"prompt": "Q"}, "response": generated})
+    assert (said(record), record.reasoning, record.cut_off) == (([("user", "Q")], "R"), "Hm.", True)
+    assert Record.of({"request": {"prompt": "Q", "raw": True}, "response": generated}).prompt == "Q"
+    completed = {"choices": [{"text": "R", "finish_reason": "stop"}]}
+    assert Record.of({"request": {"prompt": "Q"}, "response": completed}).prompt == "Q"
+    assert Record.of({"request": {"prompt": "Q", "images": ["AAAA"]}, "response": generated}).holds_more_than_text
+
+
+@pytest.mark.parametrize("done", [False, True])
+@pytest.mark.parametrize("reply", [{"message": REPLY}, {"response": "R"}])
+def test_a_reply_that_ollama_did_not_finish_is_cut_off(tmp_path, reply, done):
+    reply = reply | {"done": done}
+    rows = [{"request": {"messages": [USER]}, "response": reply}, {"input": [USER], "output": reply}]
+    records = read_records(saved(tmp_path, [*rows, {"messages": [USER], **reply}]))
+    assert [(record.response, record.cut_off) for record in records] == [("R", not done)] * 3
+
+
+RAN = '<details type="tool_calls" done="true" name="add" result="&quot;42&quot;">\n<summary>Ran</summary>\n</details>\n'
+CODE = '<details type="code_interpreter" output="&quot;42&quot;">\n```python\nprint(6*7)\n```\n</details>\n'
+
+
+@pytest.mark.parametrize(("block", "name"), [(RAN, "add"), (CODE, "code_interpreter")])
+def test_no_block_of_open_webuis_is_left_in_an_answer_or_an_earlier_turn(block, name):
+    text = f"{THOUGHT.format('> Hm.')}Wait.\n{block}{THOUGHT.format('> So.')}R"
+    record = Record.of(("Q", text))
+    assert said(record) == ([("user", "Q"), ("assistant", ""), ("tool", "42")], "Wait.\n\nR")
+    assert (record.reasoning, record.messages[1]["tool_calls"][0]["function"]["name"]) == ("Hm.\n\nSo.", name)
+    later = Record.of({"messages": [USER, {"role": "assistant", "content": text}, USER, REPLY]})
+    assert said(later)[0][1:] == [("assistant", "Wait."), ("tool", "42"), ("assistant", "R"), ("user", "Q")]
+
+
+@pytest.mark.parametrize("text", [f"```html\n{RAN}```", f"Write {RAN}"])
+def test_a_block_that_an_answer_quotes_stays(text):
+    assert Record.of(("Q", text)).response == text
+
+
+@pytest.mark.parametrize("name", [*CONTEXT_NAMES, "retrievalContext"])
+@pytest.mark.parametrize("empty", [None, float("nan")])
+def test_an_empty_context_hides_no_other_name_for_it(tmp_path, name, empty):
+    row = {"question": "Q", "response": "R", "context": empty, name: ["P"]}
+    assert Record.of(row).context == read_records(saved(tmp_path, [row]))[0].context == ["P"]
+    assert read_records(saved(tmp_path, [row]), {"context": ""})[0].context is None
 
 
 def test_other_columns_count_beside_a_logged_chat(tmp_path):

@@ -1,0 +1,89 @@
+"""Reads the `<details>` blocks in which Open WebUI stores an answer's reasoning and the tools that ran."""
+
+import html
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from rfs_guardrail.trace.chat_shapes import Message
+
+_MOST_BLOCKS = 1_000  # any more count as text
+_MARK = re.compile(r"""```|<details\s((?:[^<>"]|"[^"]*+")*+)>\s*+(?:<summary>[^\n]{0,500}?</summary>)?""")
+_ATTRIBUTE = re.compile(r"""\b(\w++)=(?:"([^"]*+)"|'([^']*+)')""")
+_TYPES = ("reasoning", "tool_calls", "code_interpreter")
+_CLOSER = re.compile(r"</details>\s*")
+_CLOSER_ON_OWN_LINE = re.compile(r"(?:\s*+(?:>|&gt;)[^\n]*+)++\s*+</details>\s*")
+_QUOTE = re.compile(r"^> ?", re.MULTILINE)
+
+
+class _Block(NamedTuple):
+    start: int
+    end: int
+    attributes: dict[str, str]
+    body: str
+    finished: bool
+
+
+def turns_in(text: object) -> list[Message]:
+    """Split an assistant's text into calls, their results and a last reply. There are none if it has no such block.
+
+    Each turn of the assistant's has its `reasoning` apart. The last has a `finish_reason` if it broke off in a block.
+    """
+    if not isinstance(text, str) or "<details" not in text or not (blocks := list(islice(_blocks(text), _MOST_BLOCKS))):
+        return []
+    turns: list[Message] = []
+    said, thoughts, position = [], [], 0
+    for block in blocks:
+        said.append(text[position : block.start].strip())
+        position = block.end
+        if block.attributes["type"] == "reasoning":
+            thoughts.append(_QUOTE.sub("", block.body).strip())
+        else:
+            call, result = _tool_use(block)
+            turns += [_turn(said, thoughts) | {"tool_calls": [call]}, result]
+            said, thoughts = [], []
+    ending = {"finish_reason": "incomplete"} if position == len(text) and not blocks[-1].finished else {}
+    return [*turns, _turn([*said, text[position:]], thoughts) | ending]
+
+
+def _blocks(text: str) -> Iterator[_Block]:
+    """Yield the blocks that begin a line or follow another block, outside code."""
+    position, last_end, fenced = 0, 0, False
+    while mark := _MARK.search(text, position):
+        _, newline, lead = text[position : mark.start()].rpartition("\n")
+        begins = not lead.strip() and (newline or position == last_end)
+        fenced ^= mark[1] is None
+        position = mark.end()
+        attributes = {name: _unescaped(double or single) for name, double, single in _ATTRIBUTE.findall(mark[1] or "")}
+        if begins and not fenced and attributes.get("type") in _TYPES:
+            # Reasoning is quoted line by line, and such a line may mention the closing tag.
+            closer = _CLOSER_ON_OWN_LINE.match(text, position) or _CLOSER.search(text, position)
+            position = last_end = closer.end() if closer else len(text)
+            body = html.unescape(text[mark.end() : position].strip().removesuffix("</details>"))
+            yield _Block(mark.start(), position, attributes, body, bool(closer) and attributes.get("done") != "false")
+
+
+def _turn(said: list[str], thoughts: list[str]) -> Message:
+    reasoning = {"reasoning": "\n\n".join(thoughts)} if thoughts else {}
+    return {"role": "assistant", "content": "\n\n".join(filter(None, said))} | reasoning
+
+
+def _tool_use(block: _Block) -> tuple[Message, Message]:
+    """Return a block's call, and the turn that holds its result."""
+    given = block.attributes
+    function = {"name": given.get("name"), "arguments": given.get("arguments") or "{}"}
+    if given["type"] == "code_interpreter":
+        function = {"name": given["type"], "arguments": json.dumps({"code": block.body.strip()})}
+    result = {"role": "tool", "tool_call_id": given.get("id"), "content": given.get("result", given.get("output", ""))}
+    return {"type": "function", "id": given.get("id"), "function": function}, result
+
+
+def _unescaped(value: str) -> str:
+    """Undo the HTML escapes of an attribute, and the JSON quotes that a string has within them."""
+    text = html.unescape(value)
+    with suppress(ValueError):
+        return str(json.loads(text)) if text.startswith('"') else text
+    return text
