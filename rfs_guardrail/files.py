@@ -177,12 +177,17 @@ def write_whole(path: Path, content: bytes, *, over: Revision | None = None) -> 
             _replace(path, content)
         else:
             with held(path) as file:
-                if over is not None and over != revision_of(path):
-                    raise WriteError(
-                        f"Another process wrote {path} while this command ran, so it is left as it is. "
-                        "Run this again once that process has ended, or choose another file."
-                    )
+                check_unchanged(path, over)
                 file.replace(content)
+
+
+def check_unchanged(path: Path, since: Revision | None) -> None:
+    """Raise WriteError if the file has been written since a revision."""
+    if since is not None and since != revision_of(path):
+        raise WriteError(
+            f"Another process wrote {path} while this command ran, so it is left as it is. "
+            "Run this again once that process has ended, or choose another file."
+        )
 
 
 def revision_of(path: Path) -> Revision:

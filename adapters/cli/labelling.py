@@ -13,6 +13,7 @@ from rfs_guardrail.errors import InputError
 from rfs_guardrail.files import is_stream, revision_of
 from rfs_guardrail.labelling import labels
 from rfs_guardrail.records.files import read_records, write_records
+from rfs_guardrail.records.in_place import InPlace, is_input
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.settings import StepMode
 
@@ -22,12 +23,16 @@ if TYPE_CHECKING:
     from rfs_guardrail.labelling.judging import Panel, Request
 
 Task = Literal["answers", "classes", "steps"]
+_LABEL_KEYS = ("correct", "labelled_by", "claws_class", "step_votes", "judges")
 
 
 def label(
     *,
     file: options.RecordFile,
-    out: Annotated[Path | None, Option("--out", "-o", help="May be FILE. The default is standard output.")] = None,
+    out: Annotated[
+        Path | None,
+        Option("--out", "-o", help="May be FILE, which then only gains labels. The default is standard output."),
+    ] = None,
     by: Annotated[
         Literal["auto", "gold", "agreement"], Option(help="auto: by gold where a record has it, else by agreement.")
     ] = "auto",
@@ -46,7 +51,9 @@ def label(
     if out:
         common.check_writable(out)
     revision = revision_of(out) if out else None  # before FILE is read, since it may be the same file
-    records = read_records(file, options.column_map(column))
+    columns = options.column_map(column)
+    given = records = read_records(file, columns)
+    own_file = InPlace(out, columns or {}, _LABEL_KEYS) if out and is_input(out, file) else None
     if judge and by != "auto" and task == "answers":
         raise InputError("--judge and --by each choose how to label. Give one of them.")
     if not judge and task != "answers":
@@ -65,7 +72,10 @@ def label(
         panel = Panel(judges, out.with_name(f"{out.name}.rulings") if out and not is_stream(out) else None)
         records = _judged_answers(panel, records, relabel) if by == "auto" else records
         records = records if task == "answers" else _judged_further(panel, records, task, votes, steps, relabel)
-    write_records(out, records, over=revision)
+    if own_file:
+        own_file.write(list(map(_new_labels, given, records)), revision)
+    else:
+        write_records(out, records, over=revision)
     _summarise(records, task, judged=bool(judge))
 
 
@@ -81,6 +91,11 @@ def with_labels(records: Sequence[Record], by: str = "auto", *, relabel: bool = 
             found, method = (votes[index], "agreement") if index in votes else (labels.by_gold(record, mark), "gold")
             result[index] = labels.labelled(record, found, method)
     return result
+
+
+def _new_labels(before: Record, after: Record) -> dict[str, object]:
+    labels = {key: getattr(after, key, None) for key in _LABEL_KEYS}
+    return {key: value for key, value in labels.items() if value != getattr(before, key, None)}
 
 
 def _replies(panel: Panel, requests: list[list[Request]], decisive: bool | None) -> list[list[str]]:

@@ -20,6 +20,7 @@ from rfs_guardrail.records.exports import split_rows
 from rfs_guardrail.records.record import Record
 
 STANDARD_INPUT = Path("-")
+GZIP_MARK = b"\x1f\x8b"
 _ENCODINGS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _OTHER_KINDS = {b"PK\x03\x04": "a workbook or zip file", b"PAR1": "Parquet", b"\xd0\xcf\x11\xe0": "a workbook"}
 
@@ -34,23 +35,32 @@ def read_rows(
     if unknown := sorted((columns or {}).keys() - {*Record.model_fields, "solutions"}):
         raise InputError(f"A record has no key {unknown[0]!r}. Choose from {', '.join(Record.model_fields)}.")
     with _text_of(path) as file:
-        lines = json_text.lines_of(file)
-        head: list[str] = []
-        for line in lines:
-            head.append(line)
-            if len(head) > tables.MOST_ABOVE_HEADER or line.strip():
-                break
-        kind, start = _kind(path), "".join(head).lstrip()
-        if kind in tables.DELIMITERS or (start[:1] not in "[{" and kind not in (".jsonl", ".ndjson", ".json")):
-            rows = tables.read(chain(head, lines), columns or {})
-        else:
-            rows = json_text.read(chain(head, lines), by_line=kind in (".jsonl", ".ndjson"))
+        rows = stored_rows(file, path, columns or {})
         names = ColumnNames(columns or {}, answered=answered, quiet=quiet)
         try:
             yield from ((place, names.canonical(value)) for place, value in split_rows(rows))
             names.check_all_seen()
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
+
+
+def stored_rows(file: TextIO, path: Path, columns: Mapping[str, str]) -> json_text.Rows:
+    """Yield the rows of an open file as they stand there, under their own names."""
+    lines = json_text.lines_of(file)
+    head: list[str] = []
+    for line in lines:
+        head.append(line)
+        if len(head) > tables.MOST_ABOVE_HEADER or line.strip():
+            break
+    if is_table(path, "".join(head)):
+        return tables.read(chain(head, lines), columns)
+    return json_text.read(chain(head, lines), by_line=_kind(path) in (".jsonl", ".ndjson"))
+
+
+def is_table(path: Path, start: str) -> bool:
+    """Tell a table from JSON, by a file's name and the start of its text."""
+    kind = _kind(path)
+    return kind in tables.DELIMITERS or (start.lstrip()[:1] not in "[{" and kind not in (".jsonl", ".ndjson", ".json"))
 
 
 def read_records(path: Path, columns: Mapping[str, str] | None = None, *, answered: bool = True) -> list[Record]:
@@ -112,7 +122,7 @@ def _text_of(path: Path) -> Iterator[TextIO]:
         with ExitStack() as stack:
             raw: Any = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(path.open("rb"))
             raw = raw if hasattr(raw, "peek") else io.BufferedReader(raw)
-            if raw.peek(2).startswith(b"\x1f\x8b"):
+            if raw.peek(2).startswith(GZIP_MARK):
                 raw = stack.enter_context(gzip.GzipFile(fileobj=raw))
             start = raw.peek(4)[:4]
             if start in _OTHER_KINDS:

@@ -36,6 +36,8 @@ _STRUCTURED |= {
     "tools",
     "template_arguments",
     "step_votes",
+    "wrong_spans",
+    "logprobs",
     "token_ids",
     "prompt_token_ids",
     "sampling",
@@ -60,12 +62,50 @@ def read(pieces: Iterator[str], columns: Mapping[str, str]) -> Rows:
         raise InputError(f"the column {repeated[0]!r} appears twice. Rename one.")
     structured = _STRUCTURED | {plain_name(name) for key, name in columns.items() if key in _STRUCTURED}
     contexts = {name for name in header if holds_context(name, columns)}
-    spaced = f"{delimiter} " in head[above] and delimiter != "\t"
-    for number, cells in _rows(chain(head[above + 1 :], lines), delimiter, spaced):
+    for number, cells in _rows(chain(head[above + 1 :], lines), delimiter, _is_spaced(head[above], delimiter)):
         if isinstance(cells, InputError):
             yield f"line {above + 1 + number}", cells
         elif any(map(str.strip, cells)) and [plain_name(cell) for cell in cells] != names:
             yield f"line {above + 1 + number}", _record(header, cells, structured, contexts)
+
+
+def with_cells(text: str, columns: Mapping[str, str], changes: Sequence[Mapping[str, object]]) -> str:
+    """Set cells in each record of a table. Columns that it lacks are added at the right, and all other cells stay."""
+    body = text.removeprefix("\ufeff")
+    lines = [line.removeprefix("\x1a") for line in io.StringIO(body, newline="")]
+    above, delimiter, header = _header(lines[: MOST_ABOVE_HEADER + 1], columns)
+    names = [plain_name(name) for name in header]
+    added = list(dict.fromkeys(key for keys in changes for key in keys if key not in names))
+    places = {name: index for index, name in enumerate([*names, *added])}
+    below, waiting = lines[above:], iter(changes)
+    rows = list(_rows(iter(below), delimiter, _is_spaced(below[0], delimiter)))
+    pieces = [text[: len(text) - len(body)], *lines[:above]]
+    for (start, cells), end in zip(rows, [*(start for start, _ in rows[1:]), len(below) + 1], strict=True):
+        if isinstance(cells, InputError):
+            raise cells
+        is_header = start == 1 or [plain_name(cell) for cell in cells] == names
+        keys = {key: key for key in added} if is_header else next(waiting, {}) if any(map(str.strip, cells)) else {}
+        row = "".join(below[start - 1 : end - 1])
+        pieces.append(
+            _row_with(row, cells, {places[key]: keys[key] for key in keys}, len(places), delimiter) if keys else row
+        )
+    return "".join(pieces)
+
+
+def _row_with(row: str, cells: list[str], values: Mapping[int, object], width: int, delimiter: str) -> str:
+    """Set a row's cells by their index. The row is quoted anew only if one of those that it has changes."""
+    new = [*cells, *[""] * (width - len(cells))]
+    for index, value in values.items():
+        new[index] = "" if value is None else value if isinstance(value, str) else json.dumps(value)
+    kept = row.rstrip("\r\n")
+    only_added = new[: len(cells)] == cells and len(new) > len(cells)
+    line = io.StringIO()
+    csv.writer(line, delimiter=delimiter).writerow(["", *new[len(cells) :]] if only_added else new)
+    return (kept if only_added else "") + line.getvalue().removesuffix("\r\n") + row[len(kept) :]
+
+
+def _is_spaced(header: str, delimiter: str) -> bool:
+    return f"{delimiter} " in header and delimiter != "\t"
 
 
 def _rows(lines: Iterator[str], delimiter: str, spaced: bool) -> Iterator[tuple[int, list[str] | InputError]]:
@@ -87,7 +127,7 @@ def _rows(lines: Iterator[str], delimiter: str, spaced: bool) -> Iterator[tuple[
             if len(taken) > 1 or "end of data" in str(error):
                 yield number, CutShortError(f"its quotes do not match ({error}); the rest of the file was not read")
                 return
-            plain = taken[0].rstrip("\n").split("\t")
+            plain = taken[0].rstrip("\r\n").split("\t")
             yield number, plain if delimiter == "\t" else InputError(f"its quotes do not match ({error})")
         number += len(taken)
         taken.clear()
