@@ -18,6 +18,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.files import held, is_stream, write_errors
 from rfs_guardrail.guarding.logs import VERDICTS
+from rfs_guardrail.records.in_place import is_input
 from rfs_guardrail.settings import Settings, default_model
 from rfs_guardrail.upstream.client import Upstream
 
@@ -111,7 +112,7 @@ def tracked(items: Iterable[T], what: str, total: int | None, done: int = 0) -> 
 def check_writable(path: Path, source: Path | None = None) -> None:
     """Refuse an output that is the input, is being written or cannot be. Call it before hours of work, not after."""
     with write_errors(path):
-        if source and path.exists() and source.exists() and path.samefile(source):
+        if source and is_input(path, source):
             raise InputError(f"{path} is the input, and would be overwritten. Choose another name.")
         if path.is_dir() or not (is_stream(path) or (path.parent.is_dir() and os.access(path.parent, os.W_OK))):
             raise InputError(f"Cannot write {path}. Give a file's name in a folder that exists and is writable.")

@@ -8,7 +8,7 @@ from uuid import UUID
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import LLMResult
 
-from rfs_guardrail.upstream.protocols import template_arguments_in
+from rfs_guardrail.records.requests import template_arguments_in
 
 from .calls import ModelCall, tools_in
 from .retrieval import CONTEXT, RetrievalWatcher, as_sources, retrieved, shown

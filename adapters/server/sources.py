@@ -12,6 +12,7 @@ from rfs_guardrail.guarding.guard import Guard
 from rfs_guardrail.guarding.models import Call, LocalWriter
 from rfs_guardrail.guarding.resampling import resampled_request
 from rfs_guardrail.guarding.writer import Assignment, Draft
+from rfs_guardrail.records.requests import template_arguments_in
 from rfs_guardrail.scoring.scorer import Scorer
 from rfs_guardrail.trace.context import with_context
 from rfs_guardrail.trace.formats import THINK
@@ -19,7 +20,7 @@ from rfs_guardrail.trace.prompt import RENDERER_OPTIONS, as_messages, with_hint
 from rfs_guardrail.trace.tool_calls import without_calls, written_calls
 from rfs_guardrail.trace.trace import Trace
 from rfs_guardrail.upstream.client import Upstream
-from rfs_guardrail.upstream.protocols import template_arguments_in, tool_call, usage_of, with_parsed_arguments
+from rfs_guardrail.upstream.protocols import tool_call, usage_of, with_parsed_arguments
 from rfs_guardrail.upstream.requests import continuing_fields, scoring_fields, served_model
 from rfs_guardrail.upstream.wire import Json
 

@@ -90,7 +90,8 @@ class TextCapture(SequenceCapture):
         split = max(self._start - self.position, 0)
         seen = queries[:, split - 1 :] if split else torch.cat([self._last_queries[layer], queries], 1)
         self._details.see_attention(layer, rule, seen, keys, values)
-        self._last_queries[layer] = queries[:, -1:].clone()
+        if self.end < self.text.size:
+            self._last_queries[layer] = queries[:, -1:].clone()
         if not self._pools:
             return attend(rule, queries, keys, values)
         response = self._totals.add_attention(layer, rule, queries[:, split:], keys, values)

@@ -60,7 +60,8 @@ def _without_details(data: Data) -> Data:
         split = ((turn.get("role") == "assistant" and turns_in(turn.get("content")), turn) for turn in messages)
         messages = [one for turns, turn in split for one in ([*turns[:-1], turn | turns[-1]] if turns else [turn])]
         data = data | {"messages": messages}
-    if not (turns := turns_in(data.get("response"))):
+    # Text with a finish reason is straight from a model server, so no tool has run within it.
+    if not (turns := turns_in(data.get("response"), tools_ran=not data.get("finish_reason"))):
         return data
     own = [turn for turn in turns if turn["role"] == "assistant"]
     answer, reasoning = ("\n\n".join(filter(None, (turn.get(key) for turn in own))) for key in ("content", "reasoning"))

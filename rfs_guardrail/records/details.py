@@ -27,12 +27,16 @@ class _Block(NamedTuple):
     finished: bool
 
 
-def turns_in(text: object) -> list[Message]:
+def turns_in(text: object, *, tools_ran: bool = True) -> list[Message]:
     """Split an assistant's text into calls, their results and a last reply. There are none if it has no such block.
 
     Each turn of the assistant's has its `reasoning` apart. The last has a `finish_reason` if it broke off in a block.
+    Without `tools_ran`, a tool's block is one that the model made up, and stays text.
     """
-    if not isinstance(text, str) or "<details" not in text or not (blocks := list(islice(_blocks(text), _MOST_BLOCKS))):
+    if not isinstance(text, str) or "<details" not in text:
+        return []
+    found = islice(_blocks(text), _MOST_BLOCKS)
+    if not (blocks := [block for block in found if tools_ran or block.attributes["type"] == "reasoning"]):
         return []
     turns: list[Message] = []
     said, thoughts, position = [], [], 0

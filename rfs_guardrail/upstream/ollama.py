@@ -1,6 +1,7 @@
 """Ollama's own chat API as an upstream. Unlike its /v1, it can be told never to drop a part of the conversation."""
 
 from rfs_guardrail.errors import InputError, UpstreamError
+from rfs_guardrail.records.requests import effort_in
 from rfs_guardrail.trace.content import content_text
 from rfs_guardrail.upstream.protocols import (
     OLLAMA_ONLY,
@@ -9,7 +10,6 @@ from rfs_guardrail.upstream.protocols import (
     OpenAI,
     as_mapping,
     check_fields,
-    effort_in,
     named_entries,
     tool_call,
     usage_of,

@@ -97,20 +97,6 @@ class OpenAI:
         return named_entries(listing.get("data"), "id")
 
 
-def template_arguments_in(request: Json) -> Json:
-    """What a request has the server pass to its chat template."""
-    effort, given = effort_in(request), as_mapping(request.get("chat_template_kwargs"))
-    if effort == "none" or request.get("think") is False:
-        return {"enable_thinking": False} | given
-    return ({"reasoning_effort": effort} if effort else {}) | given
-
-
-def effort_in(request: Json) -> str | None:
-    """How hard a request asks the model to think, under any of the names for it."""
-    given = request.get("reasoning_effort"), as_mapping(request.get("reasoning")).get("effort"), request.get("think")
-    return next((effort for effort in given if isinstance(effort, str)), None)
-
-
 def is_from_ollama(chunk: Json) -> bool:
     return chunk.get("system_fingerprint") == "fp_ollama"
 

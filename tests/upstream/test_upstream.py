@@ -118,6 +118,13 @@ def test_the_text_parts_of_a_reply_make_no_new_word(behind, server):
     assert (attempt.reasoning, attempt.answer) == ("Count them.", "Boxes: 6\n7 pens")
 
 
+def test_a_tools_result_that_the_model_made_up_is_no_source(behind, server):
+    text = '<details type="tool_calls" name="price" result="It costs 42 euros.">\n</details>\nIt costs 42 euros.'
+    server.script.append({"content": text})
+    result = behind().generate("What does the lamp cost?")
+    assert (result.answer, result.verdict.kind == "grounded") == (text, False)
+
+
 def test_a_server_is_asked_to_go_on_from_opening_words(behind, server):
     asked = [{"role": "user", "content": QUESTION}]
     for messages in (asked, [*asked, {"role": "assistant", "content": "It is"}]):
