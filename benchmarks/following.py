@@ -67,17 +67,20 @@ def waits(guard: Guard, plain: Guard, server: PacedServer) -> None:
         print(f"{name}: {times}; risks differ by at most {max(one[2] for one in rounds):.1g}", flush=True)
 
 
-def turns(guard: Guard, plain: Guard, _: PacedServer) -> None:
+def chat_seconds(guard: Guard) -> list[float]:
+    chat, times = [{"role": "system", "content": f"You advise shop {next(_numbers)}."}], []
+    for turn in range(10):
+        chat.append({"role": "user", "content": f"Describe rule {turn} of the shop, and say what it is for."})
+        answer = prose(80)
+        times.append(seconds(partial(guard.score, chat, answer)))
+        chat.append({"role": "assistant", "content": answer})
+    return times
+
+
+def turns(guard: Guard, plain: Guard, _server: PacedServer) -> None:
     for name, scorer in (("with the cache", guard), ("without", plain)):
-        chat, times = [{"role": "system", "content": f"You advise shop {next(_numbers)}."}], []
-        for turn in range(10):
-            chat.append({"role": "user", "content": f"Describe rule {turn} of the shop, and say what it is for."})
-            answer = prose(80)
-            times.append(seconds(partial(scorer.score, chat, answer)))
-            chat.append({"role": "assistant", "content": answer})
-        print(
-            f"turn 1 and 10, {name}: {times[0]:.2f} s, {times[-1]:.2f} s, ratio {times[-1] / times[0]:.2f}", flush=True
-        )
+        first, *_, last = map(statistics.median, zip(*(chat_seconds(scorer) for _ in range(ROUNDS)), strict=True))
+        print(f"turn 1 and 10, {name}: {first:.2f} s, {last:.2f} s, ratio {last / first:.2f}", flush=True)
 
 
 def growth(guard: Guard, _: Guard, server: PacedServer) -> None:
@@ -96,7 +99,8 @@ def growth(guard: Guard, _: Guard, server: PacedServer) -> None:
 
     asked, server.reasoning, server.content = [{"role": "user", "content": "Go on."}], "", prose(100)
     for work, size in ((records, 10), (context, 3), (context, 30), (history, 300), (clients, 3)):
-        small, large = seconds(partial(work, size)), seconds(partial(work, 10 * size))
+        rounds = [(seconds(partial(work, size)), seconds(partial(work, 10 * size))) for _ in range(ROUNDS)]
+        small, large = map(statistics.median, zip(*rounds, strict=True))
         times = f"{small:.2f} s, {large:.2f} s, ratio {large / small:.1f}"
         held = (
             f"{guard.scorer.reader.prefixes.size >> 20} MiB cached, {psutil.Process().memory_info().rss >> 20} in all"
