@@ -6,7 +6,6 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from rfs_guardrail import Guard, Verdict
 from rfs_guardrail.model.loading import load
@@ -14,18 +13,10 @@ from rfs_guardrail.model.packed import dtype_name
 from rfs_guardrail.records.files import read_rows
 from rfs_guardrail.settings import DEFAULT_MODEL
 
-SIMULATED = "simulated-bfloat16"
-
 
 def verdicts(name: str, dtype: str, records: list[object]) -> tuple[str, list[Verdict]]:
-    """SIMULATED rounds where packed bfloat16 does, on a processor that lacks it."""
-    model, tokenizer = load(name, "float32" if dtype == SIMULATED else dtype, "cpu")
-    for module in model.base_model.modules() if dtype == SIMULATED else ():
-        if isinstance(module, torch.nn.Linear):
-            module.weight.data = module.weight.data.bfloat16().float()
-            module.register_forward_pre_hook(lambda _, given: given[0].bfloat16().float())
-            module.register_forward_hook(lambda _, __, output: output.bfloat16().float())
-    return dtype if dtype == SIMULATED else dtype_name(model), Guard(model, tokenizer).score_batch(records)
+    model, tokenizer = load(name, dtype, "cpu")
+    return dtype_name(model), Guard(model, tokenizer).score_batch(records)
 
 
 def main() -> None:
@@ -34,7 +25,7 @@ def main() -> None:
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--records", type=int)
     parser.add_argument("--against", default="float32", choices=["float32", "bfloat16"])
-    parser.add_argument("--dtypes", nargs="+", default=["int8"], choices=["packed", "int8", SIMULATED])
+    parser.add_argument("--dtypes", nargs="+", default=["int8"], choices=["packed", "int8"])
     options = parser.parse_args()
     records = [record for _, record in islice(read_rows(options.file), options.records)]
     _, wide = verdicts(options.model, options.against, records)

@@ -25,6 +25,7 @@ def pairs() -> list[Record]:
 
 
 def main(data: Path, work: Path) -> None:
+    work.mkdir(parents=True, exist_ok=True)
     sums, passages = side(data, "processbench_gsm8k", test=True), side(data, "grounded/ragtruth_qa", test=True)
     sets = {"mixed": [*pairs()[:40], *twins(test=True)[:40], *sums[:10], *passages[:10]]}
     for name, records in (("sums", sums), ("passages", passages)):
