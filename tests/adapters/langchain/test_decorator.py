@@ -3,6 +3,9 @@
 import asyncio
 import inspect
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from random import Random
+from types import SimpleNamespace
 
 import pytest
 from langchain_core.caches import InMemoryCache
@@ -205,7 +208,10 @@ def test_retrieved_text_is_a_claws_section(lenient):
 
 
 @pytest.mark.parametrize("greedy", [{"top_k": 1, "temperature": 1}, {"top_p": 0.01}, {"temperature": 0, "seed": 1}])
-def test_a_retry_samples_the_guards_own_greedy_model_afresh(model, tokenizer, greedy):
+def test_a_retry_samples_the_guards_own_greedy_model_afresh(model, tokenizer, greedy, monkeypatch):
+    fresh = count()  # in place of the system's entropy, with which two samples are now and then the same
+    repeatable = SimpleNamespace(Random=lambda seed: Random(next(fresh) if seed is None else seed))
+    monkeypatch.setattr("rfs_guardrail.decoding.picker.random", repeatable)
     own = Guard(model, tokenizer, sampling=Sampling(max_new_tokens=8, **greedy), settings=Settings(threshold=0))
     guard(own, policy=Retry(3))(GuardedChatModel(own)).invoke("Q")
     assert len({attempt.response for attempt in last_result().attempts}) == 3
