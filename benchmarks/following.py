@@ -13,7 +13,7 @@ from paced_server import PacedServer
 from workload import model_of, parser
 
 from rfs_guardrail import Guard, Settings, Upstream
-from rfs_guardrail.fitting.pairs import made_answers, scenes
+from rfs_guardrail.research.fitting.pairs import made_answers, scenes
 from rfs_guardrail.settings import PROXY_MODEL
 
 ROUNDS = 5

@@ -11,11 +11,11 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
 
+from rfs_guardrail.chat.formats import HARMONY, THINK
+from rfs_guardrail.chat.splitter import StepSplitter
 from rfs_guardrail.errors import InputError, UpstreamError
 from rfs_guardrail.records.files import read_rows
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.trace.formats import HARMONY, THINK
-from rfs_guardrail.trace.splitter import StepSplitter
 from rfs_guardrail.upstream.ollama import Ollama
 from rfs_guardrail.upstream.protocols import OpenAI
 from rfs_guardrail.upstream.reply import Reply
@@ -101,7 +101,7 @@ if __name__ == "__main__":
     import atheris
 
     for name, module in list(sys.modules.items()):
-        if name.startswith(("rfs_guardrail.trace.", "rfs_guardrail.records.", "rfs_guardrail.upstream.")):
+        if name.startswith(("rfs_guardrail.chat.", "rfs_guardrail.records.", "rfs_guardrail.upstream.")):
             for owner in (module, *(kind for kind in vars(module).values() if isinstance(kind, type))):
                 for function in vars(owner).values():
                     if getattr(function, "__module__", None) == name and hasattr(function, "__code__"):

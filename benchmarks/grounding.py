@@ -8,11 +8,11 @@ from transformers import AutoModel, AutoTokenizer
 from workload import compare, model_of, parser
 
 from rfs_guardrail import Guard, Settings
-from rfs_guardrail.fitting.pairs import made_answers, scenes
 from rfs_guardrail.model.loading import load
 from rfs_guardrail.model.packed import dtype_name
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import trace_of
+from rfs_guardrail.research.fitting.pairs import made_answers, scenes
 from rfs_guardrail.settings import PROXY_MODEL
 
 ENCODER = "answerdotai/ModernBERT-base"  # what LettuceDetect runs

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from rfs_guardrail import Guard, Settings
-from rfs_guardrail.evaluation.scores import cross_validated
-from rfs_guardrail.fitting.metrics import auroc
 from rfs_guardrail.records.files import read_records
 from rfs_guardrail.records.tracing import answer_steps
+from rfs_guardrail.research.evaluation.scores import cross_validated
+from rfs_guardrail.research.fitting.metrics import auroc
 from rfs_guardrail.signals.baselines.checking import step_questions
 
 DRAWS = 1_000

@@ -10,11 +10,11 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-from rfs_guardrail.fitting.split import is_test, place
-from rfs_guardrail.labelling.novelty import asking_for_novelty
-from rfs_guardrail.labelling.sampling import posed
 from rfs_guardrail.records.files import read_records
 from rfs_guardrail.records.record import Record
+from rfs_guardrail.research.fitting.split import is_test, place
+from rfs_guardrail.research.labelling.novelty import asking_for_novelty
+from rfs_guardrail.research.labelling.sampling import posed
 from rfs_guardrail.settings import INSTRUCTION
 
 DOMAINS = {

@@ -12,9 +12,9 @@ import numpy as np
 from library import Library
 from scipy.special import logit
 
-from rfs_guardrail.fitting.example import Example, Rows
-from rfs_guardrail.fitting.profiles import fit_profile, hold_out, typical_of, with_thresholds
-from rfs_guardrail.fitting.steps import fit_steps
+from rfs_guardrail.research.fitting.example import Example, Rows
+from rfs_guardrail.research.fitting.profiles import fit_profile, hold_out, typical_of, with_thresholds
+from rfs_guardrail.research.fitting.steps import fit_steps
 from rfs_guardrail.scoring.detector import Detector
 from rfs_guardrail.scoring.profile import KindFit, Profile, shipped
 

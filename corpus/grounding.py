@@ -14,15 +14,15 @@ from measure import heading, row
 from rfs_guardrail import Guard
 from rfs_guardrail.capture.evidence import ModelCard
 from rfs_guardrail.capture.store import EvidenceStore
-from rfs_guardrail.evaluation.spans import character_counts, span_measures
-from rfs_guardrail.fitting import metrics
-from rfs_guardrail.fitting.example import Example
-from rfs_guardrail.fitting.grounding import Lesson, fit_grounding, is_held_out
-from rfs_guardrail.fitting.lessons import lessons_of
-from rfs_guardrail.fitting.pairs import made_answers, scenes
-from rfs_guardrail.fitting.split import place
 from rfs_guardrail.records.files import read_records
 from rfs_guardrail.records.record import Record
+from rfs_guardrail.research.evaluation.spans import character_counts, span_measures
+from rfs_guardrail.research.fitting import metrics
+from rfs_guardrail.research.fitting.example import Example
+from rfs_guardrail.research.fitting.grounding import Lesson, fit_grounding, is_held_out
+from rfs_guardrail.research.fitting.lessons import lessons_of
+from rfs_guardrail.research.fitting.pairs import made_answers, scenes
+from rfs_guardrail.research.fitting.split import place
 from rfs_guardrail.scoring.profile import shipped, shipped_grounding
 from rfs_guardrail.scoring.submission import Submission
 

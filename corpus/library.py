@@ -5,12 +5,12 @@ from pathlib import Path
 
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.store import EvidenceStore
-from rfs_guardrail.fitting.example import Example
-from rfs_guardrail.fitting.gathering import gather
-from rfs_guardrail.fitting.split import is_test, place
 from rfs_guardrail.model.loading import load
 from rfs_guardrail.records.files import read_records, read_rows
 from rfs_guardrail.records.record import Record
+from rfs_guardrail.research.fitting.example import Example
+from rfs_guardrail.research.fitting.gathering import gather
+from rfs_guardrail.research.fitting.split import is_test, place
 from rfs_guardrail.scoring.scorer import Scorer
 from rfs_guardrail.settings import Settings
 

@@ -3,9 +3,9 @@
 import sys
 from pathlib import Path
 
-from rfs_guardrail.fitting.split import is_test
-from rfs_guardrail.labelling.labels import by_gold
 from rfs_guardrail.records.files import read_records
+from rfs_guardrail.research.fitting.split import is_test
+from rfs_guardrail.research.labelling.labels import by_gold
 
 
 def main(data: Path) -> None:

@@ -11,14 +11,14 @@ from fit import fit_main
 from library import Library, side, twins
 
 from rfs_guardrail import Profile, Settings, Verdict
-from rfs_guardrail.answers.matching import comparison
-from rfs_guardrail.evaluation.report import evaluate
-from rfs_guardrail.fitting.example import Example, Rows
-from rfs_guardrail.fitting.fusion import Fusion
-from rfs_guardrail.fitting.metrics import auroc, calibration_error
-from rfs_guardrail.fitting.split import folds
 from rfs_guardrail.records.record import Record
+from rfs_guardrail.research.evaluation.report import evaluate
+from rfs_guardrail.research.fitting.example import Example, Rows
+from rfs_guardrail.research.fitting.fusion import Fusion
+from rfs_guardrail.research.fitting.metrics import auroc, calibration_error
+from rfs_guardrail.research.fitting.split import folds
 from rfs_guardrail.scoring.assessor import Assessor
+from rfs_guardrail.text.answers.matching import comparison
 
 FACTS = ["smollm3-3b", "smollm3-3b-plain", "proxy-smollm2-360m-logprobs", "proxy-smollm2-360m"]
 COLUMNS = ("Answers", "Number (wrong)", "AUROC", "Length", "Wrong stopped", "Right stopped", "Calibration error")

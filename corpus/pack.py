@@ -9,9 +9,9 @@ import json
 import sys
 from pathlib import Path
 
-from rfs_guardrail.labelling.novelty import asking_for_novelty, solutions_of
-from rfs_guardrail.labelling.sampling import posed
 from rfs_guardrail.records.files import read_records, read_rows
+from rfs_guardrail.research.labelling.novelty import asking_for_novelty, solutions_of
+from rfs_guardrail.research.labelling.sampling import posed
 
 KEPT = {
     "schema_version",

@@ -9,8 +9,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from measure import heading, row
 
-from rfs_guardrail.evaluation.plots import quality_against_cost
-from rfs_guardrail.evaluation.report import Report
+from rfs_guardrail.research.evaluation.plots import quality_against_cost
+from rfs_guardrail.research.evaluation.report import Report
 
 
 def cell(measures: dict[str, object] | None, key: str = "auroc") -> str:

@@ -18,20 +18,20 @@ from library import MODELS
 from measure import heading, row
 
 from rfs_guardrail import Fallback, Guard, Policy, Repair, Result, Retry, Sampling
-from rfs_guardrail.answers.matching import agreeing
 from rfs_guardrail.capture.store import EvidenceStore
 from rfs_guardrail.files import append_entry
-from rfs_guardrail.fitting.metrics import estimate
-from rfs_guardrail.fitting.split import is_test, place
 from rfs_guardrail.guarding.guard import writer_of
 from rfs_guardrail.guarding.loop import AttemptLoop
 from rfs_guardrail.guarding.writer import Assignment, Draft, Writer
-from rfs_guardrail.labelling.labels import by_gold
-from rfs_guardrail.labelling.sampling import SampleRun
 from rfs_guardrail.records.files import read_records
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import trace_of
+from rfs_guardrail.research.fitting.metrics import estimate
+from rfs_guardrail.research.fitting.split import is_test, place
+from rfs_guardrail.research.labelling.labels import by_gold
+from rfs_guardrail.research.labelling.sampling import SampleRun
 from rfs_guardrail.scoring.submission import Submission
+from rfs_guardrail.text.answers.matching import agreeing
 from rfs_guardrail.upstream.reply import Usage
 
 HERE = Path(__file__).parent

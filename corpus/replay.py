@@ -16,16 +16,16 @@ from matplotlib.figure import Figure
 from measure import heading
 
 from rfs_guardrail import Block, BlockedError, Policy, Retry, Verdict
-from rfs_guardrail.answers.matching import agreeing
-from rfs_guardrail.fitting.metrics import estimate
-from rfs_guardrail.fitting.split import is_test
 from rfs_guardrail.guarding.loop import AttemptLoop
 from rfs_guardrail.guarding.writer import Assignment, Draft, Writer
 from rfs_guardrail.records.files import read_records
 from rfs_guardrail.records.tracing import answer_text
+from rfs_guardrail.research.fitting.metrics import estimate
+from rfs_guardrail.research.fitting.split import is_test
 from rfs_guardrail.scoring.profile import Profile, shipped
 from rfs_guardrail.scoring.risk import risk_of
 from rfs_guardrail.scoring.submission import Scored, Submission
+from rfs_guardrail.text.answers.matching import agreeing
 
 MOST = 4
 ORDERS = 24

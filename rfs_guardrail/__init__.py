@@ -15,7 +15,7 @@ from rfs_guardrail.errors import (
 )
 from rfs_guardrail.policies import Block, Fallback, Flag, Policy, Repair, Retry
 from rfs_guardrail.settings import Helpers, RFSSettings, Sampling, Settings, ThinkFormat
-from rfs_guardrail.verdict import Attempt, Chunk, Result, Span, StepVerdict, Verdict
+from rfs_guardrail.verdict import Attempt, Chunk, Claim, Result, Span, StepVerdict, Verdict
 
 if TYPE_CHECKING:
     from rfs_guardrail.adapters.langchain import guard, last_result
@@ -34,6 +34,7 @@ __all__ = [
     "BlockedError",
     "Case",
     "Chunk",
+    "Claim",
     "Evidence",
     "Fallback",
     "Flag",

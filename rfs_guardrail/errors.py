@@ -25,6 +25,7 @@ Cause = Literal[
     "deadline",
     "scorer_down",
     "not_text",
+    "no_evidence",
 ]
 OUTAGES: tuple[Cause, ...] = ("deadline", "scorer_down")
 """The causes that lie with the scorer, and say nothing about the answer."""

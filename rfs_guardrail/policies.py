@@ -8,9 +8,9 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import reduce
 from typing import Literal
 
-from rfs_guardrail.answers.feedback import feedback_on
-from rfs_guardrail.answers.matching import agreeing
 from rfs_guardrail.errors import OUTAGES, InputError
+from rfs_guardrail.feedback import feedback_on
+from rfs_guardrail.text.answers.matching import agreeing
 from rfs_guardrail.verdict import Attempt, Result, Verdict, goes_through
 
 Action = Literal["accept", "flag", "retry", "block", "fallback"]

@@ -8,13 +8,14 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from rfs_guardrail.chat.phases import Phase
+from rfs_guardrail.chat.splitter import Step
 from rfs_guardrail.errors import Cause, UnscorableError
 from rfs_guardrail.settings import ClawsClass, Frozen
-from rfs_guardrail.trace.phases import Phase
-from rfs_guardrail.trace.splitter import Step
 
 Status = Literal["passed", "flagged", "unscored"]
 Kind = Literal["grounded", "recall", "reasoning", "tool_call", "no_claims", "open_ended"]
+ClaimStatus = Literal["supported", "doubted", "unchecked", "no_claim"]
 _MOST_UNSCORED_STEPS, _MOST_UNSCORED_CHARACTERS = 1_000, 100_000
 
 
@@ -49,6 +50,22 @@ class Span(Frozen, extra="ignore"):
     """The index of the step where the claim first appeared."""
 
 
+class Claim(Frozen, extra="ignore"):
+    """A sentence, a list item, a table row, a JSON field or an argument of a call: `response[start:end] == text`."""
+
+    start: int
+    end: int
+    text: str
+    status: ClaimStatus
+    """It is "supported" only if a check that could have caught it looked at it, and found nothing."""
+    risk: float | None = None
+    """None if no check has weighed it."""
+    checked_by: tuple[str, ...] = ()
+    """Such as "arithmetic", "wording", "reader", "writer", "schema" or "source". Allow for others."""
+    path: str | None = None
+    """For a JSON field or an argument, its JSON Pointer, such as "/total"."""
+
+
 class StepVerdict(Step):
     """One step of the reasoning or the answer, with its scores."""
 
@@ -72,6 +89,8 @@ class Verdict(Frozen, extra="ignore"):
     """What sort of reply it is. None if it could not be read."""
     explanation: str = ""
     """One plain sentence on what was found."""
+    claims: tuple[Claim, ...] = ()
+    """The parts of the answer, in order, each with what became of it."""
     spans: tuple[Span, ...] = ()
     """The doubted words, in order. On a verdict that passed, they are side remarks."""
     citations: tuple[Citation, ...] = ()
@@ -203,7 +222,8 @@ class Result(Frozen):
         if not self.fallback:
             return brief
         why = f"A fallback stands in for an answer that was {self.verdict.summary.rstrip('., ')}."
-        return brief | {"steps": [], "spans": [], "citations": [], "explanation": why, "fallback": True}
+        withheld: dict[str, Any] = {"steps": [], "claims": [], "spans": [], "citations": []}
+        return brief | withheld | {"explanation": why, "fallback": True}
 
     def _repr_html_(self) -> str:
         from rfs_guardrail.render.html import escape

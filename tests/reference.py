@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from rfs_guardrail.trace.tokens import encode_prompt
+from rfs_guardrail.chat.tokens import encode_prompt
 
 RECENCY = [0.17, 0.21, 0.33, 0.46, 0.59, 0.68, 0.74, 0.81, 0.87, 0.94]
 

@@ -16,11 +16,11 @@ from rfs_guardrail.adapters.cli import app
 import rfs_guardrail
 from rfs_guardrail import Guard, InputError, Sampling, Verdict
 from rfs_guardrail.capture.evidence import Evidence
-from rfs_guardrail.evaluation.report import Report
-from rfs_guardrail.labelling.judging import Panel
-from rfs_guardrail.labelling.sampling import SampleRun
 from rfs_guardrail.records.files import read_records
 from rfs_guardrail.records.record import Record
+from rfs_guardrail.research.evaluation.report import Report
+from rfs_guardrail.research.labelling.judging import Panel
+from rfs_guardrail.research.labelling.sampling import SampleRun
 from rfs_guardrail.scoring.profile import Profile
 from rfs_guardrail.scoring.submission import Submission
 

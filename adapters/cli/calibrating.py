@@ -7,9 +7,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from rfs_guardrail.errors import require
-from rfs_guardrail.labelling.questions import made_up
 from rfs_guardrail.records.files import read_records
 from rfs_guardrail.render.text import inert
+from rfs_guardrail.research.labelling.questions import made_up
 from rfs_guardrail.settings import Sampling, Settings, default_model
 
 from . import common, examples, grounding, options, sampling
@@ -67,7 +67,7 @@ def calibrate(
     description = file.name if file else "made-up arithmetic, calendar and counting questions"
     reader = None
     if file is None or not any(record.answered for record in records):
-        from rfs_guardrail.labelling.sampling import SampleRun
+        from rfs_guardrail.research.labelling.sampling import SampleRun
 
         file = out.with_name(f"{name}.samples.jsonl")
         common.check_writable(file)
@@ -76,12 +76,12 @@ def calibrate(
         sampling.draw(run, source, _limits(max_new_tokens, thinking_budget, in_process=not server), batch_size)
         records = [record for record in read_records(file) if run.includes(record)]
     records, rest = examples.labelled(records, "auto")
-    from rfs_guardrail.fitting.label_counts import check_labels
+    from rfs_guardrail.research.fitting.label_counts import check_labels
 
     check_labels([bool(record.wrong) for record in records], rate)
     reader = reader or common.load_reader(model, loading, settings)
-    from rfs_guardrail.fitting.classes import class_shortfall
-    from rfs_guardrail.fitting.profiles import fit_profile
+    from rfs_guardrail.research.fitting.classes import class_shortfall
+    from rfs_guardrail.research.fitting.profiles import fit_profile
     from rfs_guardrail.scoring.profile import shipped
     from rfs_guardrail.scoring.scorer import Scorer
 

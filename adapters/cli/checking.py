@@ -10,6 +10,8 @@ from typing import Annotated
 from rich.console import Console
 from typer import Argument, Exit, Option
 
+from rfs_guardrail.chat.context import as_context
+from rfs_guardrail.chat.prompt import as_messages
 from rfs_guardrail.errors import BlockedError, InputError, require
 from rfs_guardrail.policies import named_policy
 from rfs_guardrail.records.files import STANDARD_INPUT, no_records, read_rows, read_text
@@ -18,8 +20,6 @@ from rfs_guardrail.records.tables import line_of
 from rfs_guardrail.render.terminal import Reporter, status_line, watch, withheld_lines
 from rfs_guardrail.render.text import inert
 from rfs_guardrail.settings import DEFAULT_MODEL
-from rfs_guardrail.trace.context import as_context
-from rfs_guardrail.trace.prompt import as_messages
 from rfs_guardrail.verdict import Result, Verdict
 
 from . import common, options, stdout

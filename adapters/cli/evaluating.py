@@ -8,10 +8,10 @@ from rich.console import Console
 from typer import Option
 
 from rfs_guardrail.errors import InputError, require
-from rfs_guardrail.evaluation.display import print_report, report_page
 from rfs_guardrail.files import write_whole
-from rfs_guardrail.fitting.split import paired
 from rfs_guardrail.records.files import read_records
+from rfs_guardrail.research.evaluation.display import print_report, report_page
+from rfs_guardrail.research.fitting.split import paired
 from rfs_guardrail.settings import DEFAULT_MODEL
 
 from . import common, examples, options
@@ -49,8 +49,8 @@ def evaluate(
     known = read_records(reference, options.column_map(column)) if reference else []
     if strategies and not all(any(record.claws_class for record in some) for some in (records, known or records)):
         raise InputError("No record has a `claws_class`. Run `rfs-guard label --task classes` first.")
-    from rfs_guardrail.creativity.comparison import SIGNALS, compare_classes
-    from rfs_guardrail.evaluation import report
+    from rfs_guardrail.research.creativity.comparison import SIGNALS, compare_classes
+    from rfs_guardrail.research.evaluation import report
     from rfs_guardrail.scoring.scorer import Scorer
 
     fitted = common.load_profile(scoring.profile)
@@ -72,7 +72,7 @@ def evaluate(
 
 def _strategies(asked: list[str] | None) -> list[str]:
     """Return the strategies to compare, after checking that each is known and installed."""
-    from rfs_guardrail.creativity.strategies import STRATEGIES
+    from rfs_guardrail.research.creativity.strategies import STRATEGIES
 
     names = asked or list(STRATEGIES)
     if unknown := [name for name in names if name not in STRATEGIES]:

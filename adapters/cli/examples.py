@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option
 
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.fitting.split import is_test
 from rfs_guardrail.records.files import STANDARD_INPUT
 from rfs_guardrail.records.record import Record
+from rfs_guardrail.research.fitting.split import is_test
 
 from . import common
 from .labelling import with_labels
 
 if TYPE_CHECKING:
-    from rfs_guardrail.fitting.example import Example
+    from rfs_guardrail.research.fitting.example import Example
     from rfs_guardrail.scoring.scorer import Scorer
 
 Split = Annotated[
@@ -49,7 +49,7 @@ def gathered(
 ) -> list[Example]:
     """Compute an example for each of `records`. The rest of `every` serves as other samples of their questions."""
     from rfs_guardrail.capture.store import EvidenceStore
-    from rfs_guardrail.fitting.gathering import gather
+    from rfs_guardrail.research.fitting.gathering import gather
 
     store = EvidenceStore(folder) if folder else None if file == STANDARD_INPUT else EvidenceStore.found(file, records)
     chosen = set(map(id, records))

@@ -24,9 +24,9 @@ FEWEST_SCENES = 40
 def fit_detector(reader: Reader, own: Sequence[Record], scenes: int | None, out: Path, evidence: Path | None) -> None:
     """Fit on made answers and the user's `own` labelled ones. A profile that is at `out` keeps all else that it has."""
     from rfs_guardrail.capture.store import EvidenceStore
-    from rfs_guardrail.fitting import pairs
-    from rfs_guardrail.fitting.grounding import fit_grounding
-    from rfs_guardrail.fitting.lessons import lessons_of
+    from rfs_guardrail.research.fitting import pairs
+    from rfs_guardrail.research.fitting.grounding import fit_grounding
+    from rfs_guardrail.research.fitting.lessons import lessons_of
     from rfs_guardrail.scoring.profile import shipped_grounding
 
     name = out.name.removesuffix(".json").removesuffix(".profile")

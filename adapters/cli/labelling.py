@@ -11,16 +11,16 @@ from typer import Option
 
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.files import is_stream, revision_of
-from rfs_guardrail.labelling import labels
 from rfs_guardrail.records.files import read_records, write_records
 from rfs_guardrail.records.in_place import InPlace, is_input
 from rfs_guardrail.records.record import Record
+from rfs_guardrail.research.labelling import labels
 from rfs_guardrail.settings import StepMode
 
 from . import common, options
 
 if TYPE_CHECKING:
-    from rfs_guardrail.labelling.judging import Panel, Request
+    from rfs_guardrail.research.labelling.judging import Panel, Request
 
 Task = Literal["answers", "classes", "steps"]
 _LABEL_KEYS = ("correct", "labelled_by", "claws_class", "step_votes", "judges")
@@ -61,7 +61,7 @@ def label(
     if not judge or by != "auto":
         records = with_labels(records, by, relabel=relabel)
     if judge:
-        from rfs_guardrail.labelling.judging import Panel
+        from rfs_guardrail.research.labelling.judging import Panel
         from rfs_guardrail.signals.baselines.judges import judge_of
 
         common.report_loading()
@@ -105,7 +105,7 @@ def _replies(panel: Panel, requests: list[list[Request]], decisive: bool | None)
 
 
 def _judged_answers(panel: Panel, records: list[Record], relabel: bool) -> list[Record]:
-    from rfs_guardrail.labelling import judging
+    from rfs_guardrail.research.labelling import judging
 
     requests = [judging.correctness_requests(r) if relabel or r.correct is None else [] for r in records]
     replies = _replies(panel, requests, decisive=False)
@@ -117,7 +117,7 @@ def _judged_further(
     panel: Panel, records: list[Record], task: Task, votes: int, mode: StepMode, relabel: bool
 ) -> list[Record]:
     """Have the judges give each record its CLAWS class, or vote on its steps."""
-    from rfs_guardrail.labelling import judging
+    from rfs_guardrail.research.labelling import judging
 
     key = "claws_class" if task == "classes" else "step_votes"
     wanted = [index for index, record in enumerate(records) if relabel or getattr(record, key) is None]

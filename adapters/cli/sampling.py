@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from rfs_guardrail.labelling.novelty import asking_for_novelty
 from rfs_guardrail.records.files import read_records
+from rfs_guardrail.research.labelling.novelty import asking_for_novelty
 from rfs_guardrail.settings import DEFAULT_MODEL, INSTRUCTION, Sampling
 from rfs_guardrail.upstream.client import Upstream
 
@@ -16,7 +16,7 @@ from . import common, options
 
 if TYPE_CHECKING:
     from rfs_guardrail.capture.reader import Reader
-    from rfs_guardrail.labelling.sampling import SampleRun
+    from rfs_guardrail.research.labelling.sampling import SampleRun
 
 Samples = Annotated[int, Option("--samples", "-n", min=1, help="Answers to each question.")]
 BatchSize = Annotated[int, Option("--batch-size", min=1, help="Answers that are written at once.")]
@@ -45,7 +45,7 @@ def sample(
         questions = [asking_for_novelty(question, solutions) for question in questions]
     common.check_writable(out, source=file)
     sampling = writing.sampling()
-    from rfs_guardrail.labelling.sampling import SampleRun
+    from rfs_guardrail.research.labelling.sampling import SampleRun
 
     run = SampleRun(questions, out, samples, instruction)
     source = upstream.client() or common.load_reader(model, loading, options.settings_of(steps=steps))

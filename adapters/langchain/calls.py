@@ -12,13 +12,13 @@ from typing import Any, TypeVar
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
+from rfs_guardrail.chat.context import as_context
+from rfs_guardrail.chat.prompt import tool_name
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.guarding.writer import Draft
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.scoring.submission import Submission
 from rfs_guardrail.settings import as_threshold
-from rfs_guardrail.trace.context import as_context
-from rfs_guardrail.trace.prompt import tool_name
 from rfs_guardrail.upstream.reply import Usage
 from rfs_guardrail.upstream.wire import Json
 from rfs_guardrail.verdict import Attempt, Verdict

@@ -11,13 +11,13 @@ from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, 
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import Field
 
+from rfs_guardrail.chat.context import as_context
 from rfs_guardrail.decoding.instructions import check_tools_fit
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.guarding.loop import AttemptLoop
 from rfs_guardrail.policies import as_policy
 from rfs_guardrail.scoring.remote import RemoteScorer
 from rfs_guardrail.settings import as_threshold
-from rfs_guardrail.trace.context import as_context
 from rfs_guardrail.verdict import Attempt, Chunk
 
 from .calls import name_of

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 from langchain_core.messages.ai import add_usage
 
-from rfs_guardrail.trace.content import content_text, surrounded, unseen_parts
-from rfs_guardrail.trace.context import context_block
+from rfs_guardrail.chat.content import content_text, surrounded, unseen_parts
+from rfs_guardrail.chat.context import context_block
 from rfs_guardrail.verdict import Result
 
 KEY = "guard"

@@ -11,11 +11,11 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
+from rfs_guardrail.chat.context import offsets_in
+from rfs_guardrail.chat.prompt import from_rendered
 from rfs_guardrail.checks.conversation import conversation_of
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.trace.context import offsets_in
-from rfs_guardrail.trace.prompt import from_rendered
 
 from .messages import as_turns
 

@@ -9,9 +9,9 @@ from typing import Any
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.runnables import RunnableConfig
 
+from rfs_guardrail.chat.context import as_context
 from rfs_guardrail.guarding.writer import Assignment, Draft, Writer
 from rfs_guardrail.settings import as_threshold
-from rfs_guardrail.trace.context import as_context
 from rfs_guardrail.upstream.live import LiveText
 from rfs_guardrail.upstream.names import same_model
 

@@ -9,12 +9,12 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
+from rfs_guardrail.chat.context import context_block
 from rfs_guardrail.errors import GuardError, InputError, UpstreamError
 from rfs_guardrail.guarding.guard import Guard
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.scoring.remote import AttemptScored, AttemptSent
 from rfs_guardrail.scoring.submission import Submission
-from rfs_guardrail.trace.context import context_block
 
 from . import maths
 from .api import ChatApi, checked

@@ -2,10 +2,10 @@
 
 from markdown_it import MarkdownIt
 
+from rfs_guardrail.chat.formats import THINK
 from rfs_guardrail.render import markdown
 from rfs_guardrail.render.findings import cited
 from rfs_guardrail.render.wording import Headline, headline, withheld_headline
-from rfs_guardrail.trace.formats import THINK
 from rfs_guardrail.upstream.wire import Json, loads
 from rfs_guardrail.verdict import Verdict
 

@@ -8,12 +8,12 @@ from typing import Annotated, Any, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from rfs_guardrail.chat.context import as_context
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.policies import Flag, Policy, named_policy
 from rfs_guardrail.records import json_text
 from rfs_guardrail.scoring.remote import THRESHOLD_HEADER
 from rfs_guardrail.settings import as_threshold
-from rfs_guardrail.trace.context import as_context
 from rfs_guardrail.upstream.wire import Json
 
 from .api import checked

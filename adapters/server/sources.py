@@ -5,6 +5,11 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
+from rfs_guardrail.chat.context import with_context
+from rfs_guardrail.chat.formats import THINK
+from rfs_guardrail.chat.prompt import RENDERER_OPTIONS, as_messages, with_hint
+from rfs_guardrail.chat.tool_calls import without_calls, written_calls
+from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.decoding.completion import Completion
 from rfs_guardrail.decoding.instructions import check_tools_fit, turns_for
 from rfs_guardrail.errors import CUT_OFF, InputError, UnscorableError
@@ -14,11 +19,6 @@ from rfs_guardrail.guarding.resampling import resampled_request
 from rfs_guardrail.guarding.writer import Assignment, Draft
 from rfs_guardrail.records.requests import template_arguments_in
 from rfs_guardrail.scoring.scorer import Scorer
-from rfs_guardrail.trace.context import with_context
-from rfs_guardrail.trace.formats import THINK
-from rfs_guardrail.trace.prompt import RENDERER_OPTIONS, as_messages, with_hint
-from rfs_guardrail.trace.tool_calls import without_calls, written_calls
-from rfs_guardrail.trace.trace import Trace
 from rfs_guardrail.upstream.client import Upstream
 from rfs_guardrail.upstream.protocols import tool_call, usage_of, with_parsed_arguments
 from rfs_guardrail.upstream.requests import continuing_fields, scoring_fields, served_model

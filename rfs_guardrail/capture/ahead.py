@@ -17,12 +17,12 @@ from rfs_guardrail.capture.prefixes import SHORTEST
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.sequences import spare_tokens
 from rfs_guardrail.capture.text import TextCapture, encode, read_together
+from rfs_guardrail.chat.prompt import shared_length
+from rfs_guardrail.chat.segmenter import Segmenter
+from rfs_guardrail.chat.tokens import NO_STEP, is_stop_token
+from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.model.devices import working_on
 from rfs_guardrail.model.memory import memory_watched
-from rfs_guardrail.trace.prompt import shared_length
-from rfs_guardrail.trace.segmenter import Segmenter
-from rfs_guardrail.trace.tokens import NO_STEP, is_stop_token
-from rfs_guardrail.trace.trace import Trace
 
 _IN_PIECES = frozenset({"alternatives"})  # the other details need the whole response in one pass
 _OPEN_WORD = re.compile(r"\s*\S{0,24}\s*\Z")  # the tokens of the last word may change as it grows

@@ -9,14 +9,14 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from rfs_guardrail.answers.final import final_answer
 from rfs_guardrail.capture.attention import Rule, slabs
 from rfs_guardrail.capture.chain import Layer, walk_back
 from rfs_guardrail.capture.evidence import ModelCard
 from rfs_guardrail.capture.plan import middle_layer, probe_layers
 from rfs_guardrail.capture.reliance import PromptRoles, Reliance
-from rfs_guardrail.trace.tokens import TokenLabels
-from rfs_guardrail.trace.trace import Trace
+from rfs_guardrail.chat.tokens import TokenLabels
+from rfs_guardrail.chat.trace import Trace
+from rfs_guardrail.text.answers.final import final_answer
 
 RIDGE = 0.001
 _ALTERNATIVES = 10

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from rfs_guardrail.trace.tokens import PromptTokens, TokenLabels
-from rfs_guardrail.trace.trace import Trace
+from rfs_guardrail.chat.tokens import PromptTokens, TokenLabels
+from rfs_guardrail.chat.trace import Trace
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from safetensors.torch import save
 from torch import Tensor
 
 from rfs_guardrail.capture.focus import Focus, pooled
+from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.errors import InputError, UnscorableError, explain
 from rfs_guardrail.files import check_version, write_whole
 from rfs_guardrail.settings import RFSSettings
-from rfs_guardrail.trace.trace import Trace
 
 FORMAT_VERSION = 2
 _LARGE_MODEL = 13e9

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rfs_guardrail.capture.attention import Rule, attend, blank_output, slabs, weigh
-from rfs_guardrail.trace.tokens import NO_STEP, PromptTokens, TokenLabels
+from rfs_guardrail.chat.tokens import NO_STEP, PromptTokens, TokenLabels
 
 _LONG_RUN = 2**20  # pairs of a query and a key
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from rfs_guardrail.capture.sequences import KeyValues, bytes_of
+from rfs_guardrail.chat.prompt import shared_length
 from rfs_guardrail.model.devices import device_types, working_on
 from rfs_guardrail.model.memory import trim_heap
-from rfs_guardrail.trace.prompt import shared_length
 
 SHORTEST = 64
 """Fewer tokens than this are read again. That costs little, and short questions then repeat to the last bit."""

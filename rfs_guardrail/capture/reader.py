@@ -16,13 +16,13 @@ from rfs_guardrail.capture.reliance import state_layers
 from rfs_guardrail.capture.sequences import SequenceCapture
 from rfs_guardrail.capture.tap import Tap, can_pack, rope_types
 from rfs_guardrail.capture.totals import Totals
+from rfs_guardrail.chat.dialect import Dialect
+from rfs_guardrail.chat.tokens import PromptTokens, TokenLabels
 from rfs_guardrail.errors import InputError, UnscorableError, UnsupportedModelError
 from rfs_guardrail.model.anatomy import unsupported
 from rfs_guardrail.model.devices import working_on
 from rfs_guardrail.model.packed import count_parameters
 from rfs_guardrail.settings import PUBLISHED, Settings
-from rfs_guardrail.trace.dialect import Dialect
-from rfs_guardrail.trace.tokens import PromptTokens, TokenLabels
 
 _PIECE = 2**15
 _LONG_TOKEN = 16  # characters

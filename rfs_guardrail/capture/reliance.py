@@ -15,8 +15,8 @@ from torch.nn.functional import layer_norm, normalize
 
 from rfs_guardrail.capture.attention import Rule, slabs
 from rfs_guardrail.capture.evidence import ModelCard
-from rfs_guardrail.trace.prompt import Prompt
-from rfs_guardrail.trace.tokens import PromptTokens
+from rfs_guardrail.chat.prompt import Prompt
+from rfs_guardrail.chat.tokens import PromptTokens
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

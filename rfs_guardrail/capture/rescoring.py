@@ -13,11 +13,11 @@ from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.sequences import KeyValues
 from rfs_guardrail.capture.tap import Tap
 from rfs_guardrail.capture.text import TextCapture, encode, read_together
+from rfs_guardrail.chat.prompt import shared_length
+from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.errors import UnscorableError
 from rfs_guardrail.model.devices import working_on
 from rfs_guardrail.model.memory import memory_watched
-from rfs_guardrail.trace.prompt import shared_length
-from rfs_guardrail.trace.trace import Trace
 
 Outcome = Evidence | UnscorableError
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rfs_guardrail.capture.evidence import Evidence
+from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.files import write_errors
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.trace.trace import Trace
 
 
 class EvidenceStore:

@@ -17,10 +17,10 @@ from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.reliance import roles_of
 from rfs_guardrail.capture.sequences import SequenceCapture
 from rfs_guardrail.capture.tap import Tap
+from rfs_guardrail.chat.tokens import encode_prompt, encode_response
+from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.errors import InputError, UnscorableError
 from rfs_guardrail.model.devices import device_types, working_on
-from rfs_guardrail.trace.tokens import encode_prompt, encode_response
-from rfs_guardrail.trace.trace import Trace
 
 _UNLIKELY_END = 0.01
 _LOGIT_ROWS = 256

@@ -10,8 +10,8 @@ from rfs_guardrail.capture.evidence import TOKEN_MEASURES, Evidence, ModelCard
 from rfs_guardrail.capture.focus import Focus
 from rfs_guardrail.capture.plan import CapturePlan, all_heads_fit
 from rfs_guardrail.capture.pooling import Bins, pool_fused, pool_slabs, pool_states
-from rfs_guardrail.trace.tokens import PromptTokens, TokenLabels
-from rfs_guardrail.trace.trace import Trace
+from rfs_guardrail.chat.tokens import PromptTokens, TokenLabels
+from rfs_guardrail.chat.trace import Trace
 
 
 def prefers_fused(device: torch.device) -> bool:

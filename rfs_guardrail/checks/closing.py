@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from rfs_guardrail.answers.final import final_answer
-from rfs_guardrail.checks.sentences import sentences
+from rfs_guardrail.checks.arithmetic.sentences import sentences
+from rfs_guardrail.text.answers.final import final_answer
 
 SHORT = 200
 _TAIL = 700

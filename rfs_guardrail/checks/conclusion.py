@@ -6,13 +6,13 @@ import re
 from collections.abc import Collection
 from fractions import Fraction
 
-from rfs_guardrail.answers.matching import matches
-from rfs_guardrail.checks.agreement import agrees
+from rfs_guardrail.chat.trace import Trace
+from rfs_guardrail.checks.arithmetic.agreement import agrees
+from rfs_guardrail.checks.arithmetic.sentences import without_code
+from rfs_guardrail.checks.arithmetic.stated import Stated, mentions, stated_values
 from rfs_guardrail.checks.closing import SHORT, Conclusion, Words, conclusion_of, final_words, working_before
 from rfs_guardrail.checks.finding import Finding
-from rfs_guardrail.checks.sentences import without_code
-from rfs_guardrail.checks.stated import Stated, mentions, stated_values
-from rfs_guardrail.trace.trace import Trace
+from rfs_guardrail.text.answers.matching import matches
 
 _RISK = 0.85
 _LOOK_BACK = 4000
@@ -51,7 +51,7 @@ def compare_with_reasoning(trace: Trace, question: str) -> list[Finding]:
     concluded, given = clash
     origin = max(index for index, step in enumerate(steps) if step.start <= concluded.start)
     sentence = f"Its {source} arrives at {concluded.text}, but it answers {given.text}."
-    return [Finding(given.start, given.end, "inconsistent", _RISK, sentence, origin)]
+    return [Finding(given.start, given.end, "inconsistent", sentence, origin, risk=_RISK)]
 
 
 def _against_reasoning(reasoning: Words, final: Words, answer: Words, question: str) -> _Clash | None:

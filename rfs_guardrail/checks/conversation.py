@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from rfs_guardrail.checks.passages import Passage, Place, is_reading_task, passages_in, split_passages
+from rfs_guardrail.chat.context import offsets_in
+from rfs_guardrail.chat.prompt import Prompt
+from rfs_guardrail.checks.guessing.passages import Passage, Place, is_reading_task, passages_in, split_passages
 from rfs_guardrail.checks.turns import Turn, turns_of
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.trace.context import offsets_in
-from rfs_guardrail.trace.prompt import Prompt
 
 
 @dataclass(frozen=True)

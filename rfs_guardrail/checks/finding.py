@@ -14,10 +14,10 @@ class Finding:
     start: int
     end: int
     why: str
-    risk: float
-    """How likely the whole answer is wrong, given this."""
     sentence: str
     """For the verdict's explanation: 'It says that 17 times 24 is 398, but that is 408.'"""
     origin: int | None = None
     """The index of the step where the claim first appeared."""
     support: Support | None = None
+    risk: float = 1.0
+    """An exact check leaves this as it is. Only what a fitted detector marks has a lower one."""

@@ -8,23 +8,23 @@ from typing import Literal
 
 from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.capture.reader import Reader
-from rfs_guardrail.checks.arithmetic import Arithmetic, redo_arithmetic
-from rfs_guardrail.checks.asked import asked_sum
-from rfs_guardrail.checks.claims import Claim, claims_in, forms_in
+from rfs_guardrail.chat.trace import Trace
+from rfs_guardrail.checks.arithmetic.asked import asked_sum
+from rfs_guardrail.checks.arithmetic.review import Arithmetic, redo_arithmetic
 from rfs_guardrail.checks.conclusion import compare_with_reasoning
 from rfs_guardrail.checks.conversation import Conversation, conversation_of
-from rfs_guardrail.checks.doubt import Doubt, doubts_about, still_doubted
-from rfs_guardrail.checks.expectations import opinions_on
 from rfs_guardrail.checks.finding import Finding
-from rfs_guardrail.checks.focus import pointed_question
 from rfs_guardrail.checks.grounding.marking import Grounding
-from rfs_guardrail.checks.kind import kind_of
-from rfs_guardrail.checks.quiz import Quiz
-from rfs_guardrail.checks.second_opinion import QuizOutcome, SecondOpinion, compare, second_opinion
-from rfs_guardrail.checks.tokens_read import PlacedTokens
+from rfs_guardrail.checks.guessing.kind import kind_of
+from rfs_guardrail.checks.recall.doubt import Doubt, doubts_about, still_doubted
+from rfs_guardrail.checks.recall.expectations import opinions_on
+from rfs_guardrail.checks.recall.focus import pointed_question
+from rfs_guardrail.checks.recall.mentions import Claim, claims_in, forms_in
+from rfs_guardrail.checks.recall.quiz import Quiz
+from rfs_guardrail.checks.recall.second_opinion import QuizOutcome, SecondOpinion, compare, second_opinion
+from rfs_guardrail.checks.recall.tokens_read import PlacedTokens
 from rfs_guardrail.records.logprobs import TokenDoubt, server_doubts
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.trace.trace import Trace
 from rfs_guardrail.verdict import Kind
 
 _PROMPT_LOOKED_AT = 50_000  # characters

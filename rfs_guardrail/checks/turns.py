@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
+from rfs_guardrail.chat.content import content_text
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.trace.content import content_text
 
 _OPENS = re.compile(
     r"(?:<\|im_start\|>|<start_of_turn>|<\|turn>|<\|start_header_id\|>|<\|start_of_role\|>)(\w{1,20})"

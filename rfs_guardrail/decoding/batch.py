@@ -8,11 +8,11 @@ from torch import Tensor
 from rfs_guardrail.capture.evidence import measure
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.tap import Tap
+from rfs_guardrail.chat.prompt import shared_length
 from rfs_guardrail.decoding.completion import Completion
 from rfs_guardrail.errors import UnscorableError
 from rfs_guardrail.model.devices import working_on
 from rfs_guardrail.model.memory import memory_watched
-from rfs_guardrail.trace.prompt import shared_length
 
 _NOT_FINITE = "the model gave NaN or infinity while it wrote. Try bfloat16 or float32."
 

@@ -14,13 +14,13 @@ from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.rescoring import Outcome, rescore
 from rfs_guardrail.capture.sequences import KeyValues, LiveCapture
 from rfs_guardrail.capture.tap import can_pack
+from rfs_guardrail.chat.prompt import Prompt, shared_length
+from rfs_guardrail.chat.splitter import StepSplitter
+from rfs_guardrail.chat.tokens import Detokenizer, PromptTokens, encode_prompt
+from rfs_guardrail.chat.trace import Trace, finished, with_tool_calls
 from rfs_guardrail.decoding.picker import Picker
 from rfs_guardrail.errors import UnscorableError
 from rfs_guardrail.settings import Sampling
-from rfs_guardrail.trace.prompt import Prompt, shared_length
-from rfs_guardrail.trace.splitter import StepSplitter
-from rfs_guardrail.trace.tokens import Detokenizer, PromptTokens, encode_prompt
-from rfs_guardrail.trace.trace import Trace, finished, with_tool_calls
 from rfs_guardrail.verdict import Chunk
 
 _BUDGET_GRACE = 48  # tokens that the model gets to finish its sentence

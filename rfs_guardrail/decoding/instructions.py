@@ -4,9 +4,9 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rfs_guardrail.chat.prompt import with_hint
+from rfs_guardrail.chat.tool_calls import with_calls
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.trace.prompt import with_hint
-from rfs_guardrail.trace.tool_calls import with_calls
 from rfs_guardrail.upstream.wire import Json
 
 

@@ -12,6 +12,8 @@ from torch import Tensor
 from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.rescoring import rescore
+from rfs_guardrail.chat.tokens import encode_prompt
+from rfs_guardrail.chat.trace import Trace, from_steps
 from rfs_guardrail.decoding.batch import decode
 from rfs_guardrail.decoding.completion import Completion
 from rfs_guardrail.errors import UnscorableError
@@ -20,8 +22,6 @@ from rfs_guardrail.model.devices import device_types, working_on
 from rfs_guardrail.model.memory import memory_watched
 from rfs_guardrail.model.shadow import shadow
 from rfs_guardrail.settings import Sampling
-from rfs_guardrail.trace.tokens import encode_prompt
-from rfs_guardrail.trace.trace import Trace, from_steps
 
 _QUESTION = "A baker makes 12 trays of 8 rolls, and sells 70 rolls. How many are left? Explain each step."
 _STEPS = (

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from rfs_guardrail.capture.reader import Reader
+from rfs_guardrail.chat.prompt import Messages
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.guarding.loop import AttemptLoop
 from rfs_guardrail.guarding.models import Call, CallOptions, LocalWriter, ServerWriter
@@ -18,7 +19,6 @@ from rfs_guardrail.scoring.scorer import Scorer
 from rfs_guardrail.scoring.selection import find_profile
 from rfs_guardrail.settings import DType, Sampling, Settings, as_threshold, default_model, validated
 from rfs_guardrail.threads import in_thread
-from rfs_guardrail.trace.prompt import Messages
 from rfs_guardrail.upstream.client import Upstream
 from rfs_guardrail.verdict import Attempt, Chunk, Result, Verdict
 

@@ -12,6 +12,7 @@ from contextlib import aclosing, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args
 
+from rfs_guardrail.chat.context import with_context
 from rfs_guardrail.errors import BlockedError, InputError
 from rfs_guardrail.guarding.extra_samples import ExtraSamples
 from rfs_guardrail.guarding.logs import Outcome, log_result
@@ -20,7 +21,6 @@ from rfs_guardrail.policies import MOST_ATTEMPTS, Action, Policy
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.scoring.submission import Scored, Scoring, Submission
 from rfs_guardrail.threads import on_network
-from rfs_guardrail.trace.context import with_context
 from rfs_guardrail.verdict import Attempt, Result, Verdict, goes_through, gravity
 
 if TYPE_CHECKING:

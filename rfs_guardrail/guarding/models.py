@@ -9,6 +9,9 @@ from typing import Any, NamedTuple, TypedDict
 from transformers.utils.chat_template_utils import get_json_schema
 
 from rfs_guardrail.capture.reader import Reader
+from rfs_guardrail.chat.context import Context, as_context, with_context
+from rfs_guardrail.chat.prompt import Messages, Prompt, copied_messages, with_hint
+from rfs_guardrail.chat.tool_calls import with_calls
 from rfs_guardrail.decoding.batch import decode
 from rfs_guardrail.decoding.completion import Completion
 from rfs_guardrail.decoding.picker import effective_sampling
@@ -20,9 +23,6 @@ from rfs_guardrail.records.record import Record
 from rfs_guardrail.scoring.scorer import Scorer
 from rfs_guardrail.scoring.submission import Submission
 from rfs_guardrail.settings import Sampling, Settings, as_threshold, validated
-from rfs_guardrail.trace.context import Context, as_context, with_context
-from rfs_guardrail.trace.prompt import Messages, Prompt, copied_messages, with_hint
-from rfs_guardrail.trace.tool_calls import with_calls
 from rfs_guardrail.upstream.client import Upstream
 from rfs_guardrail.upstream.live import LiveText
 from rfs_guardrail.upstream.names import same_model

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from rfs_guardrail.chat.chat_shapes import chat_messages, finish_reason_of, is_chat, mapping_in
+from rfs_guardrail.chat.context import passages_of
 from rfs_guardrail.records.details import turns_in
 from rfs_guardrail.records.replies import REASONING_NAMES as REASONING_NAMES
 from rfs_guardrail.records.replies import reply_keys, reply_turns
 from rfs_guardrail.records.requests import request_keys, with_system
-from rfs_guardrail.trace.chat_shapes import chat_messages, finish_reason_of, is_chat, mapping_in
-from rfs_guardrail.trace.context import passages_of
 
 Data = dict[str, Any]
 RETRIEVED = ("retrieved_contexts", "retrieval_context", "retrievalcontext")

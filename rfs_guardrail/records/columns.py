@@ -5,12 +5,12 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from rfs_guardrail.chat.chat_shapes import is_chat
+from rfs_guardrail.chat.context import passages_of
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.chat_logs import CONTEXT_NAMES, RETRIEVED, holds_answer
 from rfs_guardrail.records.exports import REQUEST_COLUMN, output_as_json, with_logged_call
 from rfs_guardrail.records.record import Record, as_label
-from rfs_guardrail.trace.chat_shapes import is_chat
-from rfs_guardrail.trace.context import passages_of
 
 _log = logging.getLogger("rfs_guardrail")
 _ALIASES = {

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from rfs_guardrail.trace.chat_shapes import Message
+from rfs_guardrail.chat.chat_shapes import Message
 
 _MOST_BLOCKS = 1_000  # any more count as text
 _MARK = re.compile(r"""```|<details\s((?:[^<>"]|"[^"]*+")*+)>\s*+(?:<summary>[^\n]{0,500}?</summary>)?""")

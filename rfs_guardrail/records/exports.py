@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from rfs_guardrail.chat.chat_shapes import is_chat, is_message, list_in, mapping_in
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records import open_webui
 from rfs_guardrail.records.json_text import Rows, loads
 from rfs_guardrail.records.replies import reply_turns
 from rfs_guardrail.records.requests import SETTINGS, request_keys
-from rfs_guardrail.trace.chat_shapes import is_chat, is_message, list_in, mapping_in
 
 Row = dict[str, Any]
 REQUEST_COLUMN = re.compile(r"inputs?(?:[._](?:input|messages))?|user_input|turns", re.IGNORECASE)

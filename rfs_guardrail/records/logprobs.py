@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.trace.trace import Trace
 
 
 class TokenDoubt(NamedTuple):

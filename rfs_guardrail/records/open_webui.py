@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from rfs_guardrail.chat.chat_shapes import Message, chat_messages, is_chat, list_in, mapping_in
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.details import turns_in
-from rfs_guardrail.trace.chat_shapes import Message, chat_messages, is_chat, list_in, mapping_in
 
 
 def nodes_of(row: Mapping[str, Any]) -> Mapping[str, Mapping[str, Any]]:

@@ -17,12 +17,12 @@ from pydantic import (
     model_validator,
 )
 
+from rfs_guardrail.chat.content import content_text, first_unseen
+from rfs_guardrail.chat.context import as_context
+from rfs_guardrail.chat.prompt import Messages, copied_messages, tool_name
 from rfs_guardrail.errors import InputError, explain
 from rfs_guardrail.records.chat_logs import flattened
 from rfs_guardrail.settings import INSTRUCTION, ClawsClass
-from rfs_guardrail.trace.content import content_text, first_unseen
-from rfs_guardrail.trace.context import as_context
-from rfs_guardrail.trace.prompt import Messages, copied_messages, tool_name
 
 Response = str | Mapping[str, Any]
 Given = Mapping[str, Any] | tuple[Messages, Response]

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rfs_guardrail.trace.chat_shapes import Message, chat_messages, finish_reason_of, is_chat, is_message, mapping_in
-from rfs_guardrail.trace.content import reasoning_text, reply_text, unseen_parts
+from rfs_guardrail.chat.chat_shapes import Message, chat_messages, finish_reason_of, is_chat, is_message, mapping_in
+from rfs_guardrail.chat.content import reasoning_text, reply_text, unseen_parts
 
 REASONING_NAMES = ("reasoning", "reasoning_content", "thinking")
 

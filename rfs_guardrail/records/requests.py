@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from rfs_guardrail.chat.chat_shapes import Message, chat_messages, is_chat, is_message, list_in, mapping_in
+from rfs_guardrail.chat.content import content_text
+from rfs_guardrail.chat.prompt import last_user_turn
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.trace.chat_shapes import Message, chat_messages, is_chat, is_message, list_in, mapping_in
-from rfs_guardrail.trace.content import content_text
-from rfs_guardrail.trace.prompt import last_user_turn
 
 Keys = dict[str, Any]
 SETTINGS = ("tools", "model", "context", "template_arguments")

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 
+from rfs_guardrail.chat.chat_shapes import is_chat
+from rfs_guardrail.chat.context import passages_of
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.columns import GROUPS, asks, holds_context, is_known, plain_name
 from rfs_guardrail.records.exports import REQUEST_COLUMN
@@ -23,8 +25,6 @@ from rfs_guardrail.records.json_text import (
     loads,
     whole_lines,
 )
-from rfs_guardrail.trace.chat_shapes import is_chat
-from rfs_guardrail.trace.context import passages_of
 
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
 MOST_ABOVE_HEADER = 50

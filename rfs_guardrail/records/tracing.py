@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 
+from rfs_guardrail.chat.context import rendered_with_context, with_context
+from rfs_guardrail.chat.dialect import Dialect
+from rfs_guardrail.chat.formats import detect_format
+from rfs_guardrail.chat.prompt import RENDERER_OPTIONS, Prompt, from_rendered
+from rfs_guardrail.chat.segmenter import NO_LIMIT, Limit
+from rfs_guardrail.chat.tokens import TokenLabels, spell
+from rfs_guardrail.chat.trace import Trace, from_answer, from_parts, from_response, from_steps, with_tool_calls
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.settings import Settings, StepMode, ThinkFormat
-from rfs_guardrail.trace.context import rendered_with_context, with_context
-from rfs_guardrail.trace.dialect import Dialect
-from rfs_guardrail.trace.formats import detect_format
-from rfs_guardrail.trace.prompt import RENDERER_OPTIONS, Prompt, from_rendered
-from rfs_guardrail.trace.segmenter import NO_LIMIT, Limit
-from rfs_guardrail.trace.tokens import TokenLabels, spell
-from rfs_guardrail.trace.trace import Trace, from_answer, from_parts, from_response, from_steps, with_tool_calls
 
 _USUAL_LIMIT = Limit.of(Settings())
 _ANY_QUESTION = {"question": "?", "messages": None, "context": None, "sections": None}

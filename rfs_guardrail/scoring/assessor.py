@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from rfs_guardrail.capture.evidence import ModelCard
+from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.finding import Finding
 from rfs_guardrail.errors import UnscorableError
 from rfs_guardrail.scoring.explaining import explanation, marked
@@ -22,7 +23,6 @@ from rfs_guardrail.scoring.risk import (
 )
 from rfs_guardrail.scoring.selection import ProfileSelector
 from rfs_guardrail.settings import Settings
-from rfs_guardrail.trace.trace import Trace
 from rfs_guardrail.verdict import Citation, Span, StepVerdict, Verdict, not_checked
 
 _EVEN_ODDS = 0.5

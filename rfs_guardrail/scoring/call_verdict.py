@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from rfs_guardrail.chat.splitter import Step
+from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.calls.announcing import only_announces
 from rfs_guardrail.checks.calls.reading import ParsedCall
 from rfs_guardrail.checks.calls.review import CallReview
 from rfs_guardrail.errors import UnscorableError
 from rfs_guardrail.scoring.submission import Scored
-from rfs_guardrail.trace.splitter import Step
-from rfs_guardrail.trace.trace import Trace
 from rfs_guardrail.verdict import Span, StepVerdict, Verdict, gravity, not_checked
 
 _THRESHOLD = 0.5  # no profile is fitted on calls, so none has a threshold for them

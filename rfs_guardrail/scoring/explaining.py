@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rfs_guardrail.checks.claims import Claim
-from rfs_guardrail.checks.doubt import Doubt
 from rfs_guardrail.checks.finding import Finding
 from rfs_guardrail.checks.grounding.marking import Grounding
+from rfs_guardrail.checks.recall.doubt import Doubt
+from rfs_guardrail.checks.recall.mentions import Claim
 from rfs_guardrail.scoring.measurement import Measurement
 
 _MOST_MARKED = 3
@@ -133,7 +133,7 @@ def _guess(measured: Measurement, doubt: Doubt, risk: float) -> Finding:
         sentence = f"The model was unsure when it first wrote {words}{where}, so that looks like a guess"
     else:
         sentence = f"The way in which the model came to {words}{where} resembles its wrong answers"
-    return Finding(claim.start, claim.end, "guessed", risk, sentence, origin)
+    return Finding(claim.start, claim.end, "guessed", sentence, origin, risk=risk)
 
 
 def _risk_at(doubt: Doubt) -> float:

@@ -14,7 +14,7 @@ from weakref import WeakSet
 
 from rfs_guardrail.capture.ahead import ReadAhead, read_pieces
 from rfs_guardrail.capture.text import TextCapture
-from rfs_guardrail.checks.quiz import Quiz
+from rfs_guardrail.checks.recall.quiz import Quiz
 from rfs_guardrail.errors import GuardError
 from rfs_guardrail.scoring.following import Following, Judging
 from rfs_guardrail.scoring.planner import Planner

@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rfs_guardrail.capture.ahead import ReadAhead, takes_pieces
+from rfs_guardrail.checks.arithmetic.sentences import sentences
 from rfs_guardrail.checks.conversation import conversation_of
-from rfs_guardrail.checks.quiz import Quiz
-from rfs_guardrail.checks.sentences import sentences
+from rfs_guardrail.checks.recall.quiz import Quiz
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import prompt_of
 from rfs_guardrail.scoring.planner import Planner

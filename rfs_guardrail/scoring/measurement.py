@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rfs_guardrail.capture.evidence import Evidence
+from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.review import Review
 from rfs_guardrail.scoring.claim_features import claim_features
 from rfs_guardrail.scoring.features import Array, Features, extract, with_signals
@@ -15,7 +16,6 @@ from rfs_guardrail.signals.case import Case
 from rfs_guardrail.signals.claws import section_shares
 from rfs_guardrail.signals.registry import Signal
 from rfs_guardrail.signals.rfs import Routing
-from rfs_guardrail.trace.trace import Trace
 
 
 class Cost(NamedTuple):

@@ -5,17 +5,17 @@ from dataclasses import replace
 from rfs_guardrail.capture.plan import CapturePlan
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.reliance import layers_needed
+from rfs_guardrail.chat.segmenter import Limit
+from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.conversation import conversation_of
 from rfs_guardrail.checks.grounding.comparison import Comparison, always_narrowed, comparison_of
 from rfs_guardrail.checks.grounding.detector import GroundingDetector
-from rfs_guardrail.checks.kind import kind_of
+from rfs_guardrail.checks.guessing.kind import kind_of
 from rfs_guardrail.errors import UnscorableError
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import trace_of
 from rfs_guardrail.scoring.readings import Reading
 from rfs_guardrail.scoring.submission import Submission
-from rfs_guardrail.trace.segmenter import Limit
-from rfs_guardrail.trace.trace import Trace
 
 
 class Planner:

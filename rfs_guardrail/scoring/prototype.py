@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
+from rfs_guardrail.chat.prompt import CLAWS_SECTIONS
 from rfs_guardrail.settings import ClawsClass, Frozen
-from rfs_guardrail.trace.prompt import CLAWS_SECTIONS
 
 CLASSES: tuple[ClawsClass, ...] = get_args(ClawsClass)
 Matrix = tuple[tuple[float, ...], ...]

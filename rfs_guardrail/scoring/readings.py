@@ -10,11 +10,11 @@ from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.capture.plan import CapturePlan
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.rescoring import Outcome, rescore
+from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.grounding.comparison import Comparison
 from rfs_guardrail.checks.grounding.detector import GroundingDetector
 from rfs_guardrail.checks.grounding.marking import Grounding, compare_with_sources
 from rfs_guardrail.errors import UnscorableError
-from rfs_guardrail.trace.trace import Trace
 
 
 class Reading(NamedTuple):

@@ -8,6 +8,10 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from rfs_guardrail.chat.context import passages_of
+from rfs_guardrail.chat.prompt import Messages, from_rendered
+from rfs_guardrail.chat.splitter import Step
+from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.errors import Cause, InputError, UnscorableError, UpstreamError
 from rfs_guardrail.policies import Flag, Policy, as_policy
 from rfs_guardrail.records.record import Given, Record, Response, check_many, single_record
@@ -15,10 +19,6 @@ from rfs_guardrail.records.tracing import plain_trace
 from rfs_guardrail.scoring.submission import Scored, Submission, bad_record, too_late, unread
 from rfs_guardrail.settings import Settings, as_threshold, validated
 from rfs_guardrail.threads import afrom_network, from_network
-from rfs_guardrail.trace.context import passages_of
-from rfs_guardrail.trace.prompt import Messages, from_rendered
-from rfs_guardrail.trace.splitter import Step
-from rfs_guardrail.trace.trace import Trace
 from rfs_guardrail.upstream.http import Endpoint, parse_url
 from rfs_guardrail.upstream.wire import quote
 from rfs_guardrail.verdict import Verdict

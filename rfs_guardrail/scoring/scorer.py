@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from rfs_guardrail.answers import matching
 from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.capture.plan import CapturePlan
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.rescoring import Outcome
+from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.calls.review import CallReview, review_calls
 from rfs_guardrail.checks.grounding.marking import Grounding
-from rfs_guardrail.checks.quiz import Quiz
+from rfs_guardrail.checks.recall.quiz import Quiz
 from rfs_guardrail.checks.review import check_grounded, run_checks
 from rfs_guardrail.errors import InputError, UnscorableError
 from rfs_guardrail.model.memory import memory_watched
@@ -33,8 +33,8 @@ from rfs_guardrail.settings import Helpers
 from rfs_guardrail.signals.baselines.toolbox import Toolbox
 from rfs_guardrail.signals.case import Case
 from rfs_guardrail.signals.registry import plan_for, resolve, tools_of
+from rfs_guardrail.text.answers import matching
 from rfs_guardrail.threads import run_until
-from rfs_guardrail.trace.trace import Trace
 from rfs_guardrail.upstream.names import same_model
 from rfs_guardrail.verdict import Verdict
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.errors import InputError, UnscorableError
-from rfs_guardrail.trace.trace import Trace
 from rfs_guardrail.verdict import Verdict
 
 if TYPE_CHECKING:

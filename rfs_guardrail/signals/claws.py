@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rfs_guardrail.capture.evidence import Evidence
-from rfs_guardrail.trace.prompt import CLAWS_SECTIONS
+from rfs_guardrail.chat.prompt import CLAWS_SECTIONS
 
 
 def received(evidence: Evidence, attention: Tensor) -> Tensor:

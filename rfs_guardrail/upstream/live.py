@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from rfs_guardrail.trace.dialect import Dialect
-from rfs_guardrail.trace.formats import THINK
-from rfs_guardrail.trace.phases import PhaseScanner
-from rfs_guardrail.trace.prompt import from_rendered
+from rfs_guardrail.chat.dialect import Dialect
+from rfs_guardrail.chat.formats import THINK
+from rfs_guardrail.chat.phases import PhaseScanner
+from rfs_guardrail.chat.prompt import from_rendered
 from rfs_guardrail.upstream.reply import reasoning_in
 from rfs_guardrail.upstream.wire import Json
 from rfs_guardrail.verdict import Chunk

@@ -1,8 +1,8 @@
 """Ollama's own chat API as an upstream. Unlike its /v1, it can be told never to drop a part of the conversation."""
 
+from rfs_guardrail.chat.content import content_text
 from rfs_guardrail.errors import InputError, UpstreamError
 from rfs_guardrail.records.requests import effort_in
-from rfs_guardrail.trace.content import content_text
 from rfs_guardrail.upstream.protocols import (
     OLLAMA_ONLY,
     KnownFields,

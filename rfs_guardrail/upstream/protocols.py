@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from rfs_guardrail.chat.chat_shapes import with_arguments
+from rfs_guardrail.chat.content import reasoning_text, reply_text
 from rfs_guardrail.errors import InputError, UpstreamError, explain
-from rfs_guardrail.trace.chat_shapes import with_arguments
-from rfs_guardrail.trace.content import reasoning_text, reply_text
 from rfs_guardrail.upstream.wire import Json, nonsense
 
 OLLAMA_ONLY = "ollama"

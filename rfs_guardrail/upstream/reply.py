@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from rfs_guardrail.chat.prompt import tool_name
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.requests import template_arguments_in
-from rfs_guardrail.trace.prompt import tool_name
 from rfs_guardrail.upstream.protocols import with_parsed_arguments
 from rfs_guardrail.upstream.wire import Json
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from rfs_guardrail.chat.prompt import opening_words
 from rfs_guardrail.errors import InputError, UpstreamError
 from rfs_guardrail.settings import Sampling
-from rfs_guardrail.trace.prompt import opening_words
 from rfs_guardrail.upstream.client import Upstream
 from rfs_guardrail.upstream.names import same_model
 from rfs_guardrail.upstream.wire import Json

@@ -8,7 +8,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from traces import trace_of
 
-from rfs_guardrail.checks.arithmetic import Arithmetic, redo_arithmetic
+from rfs_guardrail.checks.arithmetic.review import Arithmetic, redo_arithmetic
 
 TWINS = [
     ("17 times 24 is @.", "408", "398"),

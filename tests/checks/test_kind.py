@@ -8,12 +8,12 @@ from typing import Any
 
 import pytest
 
+from rfs_guardrail.chat.prompt import from_rendered
+from rfs_guardrail.chat.trace import from_response
 from rfs_guardrail.checks.conversation import conversation_of
-from rfs_guardrail.checks.kind import kind_of
+from rfs_guardrail.checks.guessing.kind import kind_of
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.settings import ThinkFormat
-from rfs_guardrail.trace.prompt import from_rendered
-from rfs_guardrail.trace.trace import from_response
 
 CAPITAL = "What is the capital of Australia?"
 POEM = "Waves roll in at break of day,\nand carry all my cares away."

@@ -5,13 +5,13 @@ import random
 
 import pytest
 
+from rfs_guardrail.chat.context import rendered_with_context, with_context
+from rfs_guardrail.chat.prompt import from_rendered
+from rfs_guardrail.chat.trace import from_response
 from rfs_guardrail.checks.conversation import conversation_of
-from rfs_guardrail.checks.kind import kind_of
+from rfs_guardrail.checks.guessing.kind import kind_of
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.settings import ThinkFormat
-from rfs_guardrail.trace.context import rendered_with_context, with_context
-from rfs_guardrail.trace.prompt import from_rendered
-from rfs_guardrail.trace.trace import from_response
 
 A = "Goods can be sent back within 14 days of delivery. The buyer pays for the label."
 B = "Orders over 50 euros ship free within the EU. Parcels leave the warehouse on weekdays."

@@ -1,8 +1,8 @@
 """Traces made from plain text."""
 
+from rfs_guardrail.chat.prompt import from_rendered
+from rfs_guardrail.chat.trace import Trace, from_response
 from rfs_guardrail.settings import ThinkFormat
-from rfs_guardrail.trace.prompt import from_rendered
-from rfs_guardrail.trace.trace import Trace, from_response
 
 
 def trace_of(answer: str, reasoning: str = "") -> Trace:

@@ -18,10 +18,10 @@ from rfs_guardrail.adapters.langchain import GuardCallbackHandler, GuardedChatMo
 from servers import proxy, scripted
 
 from rfs_guardrail import Attempt, Block, Fallback, InputError, Repair, Retry, Span, StepVerdict, Verdict, guard
-from rfs_guardrail.answers.feedback import feedback_on, quoted
 from rfs_guardrail.capture.tap import Tap
 from rfs_guardrail.decoding.batch import decode
 from rfs_guardrail.decoding.completion import Completion
+from rfs_guardrail.feedback import feedback_on, quoted
 from rfs_guardrail.settings import Sampling
 from rfs_guardrail.verdict import Support
 

@@ -11,11 +11,11 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, mess
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 
 from rfs_guardrail import InputError
+from rfs_guardrail.chat.prompt import copied_messages
 from rfs_guardrail.records.chat_logs import CONTEXT_NAMES
 from rfs_guardrail.records.files import read_records, write_records
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import plain_trace
-from rfs_guardrail.trace.prompt import copied_messages
 
 SYSTEM, USER = {"role": "system", "content": "S"}, {"role": "user", "content": "Q"}
 REPLY = {"role": "assistant", "content": "R"}

@@ -7,10 +7,10 @@ import pytest
 from servers import proxy
 
 from rfs_guardrail import InputError, Profile, Sampling, Upstream, UpstreamError
-from rfs_guardrail.labelling.sampling import SampleRun
 from rfs_guardrail.records.files import read_records, read_rows
 from rfs_guardrail.records.json_text import DEEPEST
 from rfs_guardrail.records.record import Record
+from rfs_guardrail.research.labelling.sampling import SampleRun
 
 NAMED = "nested over 200 levels"
 

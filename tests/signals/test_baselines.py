@@ -273,7 +273,7 @@ def labelled_file(tmp_path, count):
 
 
 def test_eval_compares_every_signal_and_reruns_from_saved_evidence(cli, model_folder, helpers, tmp_path, monkeypatch):
-    monkeypatch.setattr("rfs_guardrail.fitting.metrics.RESAMPLES", 10)
+    monkeypatch.setattr("rfs_guardrail.research.fitting.metrics.RESAMPLES", 10)
     command = ["eval", labelled_file(tmp_path, 24), "--model", model_folder, "--evidence", tmp_path / "saved", "--json"]
     command += [
         part for kind in ("nli", "embedder", "ner") for part in ("--helper", f"{kind}={getattr(helpers, kind)}")

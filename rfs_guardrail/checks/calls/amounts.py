@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from itertools import combinations, permutations
 
-from rfs_guardrail.answers.quantities import Quantity, quantities
-from rfs_guardrail.answers.units import Unit, unit_at
-from rfs_guardrail.answers.words import ORDINALS
 from rfs_guardrail.checks.calls.dates import without_dates
+from rfs_guardrail.text.answers.quantities import Quantity, quantities
+from rfs_guardrail.text.answers.units import Unit, unit_at
+from rfs_guardrail.text.answers.words import ORDINALS
 
 _MOST_COMBINED = 24
 _READ_CLOSELY = 20_000  # characters at each end of a text, in which units and number words are read

@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import date
 from typing import NamedTuple
 
-from rfs_guardrail.answers.words import ORDINALS
+from rfs_guardrail.text.answers.words import ORDINALS
 
 _MONTH_NAMES = (
     "jan january januar janvier enero gennaio janeiro januari января",

@@ -7,7 +7,7 @@ import unicodedata
 from functools import cached_property
 from urllib.parse import unquote
 
-from rfs_guardrail.answers.numerals import plain_digits
+from rfs_guardrail.text.answers.numerals import plain_digits
 
 _RUN = re.compile(r"[^\W\d_]+|\d+")
 _PHONE = re.compile(r"\d(?:[ ()./-]{0,3}\d){5,20}")

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
+from rfs_guardrail.chat.tool_calls import WrittenCall, written_calls
+from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.trace.tool_calls import WrittenCall, written_calls
-from rfs_guardrail.trace.trace import Trace
 
 Path = tuple[str | int, ...]
 """The keys and indices that lead to a value in a call's arguments."""

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.calls.reading import ParsedCall, calls_of
 from rfs_guardrail.checks.calls.schemas import Tool, UnusableSchemaError, tools_of
 from rfs_guardrail.checks.calls.values import Given, values_in
 from rfs_guardrail.checks.conversation import conversation_of
 from rfs_guardrail.checks.finding import Finding
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.trace.trace import Trace
 
 _INVALID, _UNSUPPORTED, _UNSUPPORTED_NUMBER = 1.0, 0.9, 0.75
 _MOST_VALUES, _MOST_FINDINGS = 2_000, 20
@@ -55,11 +55,11 @@ def review_calls(
     for call in calls:
         if offered is not None and call.name not in offered and call.name != "?":
             sentence = f"It calls {_quoted(call.name)}, which is not one of the tools that were offered."
-            findings.append(Finding(*call.place(response, (), call.name), "invalid_call", _INVALID, sentence))
+            findings.append(Finding(*call.place(response, (), call.name), "invalid_call", sentence))
             unknown = True
         elif call.form == "broken":
             sentence = f"The arguments in its call to {_quoted(call.name)} are not a whole JSON object."
-            findings.append(Finding(call.start, call.end, "invalid_call", _INVALID, sentence))
+            findings.append(Finding(call.start, call.end, "invalid_call", sentence))
         elif call.form == "untold":
             gaps.append(_UNTOLD)
         else:
@@ -105,7 +105,7 @@ def _invalid(call: ParsedCall, tool: Tool, response: str) -> Iterator[Finding]:
     for path, value, problem in tool.violations(call.arguments):
         subject = _quoted(".".join(map(str, path))) if path else "the set of arguments"
         place = call.place(response, (), call.name) if problem == "is missing" else call.place(response, path, value)
-        yield Finding(*place, "invalid_call", _INVALID, f"In its call to {_quoted(call.name)}, {subject} {problem}.")
+        yield Finding(*place, "invalid_call", f"In its call to {_quoted(call.name)}, {subject} {problem}.")
 
 
 def _unsupported(call: ParsedCall, tool: Tool, response: str, given: Given) -> Iterator[Finding]:
@@ -116,7 +116,7 @@ def _unsupported(call: ParsedCall, tool: Tool, response: str, given: Given) -> I
                 f"but nothing in the conversation gave that {sort}."
             )
             risk = _UNSUPPORTED_NUMBER if sort == "number" else _UNSUPPORTED
-            yield Finding(*call.place(response, *argument), "unsupported", risk, sentence)
+            yield Finding(*call.place(response, *argument), "unsupported", sentence, risk=risk)
 
 
 def _quoted(value: object) -> str:

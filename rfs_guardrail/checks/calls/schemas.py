@@ -14,8 +14,8 @@ from jsonschema.exceptions import best_match
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
+from rfs_guardrail.chat.prompt import tool_name
 from rfs_guardrail.checks.calls.reading import Path
-from rfs_guardrail.trace.prompt import tool_name
 
 Schema = Mapping[str, Any]
 

@@ -8,13 +8,13 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from rfs_guardrail.answers.numerals import plain_digits
-from rfs_guardrail.answers.quantities import sole_quantity
 from rfs_guardrail.checks.calls.amounts import Figures
 from rfs_guardrail.checks.calls.dates import Calendar, is_date, without_dates
 from rfs_guardrail.checks.calls.names import STREET, Names
 from rfs_guardrail.checks.calls.reading import Path
 from rfs_guardrail.checks.calls.schemas import Tool
+from rfs_guardrail.text.answers.numerals import plain_digits
+from rfs_guardrail.text.answers.quantities import sole_quantity
 
 _EMAIL = re.compile(r"[\w.+'-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,5}")
 _URL = re.compile(r"(?i)(?:[a-z]{2,8}://|www\.)\S+")

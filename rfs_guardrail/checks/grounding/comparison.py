@@ -11,6 +11,8 @@ import torch
 
 from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.capture.reader import Reader
+from rfs_guardrail.chat.context import offsets_in, with_context
+from rfs_guardrail.chat.trace import Trace, from_answer
 from rfs_guardrail.checks.conversation import Conversation
 from rfs_guardrail.checks.grounding.head import HeadInput, linked
 from rfs_guardrail.checks.grounding.index import Piece, SourceIndex, stems_of, whole
@@ -18,8 +20,6 @@ from rfs_guardrail.checks.grounding.narrowing import chosen_pieces
 from rfs_guardrail.checks.grounding.overlap import Overlap, Wording
 from rfs_guardrail.checks.grounding.terms import terms_in
 from rfs_guardrail.errors import UnscorableError
-from rfs_guardrail.trace.context import offsets_in, with_context
-from rfs_guardrail.trace.trace import Trace, from_answer
 
 MOST_CHARACTERS = 2_000_000
 _READ_WHOLE = 12_000  # bytes; the detector was fitted on sources up to this size

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
-from rfs_guardrail.answers.quantities import Quantity, quantities, same_quantity
-from rfs_guardrail.answers.units import CURRENCIES, Unit, unit_at
 from rfs_guardrail.checks.grounding.terms import Term
+from rfs_guardrail.text.answers.quantities import Quantity, quantities, same_quantity
+from rfs_guardrail.text.answers.units import CURRENCIES, Unit, unit_at
 
 _MOST_OPERANDS = 12
 _MOST_FIGURES = 400

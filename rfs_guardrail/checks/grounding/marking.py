@@ -10,13 +10,13 @@ from itertools import groupby
 from typing import NamedTuple
 
 from rfs_guardrail.capture.evidence import Evidence
+from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.finding import Finding
 from rfs_guardrail.checks.grounding.comparison import Comparison
 from rfs_guardrail.checks.grounding.detector import GroundingDetector
 from rfs_guardrail.checks.grounding.index import stems_of
 from rfs_guardrail.checks.grounding.terms import Term, sentence_spans, terms_in
-from rfs_guardrail.checks.no_claims import moves_of
-from rfs_guardrail.trace.trace import Trace
+from rfs_guardrail.checks.guessing.no_claims import moves_of
 from rfs_guardrail.verdict import Citation, Support
 
 _NEAR_THE_PEAK = 0.7
@@ -151,7 +151,7 @@ def _finding(comparison: Comparison, trace: Trace, run: Sequence[_Word], near: S
     else:
         why, sentence = "unsupported", f"It says {_quoted(text)}, which was not found in its sources."
     origin = trace.step_at(earlier) if earlier >= 0 and trace.reasoning_steps else None
-    return Finding(comparison.offset + start, comparison.offset + end, why, risk, sentence, origin, near)
+    return Finding(comparison.offset + start, comparison.offset + end, why, sentence, origin, near, risk)
 
 
 def _has_same_topic(comparison: Comparison, near: Support) -> bool:

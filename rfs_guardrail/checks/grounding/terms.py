@@ -7,10 +7,10 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from rfs_guardrail.answers.words import FUNCTION_WORDS, MONTHS, ORDINALS, WORD, folded, listed
-from rfs_guardrail.checks.numerals import NUMBER_WORDS, read_digits, read_words
+from rfs_guardrail.chat.segmenter import STOPS
+from rfs_guardrail.checks.arithmetic.numerals import NUMBER_WORDS, read_digits, read_words
 from rfs_guardrail.settings import STOP_WORDS
-from rfs_guardrail.trace.segmenter import STOPS
+from rfs_guardrail.text.answers.words import FUNCTION_WORDS, MONTHS, ORDINALS, WORD, folded, listed
 
 Sort = Literal["word", "name", "number", "negation", "filler", "sign"]
 _LONGEST_SENTENCE = 400

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from rfs_guardrail.chat.tokens import NO_STEP
 from rfs_guardrail.signals.case import Case
-from rfs_guardrail.trace.tokens import NO_STEP
 
 _CONTEXT_TOKENS = 16
 _LEAST_ALTERNATIVE = math.log(0.01)

@@ -6,13 +6,13 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from rfs_guardrail.answers.final import final_answer
 from rfs_guardrail.capture.details import spectrum
 from rfs_guardrail.capture.plan import middle_layer
 from rfs_guardrail.settings import PUBLISHED
 from rfs_guardrail.signals.case import Case
 from rfs_guardrail.signals.rfs import routing_map
 from rfs_guardrail.signals.uncertainty import surprise
+from rfs_guardrail.text.answers.final import final_answer
 
 _SAME_MEANING = 0.9
 _CONDENSED_STEPS = 3

@@ -7,7 +7,6 @@ from collections.abc import AsyncGenerator, Iterator, Sequence
 from itertools import starmap
 from typing import NamedTuple
 
-from rfs_guardrail.answers.final import final_answer
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.decoding.batch import decode
 from rfs_guardrail.decoding.completion import Completion
@@ -16,6 +15,7 @@ from rfs_guardrail.model.loading import load
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import answer_text
 from rfs_guardrail.settings import RETRY_TEMPERATURE, DType, Sampling, Settings
+from rfs_guardrail.text.answers.final import final_answer
 from rfs_guardrail.threads import from_network, on_network
 from rfs_guardrail.upstream.client import Upstream
 from rfs_guardrail.upstream.reply import Reply

@@ -11,12 +11,12 @@ from torch import Tensor
 from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.rescoring import rescore
+from rfs_guardrail.chat.trace import from_steps
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.model.devices import working_on
 from rfs_guardrail.model.failures import loading_errors
 from rfs_guardrail.settings import Helpers
 from rfs_guardrail.signals.baselines.judges import Judge, judge_of, numbers_in
-from rfs_guardrail.trace.trace import from_steps
 
 _CLASSES = {
     "nli": "AutoModelForSequenceClassification",

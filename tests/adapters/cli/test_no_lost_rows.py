@@ -12,8 +12,8 @@ from helpers import read_rows, write_lines
 
 from rfs_guardrail import InputError, Sampling, Upstream
 from rfs_guardrail.files import append_entry, held
-from rfs_guardrail.labelling.sampling import SampleRun
 from rfs_guardrail.records.record import Record
+from rfs_guardrail.research.labelling.sampling import SampleRun
 
 QUESTIONS = [{"id": f"q{n}", "question": f"What is {n} times 7?", "gold": 7 * n} for n in range(4)]
 ANSWERS = [row | {"response": "It is 7."} for row in QUESTIONS]

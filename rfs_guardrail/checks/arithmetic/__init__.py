@@ -1,0 +1,1 @@
+"""Works the sums of a reply out again."""

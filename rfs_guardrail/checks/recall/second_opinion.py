@@ -1,0 +1,148 @@
+"""A second opinion on another model's claims. A small reader knows only famous facts, so it speaks only when sure."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from bisect import bisect_left, bisect_right
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import accumulate
+from typing import NamedTuple
+
+from rfs_guardrail.chat.trace import Trace
+from rfs_guardrail.checks.finding import Finding
+from rfs_guardrail.checks.recall.expectations import Opinion
+from rfs_guardrail.checks.recall.mentions import Claim, Word, words_in
+from rfs_guardrail.checks.recall.quiz import QuizAnswer
+from rfs_guardrail.text.answers.words import alike, among, words
+
+_LONGEST_ANSWER = 4  # words
+_DENIED = re.compile(r"(?:\bnot|n't|rather than|instead of) [*\"]{0,2}\Z")
+_OPENS = re.compile(r"(?:^|[.!?:\n])[^\w]{0,8}(?:the )?\Z", re.IGNORECASE)
+# Logistic weights for the cues below, chosen on the train side of corpus/twins.jsonl, EVOUNA and ordinary chat.
+_MAIN = (-1.1, 3.6, -0.9, 0.55, -1.6)
+_DETAIL = (-2.1, 0.55, -1.0)
+
+
+@dataclass(frozen=True)
+class SecondOpinion:
+    """What the reader says against an answer, and for it."""
+
+    findings: tuple[Finding, ...] = ()
+    against: float = 0.0
+    """From 0 to 1: the highest risk that it gives to any claim, even if that is too low for a finding."""
+    confirms: Claim | None = None
+    """The main claim, if the reader expected the same."""
+
+
+class QuizOutcome(NamedTuple):
+    """The reader's own answer beside the reply's."""
+
+    expected: str = ""
+    agrees: Claim | None = None
+    """The claim that says the same."""
+    rival: Claim | None = None
+    """The claim that stands where the reader's answer would."""
+    confidence: float = 0.0
+
+
+def second_opinion(trace: Trace, opinions: Sequence[Opinion], compared: QuizOutcome | None) -> SecondOpinion:
+    """Weigh what the reader expected as it read, with its own answer. `compared` is None unless one thing was asked."""
+    if not opinions:
+        return SecondOpinion()
+    main = (
+        max(opinions, key=lambda o: (compared is not None and o.claim == compared.rival, o.claim.weight))
+        if compared
+        else None
+    )
+    risks = [(_detail_risk(trace, opinion, len(opinions)), opinion) for opinion in opinions if opinion is not main]
+    confirms = None
+    if main and compared:
+        risks.append((_logistic(_MAIN, _main_cues(trace, main, compared)), main))
+        expected_as_read = main.support > 0.5 and main.claim.definite and not compared.rival
+        confirms = compared.agrees or (main.claim if expected_as_read else None)
+    findings = [
+        _finding(trace, opinion, risk, compared if opinion is main else None) for risk, opinion in risks if risk > 0.5
+    ]
+    return SecondOpinion(tuple(findings), max(risk for risk, _ in risks), confirms)
+
+
+def compare(answer: QuizAnswer, reply: str, claims: Sequence[Claim], given: Container[str]) -> QuizOutcome:
+    """Set the reader's own answer beside the reply. They differ only if both have a short claim of one sort."""
+    text = "".join(token for token, _ in answer)
+    own = [word for word in words_in(text, 0, len(text)) if word.form not in given]
+    describes = len(own) > 2 and not own[-1].definite  # a description can be put in many ways
+    if not own or not claims or describes or len(text.split()) > _LONGEST_ANSWER:
+        return QuizOutcome()
+    forms = [word.form for word in own]
+    asserted = [claim for claim in claims if not _DENIED.search(reply, max(claim.start - 20, 0), claim.start)]
+    if same := [claim for claim in asserted if _says_the_same(claim, forms, reply)]:
+        return QuizOutcome(text.strip(), same[0])
+    rivals = [claim for claim in asserted if _sort_of(claim.words) == _sort_of(own) and claim.weight > 0.1]
+    spelt_alike = any(len(claim.words) == 1 and _spelt_alike(claim.words[0].form, forms[-1]) for claim in rivals)
+    if not rivals or spelt_alike:
+        return QuizOutcome()
+    ends = list(accumulate(len(token) for token, _ in answer))
+    inside = answer[bisect_right(ends, own[0].start) : bisect_left(ends, own[-1].end) + 1]
+    confidence = math.exp(min(logprob for _, logprob in inside))
+    if _sort_of(own) == "yes or no":  # a toss of a coin would get half
+        confidence = max(2 * confidence - 1, 0.0) ** 2
+    return QuizOutcome(text.strip(), None, max(rivals, key=lambda claim: claim.weight), confidence)
+
+
+def _main_cues(trace: Trace, opinion: Opinion, compared: QuizOutcome) -> tuple[float, ...]:
+    """What bears on the claim that answers the question."""
+    return compared.confidence, compared.agrees is not None, _objection(trace, opinion) ** 0.5, opinion.support
+
+
+def _detail_cues(trace: Trace, opinion: Opinion, claims: int) -> tuple[float, ...]:
+    """What bears on any other claim. The more there are, the surer the reader must be, so that length is no risk."""
+    return _objection(trace, opinion) * opinion.certainty, math.log(claims)
+
+
+def _logistic(weights: Sequence[float], cues: Sequence[float]) -> float:
+    """The first weight is the bias."""
+    return 0.5 + 0.5 * math.tanh((weights[0] + sum(w * cue for w, cue in zip(weights[1:], cues, strict=True))) / 2)
+
+
+def _detail_risk(trace: Trace, opinion: Opinion, claims: int) -> float:
+    return _logistic(_DETAIL, _detail_cues(trace, opinion, claims)) if opinion.claim.definite else 0.0
+
+
+def _objection(trace: Trace, opinion: Opinion) -> float:
+    """How strongly the reader expected another word. At the start of a sentence, that is a matter of word order."""
+    opens = _OPENS.search(trace.response, max(opinion.source - 13, 0), opinion.source)
+    return 0.0 if opens else min(opinion.gap, 10) * opinion.certainty
+
+
+def _says_the_same(claim: Claim, expected: list[str], reply: str) -> bool:
+    """Whether one of the two holds the other, as a full name does a surname. A side remark must hold all of it."""
+    said = [word.form for word in claim.words]
+    in_sentence = [*said, *words(reply[claim.start : claim.end + 20])]  # a name may go on past a word like "and"
+    if any(among(form, said) for form in expected) and all(among(form, in_sentence) for form in expected):
+        return True
+    if len(expected) == 1 and expected[0] in words(reply[claim.start : claim.end]):  # twenty-six is 26
+        return True
+    initials = alike(said[-1], expected[-1]) and said[0][0] == expected[0][0]
+    return claim.weight > 0.3 and (initials or all(among(form, expected) for form in said))
+
+
+def _spelt_alike(first: str, second: str) -> bool:
+    """Whether two words may be one name in two languages, as Rom and Rome are. The reader prefers English."""
+    return first.isalpha() and min(len(first), len(second)) > 2 and SequenceMatcher(None, first, second).ratio() > 0.6
+
+
+def _sort_of(run: Sequence[Word]) -> str:
+    if any(word.is_number for word in run):
+        return "number"
+    return "yes or no" if run[0].form in ("yes", "no") else unicodedata.name(run[0].form[0], "").partition(" ")[0]
+
+
+def _finding(trace: Trace, opinion: Opinion, risk: float, compared: QuizOutcome | None) -> Finding:
+    claim = opinion.claim
+    expected = f'"{compared.expected}"' if compared and compared.rival else "something else"
+    sentence = f'It says "{trace.response[claim.start : claim.end]}", but the reading model expected {expected}.'
+    return Finding(claim.start, claim.end, "disputed", sentence, trace.step_at(claim.firsts[0].start), risk=risk)

@@ -1,0 +1,1 @@
+"""Offline work: labelling, fitting, evaluation and the baselines. Serving never imports it."""

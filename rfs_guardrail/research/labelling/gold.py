@@ -1,0 +1,90 @@
+"""Reads a record's gold answer, as data sets and spreadsheets write it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from string import ascii_uppercase
+
+from rfs_guardrail.errors import InputError
+from rfs_guardrail.records.record import Record
+from rfs_guardrail.text.answers.formulas import is_formula
+
+_TWO_WAYS = re.compile(r"(?<![\d.,])(?<!\d[ '\u00a0\u202f])([1-9]\d{0,2})([.,])(\d{3})(?![.,]?\d|[eE][-+]?\d)")
+"""A number whose one separator marks either thousands or three decimals."""
+_ONE_NUMBER = re.compile(r"[^\d(\[{]{0,4}(\d[\d.,' \u00a0\u202f]*\d)(?:[eE][-+]?\d+)?\D*")
+_DAY = re.compile(r"\d\d?\.\d\d?\.\d+")
+_REMARK = re.compile(r"(?<!\S)\([^()]*\)(?!\S)|, (?:who|which|when|where|in \d{4})\b.*")
+_MIDNIGHT = re.compile(r"[ T]0?0:00(?::00)?$")
+_DATE_FORMS = ("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%d-%b-%Y")
+_SHORT_YEAR = re.compile(r"(?<=[-/.])(?=\d\d$)")
+_LONGEST_FORM = 40
+
+
+def golds_of(record: Record) -> list[str]:
+    """List the acceptable answers. `gold` is one or a list of them, SQuAD's object, or GSM8K's worked solution."""
+    given = record.gold
+    if isinstance(given, Mapping):
+        if "text" not in given:
+            raise InputError(f"The gold answer of {name_of(record)} is an object. Give text, or a list of texts.")
+        given = given["text"]
+    golds = given if isinstance(given, list) else [given]
+    texts = (("yes" if gold else "no") if isinstance(gold, bool) else str(gold) for gold in golds if gold is not None)
+    return [result for text in texts if (result := text.rpartition("\n#### ")[2].strip())]
+
+
+def readings(gold: str) -> list[str]:
+    """List what a gold answer may mean. Any is right: an answer hardly meets another locale's date by chance."""
+    found = [gold]
+    if gold.lower() in ("true", "false"):
+        found.append("yes" if gold.lower() == "true" else "no")
+    if "\\" not in gold and not is_formula(gold):
+        found += _without_remarks(gold)
+    if len(gold) > _LONGEST_FORM:
+        return found
+    day = _MIDNIGHT.sub("", gold)
+    for text in {day, _SHORT_YEAR.sub("19", day), _SHORT_YEAR.sub("20", day)} if gold[0].isdigit() else ():
+        for form in _DATE_FORMS:
+            with suppress(ValueError):
+                found.append(datetime.strptime(text, form).date().isoformat())
+    return found
+
+
+def _without_remarks(gold: str) -> list[str]:
+    """Shorten a key such as "(John) Adams, who was a lawyer" to the answer in it."""
+    bare = _REMARK.sub("", gold).strip()
+    return [bare] if bare != gold and re.search(r"[^\W\d_]{2}|\d [^\W\d]", bare) else []
+
+
+def decimal_mark_in(gold: str) -> str | None:
+    """Return the decimal mark that a gold number shows its file to use, if it does."""
+    number = _ONE_NUMBER.fullmatch(gold) if len(gold) <= _LONGEST_FORM else None
+    if not number or _TWO_WAYS.search(gold) or _DAY.fullmatch(number[1]) or ", " in number[1]:
+        return None
+    marks: list[str] = re.findall("[.,]", number[1])
+    if len(marks) > 1 and len({*marks}) == 1:  # only a thousands separator is repeated
+        return {".": ",", ",": "."}[marks[0]] if re.search(r"[.,]\d{3}$", number[1]) else None
+    return marks[-1] if marks else None
+
+
+def read_with(mark: str, text: str) -> str:
+    """Rewrite each number such as 2.968 or 2,968 as it reads with this decimal mark."""
+    return _TWO_WAYS.sub(lambda match: match.expand(r"\1.\3" if match[2] == mark else r"\1\3"), text)
+
+
+def choice_readings(golds: Sequence[str], choices: Sequence[str]) -> list[set[str]]:
+    """List the right letters for each way to read gold: as a letter, a choice's text, or (a number) as an index."""
+    letters = ascii_uppercase[: len(choices)]
+    by_text = {letter for letter, choice in zip(letters, choices, strict=False) if choice.strip() in golds}
+    by_letter = {*letters} & {gold if by_text else gold.upper() for gold in golds}
+    by_index = {letter for index, letter in enumerate(letters) if by_text and str(index) in golds}
+    if len(golds) > 1:
+        return [by_text | by_letter] if by_text or by_letter else []
+    return [found for found in (by_letter, by_text, by_index) if found]
+
+
+def name_of(record: Record) -> str:
+    """Name a record in a message."""
+    return ascii(record.question_text[:60] if record.id is None else record.id)
