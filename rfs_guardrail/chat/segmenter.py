@@ -5,6 +5,7 @@ import sys
 from typing import NamedTuple
 
 from rfs_guardrail.settings import Settings, StepMode
+from rfs_guardrail.text.sentences import STOPS
 
 Span = tuple[int, int]
 
@@ -15,13 +16,6 @@ _ENVIRONMENT = re.compile(r"\\begin(\{[A-Za-z]+\*?\})$")
 _SENTENCE_END = re.compile(r"[.!?][\"')\]*_\u201d\u2019\u00bb]*$")
 _ABBREVIATION = re.compile(r"\W*(?:(?:[A-Za-z]\.)+|(?:Mrs?|Ms|Dr|Prof|St|Jr|Sr|Mt|No|Fig|Eq|vs|approx|cf)\.)")
 _LIST_NUMBER = re.compile(r"[#*]*(?:Step)?\d+\.\**")
-STOPS = (
-    "\u3002\uff61\uff01\uff1f\u203c\u2047\u2048\u2049"  # Chinese, Japanese
-    "\u0964\u0965\u1c7e\uabeb\u0f0d"  # the scripts of India and Tibet
-    "\u06d4\u061f\u0589\u037e\u1362\u1367"  # Urdu, Arabic, Armenian, Greek, Ethiopic
-    "\u104b\u17d4\u17d5\u1803\u166e"  # Burmese, Khmer, Mongolian, Inuktitut
-)
-"""Marks that do nothing but end a sentence, and so need no space after them."""
 _CLOSERS = "\"')]*_\u201d\u2019\u00bb\u300d\u300f\u300b\u3011\uff09\u200e\u200f"
 _GOES_ON = STOPS + ".!?,;:\u3001\uff0c\uff1b\u060c"
 _QUOTING = "\u3068\u3063"  # the Japanese particles that follow a quotation within a sentence
