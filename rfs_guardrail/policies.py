@@ -15,11 +15,13 @@ from rfs_guardrail.verdict import Attempt, Result, Verdict, goes_through
 
 Action = Literal["accept", "flag", "retry", "block", "fallback"]
 PolicyName = Literal["flag", "retry", "repair", "block", "retry-then-block", "repair-then-block"]
+OnUnscored = Literal["block", "flag"]
 MOST_ATTEMPTS = 100
 _LONGEST_QUOTE = 600
 _CALL_FAULTS = ("invalid_call", "unsupported")
 # Causes for which another sample would not help.
 _NOT_WORTH_RETRYING = (
+    "no_evidence",
     "tool_call",
     "open_ended",
     "too_long",
@@ -45,12 +47,10 @@ class Policy:
     may_replace = False
 
     def choose(self, attempts: Sequence[Attempt]) -> Attempt:
-        """Pick the best attempt: passed, else an unchecked call, else flagged, else unscored; then the lowest risk."""
+        """Pick the best attempt: passed, else without evidence, else flagged, else unreadable; then the least risk."""
 
-        def rank(attempt: Attempt) -> tuple[bool, bool, bool, float, bool]:
-            verdict = attempt.verdict
-            kind = verdict.status != "passed", not goes_through(verdict), verdict.cause not in (None, "tool_call")
-            return *kind, verdict.risk or 0, not attempt.answer
+        def rank(attempt: Attempt) -> tuple[int, float, bool]:
+            return _standing(attempt.verdict), attempt.verdict.risk or 0, not attempt.answer
 
         return min(attempts, key=rank)
 
@@ -83,7 +83,7 @@ class Flag(Policy):
 
 @dataclass(frozen=True)
 class Retry(Policy):
-    """Sample again until an answer passes, and deliver the best one."""
+    """Sample again until an answer passes, and deliver the best one. A flagged tool call is blocked instead."""
 
     max_attempts: int = 3
     _: KW_ONLY
@@ -139,10 +139,14 @@ class Retry(Policy):
             or sum(attempt.completion_tokens for attempt in attempts) >= (self.max_tokens or math.inf)
             or sum(attempt.seconds for attempt in attempts) >= (self.max_seconds or math.inf)
         )
-        return "flag" if leave or spent else "retry"
+        if not (leave or spent):
+            return "retry"
+        # A person can weigh a flagged answer, but a call that is delivered is run.
+        return "block" if _is_flagged_call(best.verdict) else "flag"
 
     def _spares(self, attempt: Attempt) -> bool:
-        return self.spare_creative and attempt.verdict.claws_class == "creative"
+        verdict = attempt.verdict
+        return self.spare_creative and verdict.claws_class == "creative" and not _is_flagged_call(verdict)
 
 
 @dataclass(frozen=True)
@@ -171,7 +175,7 @@ class Repair(Retry):
 
 @dataclass(frozen=True)
 class Fallback(Policy):
-    """Deliver something else unless the answer passed. Unchecked calls and open-ended replies go through."""
+    """Deliver something else unless the answer passed. Open-ended replies, and calls with the check off, go through."""
 
     answer: str | Callable[[Result], object]
     """A text, or a function that takes the Result and returns a text, a message or a Result. It may be async."""
@@ -194,9 +198,9 @@ class Fallback(Policy):
 
 @dataclass(frozen=True, kw_only=True)
 class Block(Policy):
-    """Raise BlockedError unless the answer passed. Unchecked calls and open-ended replies go through."""
+    """Raise BlockedError unless the answer passed. Open-ended replies, and calls with the check off, go through."""
 
-    on_unscored: Literal["block", "flag"] = "block"
+    on_unscored: OnUnscored = "block"
 
     def __post_init__(self) -> None:
         _check_choice("on_unscored", self.on_unscored, "block", "flag")
@@ -208,7 +212,25 @@ class Block(Policy):
 def _unless_passed(verdict: Verdict, action: Action, on_unscored: Action) -> Action:
     if verdict.status == "passed":
         return "accept"
-    return "flag" if goes_through(verdict) else on_unscored if verdict.status == "unscored" else action
+    if goes_through(verdict):
+        return "flag"
+    return on_unscored if verdict.status == "unscored" else action
+
+
+def _is_flagged_call(verdict: Verdict) -> bool:
+    return verdict.status == "flagged" and verdict.kind == "tool_call"
+
+
+def _standing(verdict: Verdict) -> int:
+    """Rank a verdict among those of other attempts. Lower is better."""
+    if verdict.status == "passed":
+        return 0
+    if goes_through(verdict):
+        return 1
+    if verdict.cause == "no_evidence":
+        return 2
+    # An attempt that could not be read may well repeat the flagged one's mistake.
+    return 3 if verdict.status == "flagged" else 4
 
 
 class _Chain(Policy):
@@ -225,8 +247,7 @@ class _Chain(Policy):
         return self.parts[0].choose(attempts)
 
     def decide(self, best: Attempt, attempts: Sequence[Attempt]) -> Action:
-        actions = (part.decide(best, attempts) for part in self.parts)
-        return next((action for action in actions if action != "flag"), "flag")
+        return self._decision(best, attempts)[1]
 
     def hint(self, attempts: Sequence[Attempt]) -> str | None:
         """Return the first hint that a part gives. Of the parts that retry, only the one whose turn it is counts."""
@@ -239,12 +260,23 @@ class _Chain(Policy):
         return retrying.resume_at(attempts) if retrying else 0
 
     def replacement(self, result: Result) -> object:
-        best = result.attempts[result.chosen]
-        return next(part for part in self.parts if part.decide(best, result.attempts) != "flag").replacement(result)
+        part, _ = self._decision(result.attempts[result.chosen], result.attempts)
+        return part.replacement(result)
+
+    def _decision(self, best: Attempt, attempts: Sequence[Attempt]) -> tuple[Policy, Action]:
+        """Find the part that decides, and its action. A Retry's block of a call stands only if no later part acts."""
+        last_resort: tuple[Policy, Action] = (self.parts[-1], "flag")
+        for part in self.parts:
+            action = part.decide(best, attempts)
+            if action == "block" and isinstance(part, Retry) and _is_flagged_call(best.verdict):
+                last_resort = (part, action)
+            elif action != "flag":
+                return part, action
+        return last_resort
 
     def _retrying(self, attempts: Sequence[Attempt]) -> Policy | None:
         best = self.choose(attempts)
-        return next((part for part in self.parts if part.may_retry and part.decide(best, attempts) != "flag"), None)
+        return next((part for part in self.parts if part.may_retry and part.decide(best, attempts) == "retry"), None)
 
     def __repr__(self) -> str:
         return " | ".join(map(repr, self.parts))
@@ -259,11 +291,22 @@ def as_policy(policy: Policy | Sequence[Policy]) -> Policy:
     return reduce(Policy.__or__, policies)
 
 
-def named_policy(name: str, max_attempts: int, fallback: str | None = None) -> Policy:
+def named_policy(
+    name: str, max_attempts: int, fallback: str | None = None, on_unscored: OnUnscored = "block"
+) -> Policy:
     """Build the policy of a command or a request. A `fallback` text replaces any answer that does not pass."""
-    known = {"flag": Flag(), "retry": Retry(max_attempts), "repair": Repair(max_attempts), "block": Block()}
+    block = Block(on_unscored=on_unscored)
+    known = {"flag": Flag(), "retry": Retry(max_attempts), "repair": Repair(max_attempts), "block": block}
     parts = [known[part] for part in name.split("-then-")]
-    return as_policy(parts if fallback is None else [*(part for part in parts if part.may_retry), Fallback(fallback)])
+    if fallback is None:
+        return as_policy(parts)
+    replacing = Fallback(fallback, on_unscored="flag" if on_unscored == "flag" else "fallback")
+    return as_policy([*(part for part in parts if part.may_retry), replacing])
+
+
+def withholds(name: str, fallback: str | None = None) -> bool:
+    """Whether a named policy keeps back every answer that is flagged."""
+    return fallback is not None or name.endswith("block")
 
 
 def _check_choice(name: str, value: str, *choices: str) -> None:

@@ -13,6 +13,7 @@ import httpx
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from rfs_guardrail.adapters.server import running
 from rfs_guardrail.adapters.server.app import create_app
 from rfs_guardrail.adapters.server.options import ServerOptions
@@ -206,7 +207,7 @@ class Scripted(BaseChatModel):
         return "scripted"
 
     def bind_tools(self, tools, **_):
-        return self.bind()
+        return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools])
 
     def _next(self, messages):
         self.seen.append((self.temperature, messages[-1].content))

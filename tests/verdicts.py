@@ -3,7 +3,7 @@
 import re
 
 from rfs_guardrail import Span, StepVerdict, Verdict
-from rfs_guardrail.verdict import Citation, Support
+from rfs_guardrail.verdict import Citation, Claim, Support
 
 PASSAGES = ['{"postage": "<free>"}', "Goods can be sent back within 14 days of delivery."]
 REASONING = "They ask about returns.\n\nShops tend to allow 30 days."
@@ -15,8 +15,8 @@ def support(source, text):
     return Support(source=source, start=start, end=start + len(text), text=text)
 
 
-def verdict_on(answer, reasoning="", doubted=(), cited=(), **fields):
-    """`doubted` has words of the answer with their span's fields, and `cited` has sentences with their support."""
+def verdict_on(answer, reasoning="", doubted=(), cited=(), claims=(), **fields):
+    """`doubted` pairs words with their span's fields, `cited` sentences with a support, and `claims` with a status."""
     response = f"<think>{reasoning}</think>{answer}"
     split = len(response) - len(answer)
     steps = [
@@ -37,6 +37,7 @@ def verdict_on(answer, reasoning="", doubted=(), cited=(), **fields):
         steps=[step.model_copy(update={"sources": flow if step.phase == "answer" else ()}) for step in steps],
         spans=[Span(**place(words), text=words, risk=0.9, **{"why": "guessed"} | more) for words, more in doubted],
         citations=[Citation(**place(sentence), support=source) for sentence, source in cited],
+        claims=[Claim(**place(sentence), text=sentence, status=status) for sentence, status in claims],
     )
 
 
@@ -50,3 +51,16 @@ def grounded():
         kind="grounded",
         explanation="It says 30 days, but the passage says 14.",
     )
+
+
+def without_evidence(*claims, **fields):
+    """A verdict with the cause no_evidence. By default, two of its three claims are unchecked."""
+    claims = claims or (
+        ("Hello!", "no_claim"),
+        ("Postage is free.", "supported"),
+        ("Our shop opened in 1987.", "unchecked"),
+        ("It has a **roof garden**.", "unchecked"),
+    )
+    reason = "no evidence: nothing could check some claims. Give the passages that it should rest on."
+    defaults = {"status": "unscored", "cause": "no_evidence", "reason": reason, "kind": "recall"}
+    return verdict_on(" ".join(text for text, _ in claims), claims=claims, **defaults | fields)

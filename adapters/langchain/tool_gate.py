@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 from langchain_core.tracers.context import register_configure_hook
 
-from rfs_guardrail.errors import OUTAGES, GuardError
+from rfs_guardrail.errors import GuardError
 from rfs_guardrail.guarding.writer import Assignment, Draft, Writer
-from rfs_guardrail.policies import Action, Policy
+from rfs_guardrail.policies import MOST_ATTEMPTS, Action, Policy
 from rfs_guardrail.verdict import Attempt, Result
 
 from .calls import ModelCall
@@ -107,8 +107,11 @@ class ToolGate(Writer[Piece, Value]):
         draft = replace(call, judged_by=None).draft(self._guard, None)
         assert draft.submission
         attempt = draft.attempt(self._guard.scorer.score([replace(draft.submission, hint=hint)])[0], 0)
-        suspect = attempt.verdict.status == "flagged" or attempt.verdict.cause in OUTAGES
-        return suspect and self.policy.decide(attempt, [attempt]) not in ("accept", "flag")
+        if attempt.verdict.status == "passed":
+            return False
+        # Code is not run anew for a call that is only unscored, so what counts is the policy's last word on it.
+        attempts = [attempt] * (MOST_ATTEMPTS if attempt.verdict.status == "unscored" else 1)
+        return self.policy.decide(attempt, attempts) not in ("accept", "flag")
 
     def _stopped(self, keeper: _Gatekeeper) -> Iterator[Draft[Value]]:
         if keeper.stopped:

@@ -203,3 +203,17 @@ def test_only_a_whole_call_to_an_offered_tool_gets_past_block(ask):
 
 def test_a_retry_may_end_in_a_tool_call(ask, server):
     assert (ask(Retry(3) | Block(), 0, A, CALL, tools=[ADD]).status, len(server.requests)) == ("passed", 2)
+
+
+def test_a_call_that_stays_flagged_is_never_delivered_by_a_policy_that_retries(ask, server):
+    made_up = {"call": ("add", {"order_id": "48218"})}
+    cases = [
+        (Retry(2), [made_up], 2, "blocked"),
+        (Repair(2) | Flag(), [made_up], 2, "blocked"),
+        (Retry(5, max_tokens=1), [made_up], 1, "blocked"),
+        (Retry(2), [made_up, CUT_OFF], 2, "blocked"),
+    ]
+    for policy, replies, attempts, status in cases:
+        assert ask(policy, 0.5, *replies, tools=[ADD]).status == status, policy
+        assert len(server.requests) == attempts, policy
+    assert ask(Retry(2) | Fallback("Which order?"), 0.5, made_up, tools=[ADD]).text == "Which order?"

@@ -63,10 +63,11 @@ def test_a_retry_is_told_what_was_wrong_and_that_is_no_evidence(g, way):
     assert '"48218" as "order_id"' in model.seen[1][1]
 
 
-def test_decorated_code_that_was_stopped_every_time_has_nothing_to_deliver(g):
+@pytest.mark.parametrize("way", ["middleware", "chat model", "decorator"])
+def test_a_call_that_is_flagged_every_time_never_runs(g, way):
     ran = []
     with pytest.raises(BlockedError) as caught:
-        run_agent("decorator", g, Retry(2), scripted(call("48218")), ran)
+        run_agent(way, g, Retry(2), scripted(call("48218")), ran)
     assert (ran, len(caught.value.result.attempts)) == ([], 2)
 
 
