@@ -2,14 +2,17 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any, TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 from langchain_core.messages.ai import add_usage
 
+from rfs_guardrail.chat.codecs import read_messages
 from rfs_guardrail.chat.content import content_text, surrounded, unseen_parts
 from rfs_guardrail.chat.context import context_block
+from rfs_guardrail.chat.message import Message
 from rfs_guardrail.verdict import Result
 
 KEY = "guard"
@@ -31,6 +34,12 @@ def as_turns(messages: Sequence[BaseMessage]) -> list[dict[str, Any]]:
             turn["tool_calls"] = as_function_calls(message.tool_calls)
         turns.append(turn)
     return turns
+
+
+def read_reply(message: AIMessage) -> Message:
+    """Read a reply with the text that LangChain shows for it, so that a verdict's offsets fit that."""
+    reply = read_messages([dict(message)])[-1]
+    return replace(reply, content=str(message.text), reasoning=reply.reasoning or reasoning_of(message))
 
 
 def as_function_calls(calls: Sequence[ToolCall]) -> list[dict[str, Any]]:

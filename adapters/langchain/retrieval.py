@@ -22,6 +22,7 @@ from .messages import as_turns
 CONTEXT = "guard_context"
 """The key in a config's `metadata` under which a caller gives the passages."""
 Asked = Sequence[BaseMessage] | str
+_NOTHING = [""]
 _RECENT_RUNS = 64
 _SHORTEST_DOCUMENT = 12
 _SHORTEST_REST = 80
@@ -44,13 +45,22 @@ class RetrievalWatcher(BaseCallbackHandler):
         with self._runs_lock:
             return [text for texts in (self._runs.get(parent_run_id, []), *reversed(self._recent)) for text in texts]
 
+    def found_nothing(self, parent_run_id: UUID | None) -> bool:
+        """Whether a search came before a model call inside this run, and returned no text."""
+        with self._runs_lock:
+            texts = self._runs.get(parent_run_id)
+            if not texts and self._recent and self._recent[-1] == _NOTHING:
+                texts = self._recent.pop()  # a search on its own counts for the next call only
+            return texts is not None and bool(texts) and not any(map(str.strip, texts))
+
     def on_chain_start(self, *_: Any, run_id: UUID, parent_run_id: UUID | None = None, **kwargs: Any) -> None:
         with self._runs_lock:
             self._runs[run_id] = self._runs.get(parent_run_id, [])
 
     def on_chain_end(self, *_: Any, run_id: UUID, parent_run_id: UUID | None = None, **kwargs: Any) -> None:
         with self._runs_lock:
-            if (texts := self._runs.pop(run_id, None)) and parent_run_id not in self._runs:
+            texts = self._runs.pop(run_id, [])
+            if any(texts) and parent_run_id not in self._runs:
                 self._recent.append(texts)
 
     on_tool_start = on_retriever_start = on_chain_start
@@ -58,7 +68,10 @@ class RetrievalWatcher(BaseCallbackHandler):
 
     def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **kwargs: Any) -> None:
         with self._runs_lock:
-            self._runs.setdefault(run_id, []).extend(document.page_content for document in documents)
+            texts = self._runs.setdefault(run_id, [])
+            texts += [document.page_content for document in documents] or _NOTHING
+            if not any(texts) and kwargs.get("parent_run_id") not in self._runs:
+                self._recent.append(_NOTHING)
         self.on_chain_end(run_id=run_id, **kwargs)
 
 

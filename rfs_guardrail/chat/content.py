@@ -90,6 +90,12 @@ def reasoning_text(content: object) -> str:
     return "\n\n".join(part.text for part in parts_of(content) if part.kind == "reasoning" and part.text)
 
 
+def unseen_types(content: object) -> list[str]:
+    """Name the parts that are pictures, sound, video or files."""
+    parts = [part for part in content if isinstance(part, Mapping)] if isinstance(content, list | tuple) else []
+    return [part.text for part in parts_of(parts) if part.kind == "unseen"]
+
+
 def unseen_parts(content: object) -> list[Part]:
     """Return the parts that a writer perceives and a reader of text does not: pictures, sound, video and files."""
     return [part for part in parts_of(content) if part.kind == "unseen"]

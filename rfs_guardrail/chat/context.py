@@ -17,7 +17,7 @@ _HEADING = "Answer from this context."
 
 def passages_of(value: object) -> list[str] | None:
     """Return the text of each passage, or None if the value is something else, such as token ids or a chat."""
-    texts = [_text_of(item) for item in (value if isinstance(value, list | tuple) else [value])]
+    texts = [document_text(item) for item in (value if isinstance(value, list | tuple) else [value])]
     return None if None in texts else [text or "" for text in texts]
 
 
@@ -77,7 +77,7 @@ def offsets_in(text: str, passages: Iterable[str]) -> Iterator[int]:
         yield offset
 
 
-def _text_of(item: object) -> str | None:
+def document_text(item: object) -> str | None:
     if isinstance(item, str):
         return item
     fields: Mapping[str, Any]

@@ -12,6 +12,7 @@ from jinja2 import TemplateError
 from pydantic import BaseModel, ConfigDict
 
 from rfs_guardrail.chat.chat_shapes import chat_messages, is_message, with_arguments
+from rfs_guardrail.chat.codecs.openai import tool_name as tool_name
 from rfs_guardrail.chat.content import content_text, first_unseen, surrounded, unseen_parts
 from rfs_guardrail.chat.formats import detect_format
 from rfs_guardrail.errors import InputError
@@ -109,13 +110,6 @@ class Prompt(BaseModel):
     def section_at(self, offset: int) -> str:
         """The name of the section that holds this character."""
         return self.sections[bisect_right(self.sections, offset, key=lambda section: section[0]) - 1][1]
-
-
-def tool_name(tool: object) -> str:
-    """Return the name in a tool's definition, or that of a function, which transformers also takes as a tool."""
-    if not isinstance(tool, Mapping):
-        return str(getattr(tool, "__name__", ""))
-    return tool_name(tool["function"]) if "function" in tool else str(tool.get("name") or "")
 
 
 def copied_messages(messages: Messages) -> list[dict[str, Any]]:

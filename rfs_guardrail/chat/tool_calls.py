@@ -4,9 +4,10 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-from rfs_guardrail.chat.content import Content, surrounded
+from rfs_guardrail.chat.codecs import read_call
+from rfs_guardrail.chat.message import ToolCall
 
 _MOST_CALLS = 256  # any more count as text
 _CLOSERS = r"</tool_call>|<tool_call\|>|<\|call\|>"
@@ -54,10 +55,14 @@ def without_calls(answer: str, calls: Sequence[WrittenCall]) -> str:
     return "".join(answer[start:end] for start, end in zip(starts, ends, strict=True)).strip()
 
 
-def with_calls(text: Content, calls: Sequence[Mapping[str, Any]]) -> Content:
-    """Append calls that have OpenAI's shape to the text, in <tool_call> tags."""
-    written = "".join(f"\n<tool_call>\n{json.dumps(call.get('function'))}\n</tool_call>" for call in calls)
-    return surrounded(text or cast(Content, ""), after=written if text else written.lstrip())
+def with_calls(text: str, calls: Sequence[ToolCall | Mapping[str, Any]]) -> str:
+    """Append calls to the text, in <tool_call> tags."""
+    blocks = [text] if text else []
+    for given in calls:
+        call = (given if isinstance(given, ToolCall) else read_call(given)).as_function()
+        shown = call.given if call.kind == "unknown" else {"name": call.name, "arguments": call.input}
+        blocks.append(f"<tool_call>\n{json.dumps(shown, default=str)}\n</tool_call>")
+    return "\n".join(blocks)
 
 
 def _calls_at(answer: str, start: int, body: int) -> list[WrittenCall]:

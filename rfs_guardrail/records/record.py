@@ -17,8 +17,10 @@ from pydantic import (
     model_validator,
 )
 
+from rfs_guardrail.chat.codecs import read_call
 from rfs_guardrail.chat.content import content_text, first_unseen
 from rfs_guardrail.chat.context import as_context
+from rfs_guardrail.chat.message import ToolCall
 from rfs_guardrail.chat.prompt import Messages, copied_messages, tool_name
 from rfs_guardrail.errors import InputError, explain
 from rfs_guardrail.records.chat_logs import flattened
@@ -225,11 +227,16 @@ class Record(BaseModel):
         return self.tools if usable else None
 
     @property
-    def called_tools(self) -> list[str]:
-        """The names in `tool_calls`: empty for a broken call, and "?" where a log does not tell."""
+    def parsed_calls(self) -> list[ToolCall]:
+        """`tool_calls`, typed. If only the finish reason tells of a call, there is one of the kind "unknown"."""
         if self.tool_calls is None and self.finish_reason in _CALLING:
-            return ["?"]
-        return list(map(_called_name, self.tool_calls or ()))
+            return [ToolCall(kind="unknown")]
+        return list(map(read_call, self.tool_calls or ()))
+
+    @property
+    def called_tools(self) -> list[str]:
+        """The names in `tool_calls`: empty for a call with broken arguments, and "?" for one that cannot be read."""
+        return list(map(_called_name, self.parsed_calls))
 
     @property
     def cut_off(self) -> bool:
@@ -248,16 +255,11 @@ def check_many(records: object) -> None:
         raise InputError("score_batch takes a list of records. For a single one, use score.")
 
 
-def _called_name(call: object) -> str:
-    function = call.get("function", call) if isinstance(call, Mapping) else None
-    if not isinstance(function, Mapping):
+def _called_name(call: ToolCall) -> str:
+    if call.kind == "unknown":
         return "?"
-    try:
-        arguments = function.get("arguments") or {}
-        whole = isinstance(json.loads(arguments) if isinstance(arguments, str) else arguments, Mapping)
-    except (ValueError, RecursionError):
-        whole = False
-    return str(function.get("name", "?") or "") if whole else ""
+    is_broken = call.kind == "function" and call.input is not None and call.arguments is None
+    return "" if is_broken else call.name
 
 
 def _digest(text: str) -> str:
