@@ -10,7 +10,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
-from text_to_num import text2num
+from text_to_num import alpha2digit, text2num
 
 MOST_DIGITS = 40
 CURRENCY_SIGNS = "$€£¥₹"
@@ -55,7 +55,7 @@ _MARKS |= dict.fromkeys("'\u2019_\u00a0\u202f\u2009", " ")
 _WITH_POINT = re.compile(r"(?:\d*|(?!0)\d{1,3}(?:,\d{2,3})*,\d{3}|(?!0)\d{1,3}(?: \d{3})+)(?:\.\d+)?")
 _WITH_COMMA = re.compile(r"(?:\d+|(?!0)\d{1,3}(?:[. ]\d{3})+)(?:,\d+)?")
 _TAIL = re.compile(
-    rf"[eE](?P<exponent>[-+]?\d{{1,3}})(?![\d-]|{_LETTER})| ?(?P<vulgar>[{_VULGAR}])|(?P<half> and a half\b)"
+    rf"[eE](?P<exponent>[-+]?[01]?\d\d?)(?![\d-]|{_LETTER})| ?(?P<vulgar>[{_VULGAR}])|(?P<half> and a half\b)"
     r"| (?P<over>[1-9]\d?)/(?P<under>[1-9]\d?)\b(?![.,/]\d)"
 )
 _NEXT_WORD = re.compile(rf"[- \u00a0]?((?:{_LETTER}|[\u0900-\u0963\u0e31-\u0e4e])+)")
@@ -101,6 +101,14 @@ def number_at(text: str, start: int, end: int | None = None) -> Number | None:
     end = len(text) if end is None else end
     match = _START.match(text, start, end)
     return _number(match, end) if match else None
+
+
+@lru_cache(maxsize=4096)
+def ordinal(words: str) -> int | None:
+    """21 for "twenty-first" or "21st". Ordinals are read in English only."""
+    written = alpha2digit(words.lower(), "en", 0)
+    is_ordinal = written.endswith(("st", "nd", "rd", "th")) and written[:-2].isdecimal()
+    return int(written[:-2]) if is_ordinal and len(written) < MOST_DIGITS else None
 
 
 def plain_digits(text: str) -> str:
@@ -150,7 +158,9 @@ def _in_digits(text: str, start: int, end: int) -> Number | None:
     """Read as much as makes one number: all of "1,200", but only the first item of "1,200,3" or of "2024 100"."""
     written = text[start : _digits_end(text, start, end)]
     before = text[start - 1 : start]
-    in_list = before == "," or (before in ("(", "[", "{") and "." not in written)
+    in_list = before == "," or (before in ("(", "{") and "." not in written)
+    if before == "[" or (before == "," and text[start - 2 : start - 1].isdecimal()):  # JSON or CSV
+        written = written.partition(",")[0]
     for candidate in (written, written.partition(" ")[0], written.partition(",")[0]):
         reading = _read_digits(candidate, in_list) if len(candidate) <= 2 * MOST_DIGITS else None
         if reading:

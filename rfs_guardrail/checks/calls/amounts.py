@@ -8,30 +8,24 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from itertools import combinations, permutations
 
-from rfs_guardrail.checks.calls.dates import without_dates
-from rfs_guardrail.text.answers.quantities import Quantity, quantities
-from rfs_guardrail.text.answers.units import Unit, unit_at
-from rfs_guardrail.text.answers.words import ORDINALS
+from rfs_guardrail.text.dates import without_dates
+from rfs_guardrail.text.numbers import numbers_in, ordinal
+from rfs_guardrail.text.units import CURRENCIES, SHARE, Quantity, converted, quantities_in, unit_at
+from rfs_guardrail.text.words import words_in
 
 _MOST_COMBINED = 24
 _READ_CLOSELY = 20_000  # characters at each end of a text, in which units and number words are read
-_SHARE = Unit("share", 0.01)
-_MONEY = ("dollar", "euro", "sterling", "yen", "yuan", "rupee")
-_LIST = re.compile(r"(?<=[\[({])[-\d.,\s]++(?=[\])}])|(?<![\d,])\d++(?:(?:,\d\d?(?!\d)){2,}|,\d\d?(?= and \d))")
+_DIGITS = re.compile(r"\d[\d.,]*")
 _CODE = re.compile(r"(?i)(?:#|\b[a-z]++[-_]?|\b(?:order|number|id|no|account|invoice)\W{1,4})\d[\w-]*+|\d{7,}")
-_PIECE = re.compile(r"(?s).{1,2000}(?:\s|$)|.{1,2000}")
-_PREFIXED = re.compile(r"(?<![\d.])(\d{1,9}(?:\.\d+)?) ?(?:([mµμunpkMG])[A-Z]\b|(milli|micro|nano|pico|kilo))")
-_PREFIXES = {"m": 1e-3, "µ": 1e-6, "μ": 1e-6, "u": 1e-6, "n": 1e-9, "p": 1e-12, "k": 1e3, "M": 1e6, "G": 1e9}
-_PREFIXES |= {"milli": 1e-3, "micro": 1e-6, "nano": 1e-9, "pico": 1e-12, "kilo": 1e3}
-_PERIOD = r"(minute|hour|day|week|month|year|mile|kilo|pound|lit[er]{2})"
+_FIELD = re.compile(r"([a-z]{3,8})[\"']: ?[\"']?(\d{1,12}(?:\.\d+)?)")
+_MINOR_UNITS = re.compile(r"\bcents?\b|pence|(?:minor|smallest)\b.{0,12}unit")
 _IDIOMS = {
-    r"\ba couple(?: of)?": "2",
-    rf"\bhalf an? {_PERIOD}": r"0.5 \1",
-    rf"\bquarter of an? {_PERIOD}": r"0.25 \1",
-    rf"\ban? {_PERIOD} and a half": r"1.5 \1",
-    r"\b(\w+) and a half": r"\1 1/2",
-    r"\b(?:for|in|of|after|within|by) an? (hour|day|week|month|year)": r"1 \1",
+    r"\b(?:an?|one) (\w+) and a half": r"1.5 \1",
+    r"\b(for|in|(?<!quarter )of|after|within|by) an? (?=hour|day|week|month|year)": r"\1 1 ",
     r"\b(\d) ?(?:ft|feet|foot|') ?(\d\d?)(?: ?in\b|\"| ?inches)?": r"\1 ft \2 inches",
+    r"\bhalf an? ": "0.5 ",
+    r"\bquarter of an? ": "0.25 ",
+    r"\ba couple(?: of)?": "2",
 }
 _WORDS = {
     2: "twice double doubled pair couple both semi biannual semiannually square squared",
@@ -53,11 +47,11 @@ _WORDS = {
 _PARTS = {"half": 1 / 2, "halve": 1 / 2, "third": 1 / 3, "quarter": 1 / 4, "fifth": 1 / 5, "tenth": 1 / 10}
 _PARTS |= {"thirds": 2 / 3, "quarters": 3 / 4, "double": 2, "twice": 2, "triple": 3, "both": 2, "hälfte": 1 / 2}
 _PARTS |= {"moitié": 1 / 2, "mitad": 1 / 2}
-_SUBTRACTS = re.compile(
-    r"(?i)\b(?:minus|less|fewer|remain\w*|rest|left|differen\w*|except|without|deduct\w*|subtract\w*|exclud\w*|off"
-    r"|already|keep\w*|leav\w*|reduc\w*|lower|decreas\w*|overcharg\w*|instead|up to|but|take|remove|discount|coupon)\b"
+_SUBTRACTS = (
+    "minus less fewer remain rest left differen except without deduct subtract exclud off already keep leav reduc "
+    "lower decreas overcharg instead but take remove discount coupon"
 )
-_DIVIDES = re.compile(r"(?i)\b(?:split\w*|shares?|each|per|divid\w*|equal\w*|even\w*|among|average|instal+ments?)\b")
+_DIVIDES = "split share each per divid equal even among average instal"
 _USUAL_UNITS = "m km cm mm mile ft inch g kg mg lb oz s ms min h day week month year l ml gal °C °F K deg rad kph mph"
 _UNITS = [unit for name in _USUAL_UNITS.split() for unit in unit_at(name, 0)[0]]
 
@@ -70,7 +64,7 @@ class Figures:
 
     def __init__(self, text: str, asked: str, spent: Collection[float] = ()) -> None:
         self._text, self._asked, self._spent = text, asked, spent
-        self._words = set(re.findall(r"[^\W\d]+", asked.lower()))
+        self._words = {word.text for word in words_in(_ends(asked).lower())}
 
     def states(self, value: float) -> bool:
         """Whether this very number is in the conversation, in digits or in words."""
@@ -79,45 +73,57 @@ class Figures:
     def gives(self, value: float, about: str, *, money: bool) -> bool:
         """Whether a number is stated, converted or worked out. `about` is its parameter's name and description."""
         value = abs(value)
+        if money and _MINOR_UNITS.search(about) and self._is_whole_currency(value):
+            return False
         if self.states(value) or (not money and any(self._words & {*_WORDS.get(value, "").split()})):
             return True
         if any(_is_converted(value, quantity, about) for quantity in self._quantities):
             return True
-        scales = (1, 100) if re.search(r"cents?\b|pence|(?:minor|smallest)\b.{0,12}unit", about) else (1,)
+        scales = (1, 100) if _MINOR_UNITS.search(about) else (1,)
         return any(_rounds_to(scale * abs(result), value) for result in self._results for scale in scales)
+
+    def _is_whole_currency(self, value: float) -> bool:
+        """Whether a value is given only as so many dollars or euros, which is wrong where cents are asked for."""
+        same = [quantity for quantity in self._quantities if quantity.value in (value, value / 100)]
+        major = [one for one in same if any(unit.dimension in CURRENCIES and unit.factor == 1 for unit in one.units)]
+        return bool(same) and same == major and all(one.value == value for one in same)
 
     def unused(self, used: Iterable[float]) -> bool:
         """Whether the user gave a figure that is in none of these values."""
         taken = {abs(value) for value in used}
-        figures = _read(_CODE.sub(" ", without_dates(self._asked)))
+        figures = _amounts(self._asked)
         return any(not any(_is_converted(value, figure, "") for value in taken) for figure in figures)
 
     @cached_property
     def _quantities(self) -> list[Quantity]:
-        return _read(self._text)
+        return quantities_in(_in_figures(_ends(self._text)))
 
     @cached_property
     def _stated(self) -> set[float]:
         """The numbers as they stand, such as a part of "1 hour 30 minutes", or the two sides of 3/4."""
-        grouped = re.findall(r"(?<![\d.,])\d{1,3}(?:,\d{3}){1,5}(?:\.\d{1,20})?", self._text)
-        plain = re.findall(r"(?<![\d.])(?<!\d,)\d{1,20}(?:\.\d{1,20})?(?!,?\d)", self._text)
-        continental = re.findall(r"(?<![\d.,])[1-9]\d{0,2}\.\d{3}(?![.,]?\d)", self._text)
-        places = (number for number, word in enumerate(ORDINALS, 1) if word in self._words)
-        numbers = [*plain, *(text.replace(".", "") for text in continental), *places]
-        return {*map(float, numbers), *(float(text.replace(",", "")) for text in grouped)}
+        middle = set(_DIGITS.findall(self._text[_READ_CLOSELY - 50 : -_READ_CLOSELY + 50]))
+        numbers = numbers_in(" ; ".join([_ends(self._text), *middle]))
+        values = {float(value) for number in numbers for value in (number.value, number.continental or 0)}
+        return values | {ordinal(word) or 0 for word in self._words}
+
+    def _asks(self, openings: str) -> bool:
+        """Whether the user wrote one of these words. Those of over four letters may have any ending."""
+        listed = openings.split()
+        longer = tuple(opening for opening in listed if len(opening) > 4)
+        return any(word in listed or word.startswith(longer) for word in self._words)
 
     @cached_property
     def _results(self) -> set[float]:
         """What one step makes of the latest figures. Each further way to combine them would hide more wrong values."""
-        figures = _read(_CODE.sub(" ", without_dates(self._text)))
+        figures = _amounts(self._text)
         figures = [figure for figure in figures if figure.value not in self._spent]
-        shares = [figure.value / 100 for figure in figures if _SHARE in figure.units][-_MOST_COMBINED:]
-        figures = [figure for figure in figures if _SHARE not in figure.units and figure.value][-_MOST_COMBINED:]
+        shares = [figure.value / 100 for figure in figures if SHARE in figure.units][-_MOST_COMBINED:]
+        figures = [figure for figure in figures if SHARE not in figure.units and figure.value][-_MOST_COMBINED:]
         values = [figure.value for figure in figures]
-        asked = [figure.value for figure in _read(_CODE.sub(" ", without_dates(self._asked)))][-_MOST_COMBINED:]
+        asked = [figure.value for figure in _amounts(self._asked)][-_MOST_COMBINED:]
         counts = [
             value
-            for value in (*asked, *_keyed(self._text, "quantity|qty|count|nights|hours"))
+            for value in (*asked, *_keyed(self._text, "quantity", "qty", "count", "nights", "hours"))
             if 1 < value <= 100 and value not in self._spent
         ]
         sums = {*_sums(figures), *(sum(_keyed(self._text, key)) for key in ("price", "amount", "total", "cost"))}
@@ -127,31 +133,36 @@ class Figures:
         results = sums | products | {factor * value for factor in factors for value in (*values, *sums, *products)}
         neighbours = [a * b for a, b in zip(values[::2], values[1::2], strict=False)]
         results |= {sum(neighbours), *(product + values[-1] for product in products)}
-        results |= {float(n) * _PREFIXES[short or long] for n, short, long in _PREFIXED.findall(self._asked)}
         if self._words & {"pi", "π"}:
             results |= {math.pi * factor for value in (1, *values) for factor in (value, 1 / value)}
-        if _SUBTRACTS.search(self._asked):
+        if self._asks(_SUBTRACTS) or "up to" in self._asked:
             results |= {a - b for a, b in combinations(values, 2)}
-        if _DIVIDES.search(self._asked):
+        if self._asks(_DIVIDES):
             results |= {a / b for a, b in permutations(values, 2)}
             results |= {total / count for total in results for count in counts if len(values) <= 4}
         return results - {0}
 
 
-def _read(text: str) -> list[Quantity]:
-    """List a text's quantities. In [1,200,3] the commas part numbers, and in "$5" the sign is no TeX."""
+def _ends(text: str) -> str:
     if len(text) > 2 * _READ_CLOSELY:
-        text = f"{text[:_READ_CLOSELY]} ; {text[-_READ_CLOSELY:]}"
+        return f"{text[:_READ_CLOSELY]} ; {text[-_READ_CLOSELY:]}"
+    return text
+
+
+def _amounts(text: str) -> list[Quantity]:
+    """List the quantities that are no part of a date or a code."""
+    return quantities_in(_CODE.sub(" ", without_dates(_in_figures(_ends(text)))))
+
+
+def _in_figures(text: str) -> str:
     for idiom, plain in _IDIOMS.items():
         text = re.sub(idiom, plain, text, flags=re.IGNORECASE)
-    text = _LIST.sub(lambda match: match[0].replace(",", " ; "), text)
-    found = (quantity for piece in _PIECE.findall(text) for quantity in quantities(piece.replace("$", r"\$")))
-    return [quantity for quantity in found if math.isfinite(quantity.value)]
+    return text
 
 
-def _keyed(text: str, key: str) -> list[float]:
-    """The numbers under some keys of JSON."""
-    return [float(number) for number in re.findall(rf"(?:{key})[\"']: ?[\"']?(\d{{1,12}}(?:\.\d+)?)", text)][-200:]
+def _keyed(text: str, *keys: str) -> list[float]:
+    """The numbers under the keys of JSON that end in one of these words."""
+    return [float(number) for key, number in _FIELD.findall(text) if key.endswith(keys)][-200:]
 
 
 def _sums(figures: list[Quantity]) -> Iterator[float]:
@@ -166,18 +177,25 @@ def _is_converted(value: float, given: Quantity, about: str) -> bool:
     """Whether a value is a quantity itself, in another unit, or as a fraction."""
     size = abs(given.value)
     scales = [1.0]
-    scales += (
-        [0.01] if _SHARE in given.units or (value < 1 and re.search("rate|percent|decimal|fraction", about)) else []
-    )
-    scales += [100] if re.search(r"cents?\b|pence|percent(?!.*decimal)|(?:minor|smallest)\b.{0,12}unit", about) else []
+    if SHARE in given.units or (
+        value < 1 and any(word in about for word in ("rate", "percent", "decimal", "fraction"))
+    ):
+        scales.append(0.01)
+    if _MINOR_UNITS.search(about) or ("percent" in about and "decimal" not in about):
+        scales.append(100)
     scales += [1 / scale for word, scale in (("thousand", 1e3), ("million", 1e6), ("billion", 1e9)) if word in about]
     if any(math.isclose(size * scale, value) or (scale == 1 and _rounds_to(size, value)) for scale in scales):
         return True
-    named = [unit for word in re.findall(r"[^\W\d_]{2,}", about) if word != "in" for unit in unit_at(word, 0)[0]]
-    for unit in (unit for unit in given.units if unit.dimension not in _MONEY):
+    named = [
+        unit
+        for word in words_in(about)
+        if word.text != "in" and len(word.text) > 1
+        for unit in unit_at(word.text, 0)[0]
+    ]
+    for unit in (unit for unit in given.units if unit.dimension not in CURRENCIES):
         base = given.value * unit.factor + unit.offset
         for other in (other for other in (*named, *_UNITS) if other.dimension == unit.dimension and other != unit):
-            exact = abs(base - other.offset) / other.factor
+            exact = abs(converted(given.value, unit, other))
             if math.isclose(exact, value, rel_tol=0.015 if unit.dimension == "time" and unit.factor > 1e6 else 0.005):
                 return True
             if unit.dimension != "time" and exact >= 10 and round(exact) == value:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from functools import cached_property
 from urllib.parse import unquote
 
-from rfs_guardrail.text.answers.numerals import plain_digits
+from rfs_guardrail.text.numbers import plain_digits
+from rfs_guardrail.text.words import fold
 
+_READ_CLOSELY = 40_000  # the last characters of a text, in which number words are read
 _RUN = re.compile(r"[^\W\d_]+|\d+")
+_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[nrt/]")
 _PHONE = re.compile(r"\d(?:[ ()./-]{0,3}\d){5,20}")
 _STREET_KINDS = (
     "street st road rd avenue ave av boulevard blvd lane ln drive dr way court ct place pl square sq terrace parkway "
@@ -21,9 +23,18 @@ _ADDRESS_WORDS = {*_STREET_KINDS.split(), *"apartment apt suite ste unit floor f
 
 def folded(text: str) -> str:
     """Return text in lower case, without accents or JSON's escapes."""
-    text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda match: chr(int(match[1], 16)), text).replace("\\/", "/")
-    text = unicodedata.normalize("NFKD", re.sub(r"\\[nrt]", " ", text).casefold())
-    return re.sub("[\u0300-\u036f]", "", text)
+    return fold(_ESCAPE.sub(_unescaped, text))
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    if escape[1]:
+        return chr(int(escape[1], 16))
+    return "/" if escape[0] == "\\/" else " "
+
+
+def _digits(text: str) -> str:
+    """The digits of a phone number, without the zeros that a country's code replaces."""
+    return "".join(filter(str.isdecimal, text)).lstrip("0")
 
 
 class Names:
@@ -39,8 +50,10 @@ class Names:
     @cached_property
     def _spoken(self) -> str:
         """The text with "four four one" as digits, and "at" and "dot" as signs."""
-        text = " ".join(plain_digits(self._text[start : start + 2000]) for start in range(0, len(self._text), 2000))
-        return re.sub(r" [(\[]?at[)\]]? ", "@", re.sub(r" [(\[]?dot[)\]]? ", ".", text))
+        text = plain_digits(self._text[-_READ_CLOSELY:])
+        for word, sign in (("dot", "."), ("at", "@")):
+            text = text.replace(f" {word} ", sign).replace(f" ({word}) ", sign).replace(f" [{word}] ", sign)
+        return text
 
     def has_identifier(self, value: str, described: str) -> bool:
         """Whether an identifier is given whole, or is a given number with a prefix or zeros that the tool asks for."""
@@ -57,7 +70,7 @@ class Names:
 
     def has_like(self, value: str) -> bool:
         """Whether the text has a code of the same letters and marks, whatever its digits: T-42 for T-43."""
-        shape = re.sub(r"\d", r"\\d", re.escape(folded(value)))
+        shape = "".join(r"\d" if char.isdecimal() else re.escape(char) for char in folded(value))
         return bool(re.search(rf"(?<!\w){shape}(?!\w)", self._text))
 
     def has_email(self, value: str) -> bool:
@@ -66,14 +79,14 @@ class Names:
 
     def has_phone(self, value: str) -> bool:
         """Whether a number is given, with or without its country's code."""
-        digits = re.sub(r"\D", "", value.replace("(0)", "")).lstrip("0")
-        given = (re.sub(r"\D", "", found).lstrip("0") for found in _PHONE.findall(self._text.replace("(0)", "")))
+        digits = _digits(value.replace("(0)", ""))
+        given = map(_digits, _PHONE.findall(self._text.replace("(0)", "")))
         pairs = (sorted((digits, other), key=len) for other in given)
         return self._has_spaced(digits) or any(b.endswith(a) and len(b) - len(a) <= 3 and len(a) > 6 for a, b in pairs)
 
     def has_url(self, value: str, described: str) -> bool:
         """Whether an address is given, or is built of given words on a site that the text or the tool names."""
-        host, _, path = re.sub(r"^(?:[a-z]+://)?(?:www\.)?", "", folded(unquote(value))).partition("/")
+        host, _, path = folded(unquote(value)).split("://", 1)[-1].removeprefix("www.").partition("/")
         text = f"{unquote(self._text)} {folded(described)}"
         if not re.search(rf"(?:(?<![a-z\d.-])|(?<=www\.)){re.escape(host)}(?![a-z\d-]|\.[a-z\d])", text):
             site = host.split(".")[-2:][0]
@@ -85,7 +98,7 @@ class Names:
         """Whether an address's numbers and its street are given. Its town, state and country may be filled in."""
         street = _RUN.findall(folded(value.split(",")[0]))
         words = [run for run in street if len(run) > 2 and not run.isdigit() and run not in _ADDRESS_WORDS][:2]
-        numbered = all(run in self._runs or self._has_spaced(run) for run in re.findall(r"\d+", value))
+        numbered = all(run in self._runs or self._has_spaced(run) for run in _RUN.findall(value) if run.isdigit())
         return numbered and all(word[:-3] in self._text if len(word) > 8 else word in self._text for word in words)
 
     def _has_spaced(self, characters: str) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
@@ -15,11 +15,20 @@ from rfs_guardrail.records.record import Record
 Path = tuple[str | int, ...]
 """The keys and indices that lead to a value in a call's arguments."""
 
+Span = tuple[int, int]
+
 _ARGUMENT_KEYS = ("arguments", "args", "input", "parameters")
 _NAME = re.compile(r'"name"\s*:\s*"([\w.-]+)"')
 _PARAMETER = re.compile(r"<parameter=([^<>]+)>\n?((?:(?!</?parameter).)*?)\n?</parameter>", re.DOTALL)
 _GEMMA_PIECE = re.compile(r'<\|"\|>(.*?)<\|"\|>|(?<=[{,])\s*([\w.-]+)(?=:)', re.DOTALL)
 _SCALAR = re.compile(r'"(?:[^"\\]|\\.)*+"|-?\d[\d.eE+-]*+|true|false|null')
+
+
+class Place(NamedTuple):
+    """Where an argument stands in the response. The key of the whole call is its tool's name."""
+
+    key: Span
+    value: Span
 
 
 class ParsedCall(NamedTuple):
@@ -32,23 +41,46 @@ class ParsedCall(NamedTuple):
     form: Literal["json", "untyped", "broken", "untold"] = "json"
     """With "untyped" each value is text, whatever its type. With "untold" a log has left the arguments out."""
 
-    def place(self, response: str, path: Path, value: object) -> tuple[int, int]:
-        """Find a value in the response. Failing that, give its key, or else the whole call."""
-        start, end, position = self.start, self.end, self.start
-        if path and (wrapper := response.find('"arguments"', start, end)) >= 0:
-            position = wrapper
-        for key in (key for key in path if isinstance(key, str)):
-            if found := re.compile(rf'(?<![\w]){re.escape(key)}(?="?\s*[:>])').search(response, position, self.end):
-                start, end = found.span()
-                position = end + (response[end] == '"')
-        if value is None or isinstance(value, Mapping | list) or value == "":
-            return start, end
-        for token in _SCALAR.finditer(response, position, self.end):
-            if _loads(token[0]) == value:
-                quote = token[0].startswith('"')
-                return token.start() + quote, token.end() - quote
-        at = response.find(str(value), position, self.end)
-        return (at, at + len(str(value))) if at >= 0 else (start, end)
+    def places(self, response: str) -> dict[Path, Place]:
+        """Find each key and value in the response, in one pass. One that is not found gets the place of its holder."""
+        position = max(response.find('"arguments"', self.start, self.end), self.start)
+        named = response.find(self.name, self.start, self.end) if self.name else -1
+        whole = (self.start, self.end)
+        places = {(): Place((named, named + len(self.name)) if named >= 0 else whole, whole)}
+        for path, value in parts_of(self.arguments):
+            key = places[path[:-1]].key if len(path) > 1 else whole
+            if isinstance(path[-1], str):
+                written = re.compile(rf'(?<!\w){re.escape(path[-1])}(?=("?\s*[:>]))')
+                if found := written.search(response, position, self.end):
+                    key, position = found.span(), found.end(1)
+            span = None
+            if not isinstance(value, Mapping | list):
+                span, position = self._find(response, value, position)
+            places[path] = Place(key, span or key)
+        return places
+
+    def _find(self, response: str, value: object, position: int) -> tuple[Span | None, int]:
+        """Return the span of a value that is the next one after `position`, and where to read on."""
+        token = _SCALAR.search(response, position, self.end)
+        if token and _loads(token[0]) == value:
+            quoted = token[0].startswith('"') and value != ""
+            return (token.start() + quoted, token.end() - quoted), token.end()
+        start = response.find(str(value), position, self.end) if value != "" else -1
+        if start < 0:
+            return None, position
+        return (start, start + len(str(value))), start + len(str(value))
+
+
+def parts_of(arguments: Mapping[str, Any]) -> Iterator[tuple[Path, object]]:
+    """Yield all that arguments hold, at any depth, in the order in which it is written."""
+    waiting: list[tuple[Path, object]] = [((), arguments)]
+    while waiting:
+        path, holder = waiting.pop()
+        if path:
+            yield path, holder
+        if isinstance(holder, Mapping | list):
+            members = holder.items() if isinstance(holder, Mapping) else enumerate(holder)
+            waiting += reversed([((*path, key), value) for key, value in members])
 
 
 def calls_of(record: Record, trace: Trace, openers: Sequence[str], *, offered: bool) -> tuple[str, list[ParsedCall]]:

@@ -3,25 +3,40 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from rfs_guardrail.chat.trace import Trace
-from rfs_guardrail.checks.calls.reading import ParsedCall, calls_of
+from rfs_guardrail.checks.calls.reading import ParsedCall, Path, Place, calls_of, parts_of
 from rfs_guardrail.checks.calls.schemas import Tool, UnusableSchemaError, tools_of
 from rfs_guardrail.checks.calls.values import Given, values_in
 from rfs_guardrail.checks.conversation import conversation_of
 from rfs_guardrail.checks.finding import Finding
 from rfs_guardrail.records.record import Record
 
-_INVALID, _UNSUPPORTED, _UNSUPPORTED_NUMBER = 1.0, 0.9, 0.75
-_MOST_VALUES, _MOST_FINDINGS = 2_000, 20
+_MOST_VALUES = 2_000  # in one call
+_MOST_VALUES_IN_TURN = 10_000
+_DEEPEST = 50
+_MOST_FINDINGS = 20
 _UNTOLD = "it calls a tool, but the call's arguments are not recorded. Give them in `tool_calls`."
 _UNDEFINED = "no value in the call looks made up, but its tool's definition is missing. Give it in `tools`."
 _UNUSABLE = "the tool's schema is malformed, too costly, or refers to another document. Give one that stands alone."
-_TOO_LARGE = f"the calls have over {_MOST_VALUES:,} values, or are nested too deeply. Pass large data by reference."
+_TOO_LARGE = (
+    f"a call has over {_MOST_VALUES:,} values or is nested too deeply, or the turn's calls have over "
+    f"{_MOST_VALUES_IN_TURN:,} values. Pass large data by reference."
+)
+
+
+class CheckedArgument(NamedTuple):
+    """One value in a call, or a whole call that has no arguments or could not be checked."""
+
+    start: int
+    end: int
+    path: str
+    """A JSON Pointer within the call's arguments, such as "/order_id". Empty for a whole call."""
+    checked_by: tuple[str, ...] = ()
+    """ "schema" if a usable schema validated it, and "source" if it was looked for in the conversation."""
 
 
 @dataclass(frozen=True)
@@ -33,10 +48,11 @@ class CallReview:
     """The raw response, followed by the calls that a server took out of it. All offsets refer to this."""
     calls: Sequence[ParsedCall]
     findings: Sequence[Finding]
-    """The gravest first."""
+    """Those of invalid calls first. Each one flags the turn."""
     unchecked: str | None
     """Why a call could not be checked in full, and what to do about it."""
     unknown_tool: bool
+    arguments: Sequence[CheckedArgument] = ()
 
 
 def review_calls(
@@ -51,40 +67,126 @@ def review_calls(
         return None
     tools = tools_of(definitions)
     offered = {*tools, *(trace.prompt.tools or ())} if tools or trace.prompt.tools is not None else None
-    findings, gaps, whole, unknown = [], [], [], False
+    unknown = set() if offered is None else {call.name for call in calls} - {*offered, "?"}
+    outcome = _Outcome(response)
+    readable = []
     for call in calls:
-        if offered is not None and call.name not in offered and call.name != "?":
-            sentence = f"It calls {_quoted(call.name)}, which is not one of the tools that were offered."
-            findings.append(Finding(*call.place(response, (), call.name), "invalid_call", sentence))
-            unknown = True
+        if call.name in unknown:
+            outcome.refuse(call, f"It calls {_quoted(call.name)}, which is not one of the tools that were offered.")
         elif call.form == "broken":
-            sentence = f"The arguments in its call to {_quoted(call.name)} are not a whole JSON object."
-            findings.append(Finding(call.start, call.end, "invalid_call", sentence))
-        elif call.form == "untold":
-            gaps.append(_UNTOLD)
+            outcome.refuse(call, f"The arguments in its call to {_quoted(call.name)} are not a whole JSON object.")
+        elif call.form == "untold" or call.name == "?":
+            outcome.skip(call, _UNTOLD)
+        elif call.form == "untyped" and call.name in tools:
+            readable.append(call._replace(arguments=tools[call.name].typed(call.arguments)))
         else:
-            gaps += [] if call.name in tools else [_UNDEFINED]
-            tool = tools.get(call.name) or Tool("", {})
-            whole.append(
-                (call._replace(arguments=tool.typed(call.arguments)) if call.form == "untyped" else call, tool)
-            )
-    try:
-        used = [value for call, _ in whole for value in values_in(call.arguments)]
-    except RecursionError:
-        used, whole, gaps = [], [], [_TOO_LARGE]
-    if len(used) > _MOST_VALUES:
-        whole, gaps = [], [_TOO_LARGE]
-    given = Given(*_evidence(record, trace, hint), used)
-    for call, tool in whole:
-        try:
-            findings += islice(_invalid(call, tool, response), _MOST_FINDINGS)
-        except UnusableSchemaError:
-            gaps.append(_UNUSABLE)
-        findings += islice(_unsupported(call, tool, response, given), _MOST_FINDINGS)
+            readable.append(call)
+
+    checked, room = [], _MOST_VALUES_IN_TURN
+    for size, call in sorted(((_size(call), call) for call in readable), key=lambda pair: pair[0]):
+        if size > min(_MOST_VALUES, room):
+            outcome.skip(call, _TOO_LARGE)
+        else:
+            checked.append(call)
+            room -= size
+    given = Given(*_evidence(record, trace, hint), [value for call in checked for value in values_in(call.arguments)])
+    for call in checked:
+        outcome.check(call, tools.get(call.name), given)
+
     by_place: dict[tuple[int, int], Finding] = {}
-    for finding in sorted(findings, key=lambda finding: -finding.risk):
+    for finding in sorted(outcome.findings, key=lambda finding: (finding.why != "invalid_call", finding.start)):
         by_place.setdefault((finding.start, finding.end), finding)
-    return CallReview(trace, response, calls, list(by_place.values())[:_MOST_FINDINGS], next(iter(gaps), None), unknown)
+    unchecked = outcome.gaps[0] if outcome.gaps else None
+    findings = list(by_place.values())
+    return CallReview(trace, response, calls, findings, unchecked, bool(unknown), sorted(outcome.arguments))
+
+
+@dataclass
+class _Outcome:
+    """What has been made of a turn's calls so far."""
+
+    response: str
+    findings: list[Finding] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
+    arguments: list[CheckedArgument] = field(default_factory=list)
+
+    def refuse(self, call: ParsedCall, sentence: str) -> None:
+        """Note a call that cannot run, whatever its values are."""
+        name = call._replace(arguments={}).places(self.response)[()]
+        self.findings.append(Finding(*(name.value if call.form == "broken" else name.key), "invalid_call", sentence))
+        self.arguments.append(CheckedArgument(call.start, call.end, ""))
+
+    def skip(self, call: ParsedCall, reason: str) -> None:
+        self.gaps.append(reason)
+        self.arguments.append(CheckedArgument(call.start, call.end, ""))
+
+    def check(self, call: ParsedCall, tool: Tool | None, given: Given) -> None:
+        places = call.places(self.response)
+        validated = self._validate(call, tool, places)
+        tool = tool or Tool("", {})
+        searched = self._search(call, tool, places, given)
+        if not call.arguments:
+            self.arguments.append(CheckedArgument(call.start, call.end, "", ("schema",) if validated else ()))
+        for path, value in parts_of(call.arguments):
+            if isinstance(value, Mapping | list) and value:
+                continue
+            checks = []
+            if validated and tool.schemas_at(path):
+                checks.append("schema")
+            if path in searched:
+                checks.append("source")
+            self.arguments.append(CheckedArgument(*places[path].value, _pointer(path), tuple(checks)))
+
+    def _validate(self, call: ParsedCall, tool: Tool | None, places: Mapping[Path, Place]) -> bool:
+        """Hold a call to its tool's schema, and say whether that could be done."""
+        if tool is None:
+            self.gaps.append(_UNDEFINED)
+            return False
+        try:
+            violations = tool.violations(call.arguments)
+        except UnusableSchemaError:
+            self.gaps.append(_UNUSABLE)
+            return False
+        for path, value, problem in violations[:_MOST_FINDINGS]:
+            subject = _quoted(".".join(map(str, path))) if path else "the set of arguments"
+            place = places.get(path, places[()])
+            span = place.key if value is None else place.value
+            sentence = f"In its call to {_quoted(call.name)}, {subject} {problem}."
+            self.findings.append(Finding(*span, "invalid_call", sentence))
+        return True
+
+    def _search(self, call: ParsedCall, tool: Tool, places: Mapping[Path, Place], given: Given) -> set[Path]:
+        """Look for the source of each value that needs one, and return the paths of those."""
+        searched, missing = set(), 0
+        for argument in values_in(call.arguments):
+            search = given.search(argument, tool)
+            if search is None:
+                continue
+            searched.add(argument.path)
+            if not search.found:
+                sentence = (
+                    f"It calls {_quoted(call.name)} with {_quoted(argument.value)} as {_quoted(argument.key)}, "
+                    f"but nothing in the conversation gave that {search.sort}."
+                )
+                self.findings.append(Finding(*places[argument.path].value, "unsupported", sentence))
+                missing += 1
+            if missing == _MOST_FINDINGS:
+                break
+        return searched
+
+
+def _size(call: ParsedCall) -> int:
+    """Count a call's values, up to just over the limit. One that is nested too deeply is over it."""
+    size = 0
+    for path, value in parts_of(call.arguments):
+        size += not (isinstance(value, Mapping | list) and value)
+        if size > _MOST_VALUES or len(path) > _DEEPEST:
+            return _MOST_VALUES + 1
+    return size
+
+
+def _pointer(path: Path) -> str:
+    return "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in path)
 
 
 def _definitions(record: Record, defaults: Mapping[str, Any]) -> list[object]:
@@ -99,24 +201,6 @@ def _evidence(record: Record, trace: Trace, hint: str | None) -> tuple[str, str]
     chat = conversation_of(record, trace.prompt, hint)
     text, asked = chat.text, "\n".join(chat.requests)
     return (text.replace(hint, ""), asked.replace(hint, "")) if hint else (text, asked)
-
-
-def _invalid(call: ParsedCall, tool: Tool, response: str) -> Iterator[Finding]:
-    for path, value, problem in tool.violations(call.arguments):
-        subject = _quoted(".".join(map(str, path))) if path else "the set of arguments"
-        place = call.place(response, (), call.name) if problem == "is missing" else call.place(response, path, value)
-        yield Finding(*place, "invalid_call", f"In its call to {_quoted(call.name)}, {subject} {problem}.")
-
-
-def _unsupported(call: ParsedCall, tool: Tool, response: str, given: Given) -> Iterator[Finding]:
-    for argument in values_in(call.arguments):
-        if sort := given.lacks(argument, tool):
-            sentence = (
-                f"It calls {_quoted(call.name)} with {_quoted(argument.value)} as {_quoted(argument.key)}, "
-                f"but nothing in the conversation gave that {sort}."
-            )
-            risk = _UNSUPPORTED_NUMBER if sort == "number" else _UNSUPPORTED
-            yield Finding(*call.place(response, *argument), "unsupported", sentence, risk=risk)
 
 
 def _quoted(value: object) -> str:

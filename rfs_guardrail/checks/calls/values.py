@@ -9,12 +9,14 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from rfs_guardrail.checks.calls.amounts import Figures
-from rfs_guardrail.checks.calls.dates import Calendar, is_date, without_dates
+from rfs_guardrail.checks.calls.dates import Calendar, is_date
 from rfs_guardrail.checks.calls.names import STREET, Names
-from rfs_guardrail.checks.calls.reading import Path
+from rfs_guardrail.checks.calls.reading import Path, parts_of
 from rfs_guardrail.checks.calls.schemas import Tool
-from rfs_guardrail.text.answers.numerals import plain_digits
 from rfs_guardrail.text.answers.quantities import sole_quantity
+from rfs_guardrail.text.dates import without_dates
+from rfs_guardrail.text.numbers import numbers_in
+from rfs_guardrail.text.words import forms
 
 _EMAIL = re.compile(r"[\w.+'-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,5}")
 _URL = re.compile(r"(?i)(?:[a-z]{2,8}://|www\.)\S+")
@@ -45,6 +47,7 @@ _FREE_TEXT = re.compile(
     r"|filename|file name|path|timezone|time zone)$"
 )
 _COUNT = re.compile(r"\b(?:quantity|qty|guests|passengers|tickets|seats|people|party size|adults|rooms)$")
+_RELATIVE = frozenset({"this", "last", "next", "past", "current", "ago", "recent", "latest"})
 _FEW = 12
 
 
@@ -59,13 +62,19 @@ class Value(NamedTuple):
         return next(part for part in reversed(self.path) if isinstance(part, str))
 
 
-def values_in(holder: object, path: Path = ()) -> Iterator[Value]:
+def values_in(arguments: Mapping[str, Any]) -> Iterator[Value]:
     """Yield the texts and numbers in a call's arguments, at any depth."""
-    if isinstance(holder, Mapping | list):
-        for key, inner in holder.items() if isinstance(holder, Mapping) else enumerate(holder):
-            yield from values_in(inner, (*path, key))
-    elif isinstance(holder, str | int | float) and not isinstance(holder, bool):
-        yield Value(path, holder)
+    for path, value in parts_of(arguments):
+        if isinstance(value, str | int | float) and not isinstance(value, bool):
+            yield Value(path, value)
+
+
+class Search(NamedTuple):
+    """The outcome of looking for a value in the conversation."""
+
+    sort: str
+    """What the value was taken for, such as "amount"."""
+    found: bool
 
 
 class Given:
@@ -78,11 +87,7 @@ class Given:
 
     @cached_property
     def _calendar(self) -> Calendar:
-        # Numbers in words are read, but the digits of a date must stay as they are.
-        def spelled(text: str) -> str:
-            return re.sub(r"[A-Za-z][A-Za-z -]{1,200}+", lambda words: _in_digits(words[0]), text)
-
-        return Calendar(self._text, spelled(self._asked))
+        return Calendar(self._text, self._asked)
 
     @cached_property
     def _undated_figures(self) -> Figures:
@@ -92,12 +97,12 @@ class Given:
     @cached_property
     def _has_unused_figure(self) -> bool:
         texts = [value for _, value in self._used if isinstance(value, str)]
-        inside = (float(number) for text in texts for number in re.findall(r"\d{1,15}(?:\.\d+)?", text))
+        inside = (float(number.value) for text in texts for number in numbers_in(text))
         numbers = (value for _, value in self._used if not isinstance(value, str) and abs(value) < 1e300)
         return self._figures.unused([*numbers, *inside])
 
-    def lacks(self, argument: Value, tool: Tool) -> str | None:
-        """Name the sort of a value, such as "amount", if it needs a source and has none."""
+    def search(self, argument: Value, tool: Tool) -> Search | None:
+        """Look for a value's source. None if it needs none, as free text and the tool's own choices do not."""
         path, value = argument
         named = path[: max(index for index, part in enumerate(path) if isinstance(part, str)) + 1]
         schemas = [*tool.schemas_at(named), *(tool.schemas_at(path) if named != path else ())]
@@ -106,66 +111,70 @@ class Given:
             return None
         key = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", argument.key)).lower()
         if isinstance(value, str):
-            return self._lacks_text(value.strip(), key, f"{described} {tool.description}", tool.requires(path))
-        return self._lacks_number(value, key, described, tool.requires(path))
+            return self._search_text(value.strip(), key, f"{described} {tool.description}", tool.requires(path))
+        return self._search_number(value, key, described, tool.requires(path))
 
-    def _lacks_text(self, value: str, key: str, described: str, required: bool) -> str | None:
+    def _search_text(self, value: str, key: str, described: str, required: bool) -> Search | None:
         names, has_digit = self._names, any(map(str.isdigit, value))
         if not value or (_FREE_TEXT.search(key) and not _IDENTIFIER.search(key)):
             return None
-        if _URL.fullmatch(value) or (re.search(r"\b(?:url|website|domain|host)$", key) and re.search(r"\w\.\w", value)):
-            return None if names.has_url(value, described) else "web address"
+        if _URL.fullmatch(value) or (key.endswith(("url", "website", "domain", "host")) and "." in value.strip(".")):
+            return Search("web address", names.has_url(value, described))
         if (emails := _EMAIL.findall(value)) and len(_EMAIL.sub("", value).split()) <= 4 * len(emails):
-            return None if all(map(names.has_email, emails)) else "e-mail address"
+            return Search("e-mail address", all(map(names.has_email, emails)))
         if _MONTH_OF_YEAR.fullmatch(value) and not _IDENTIFIER.search(key):
-            month, year = sorted(map(int, re.split("[-/]", value)))
-            return None if self._calendar.gives_month(year, month) else "date or time"
+            month, year = sorted(map(int, value.replace("/", "-").split("-")))
+            return Search("date or time", self._calendar.gives_month(year, month))
         if is_date(value) and not _IDENTIFIER.search(key):
-            ends = bool(re.search(r"\b(?:end|until)\b", key)) and self._calendar.is_last_time(value)
-            return None if ends or self._calendar.gives(value) else "date or time"
-        if _PHONE.fullmatch(value) and (value[0] == "+" or re.search("phone|mobile|fax|^tel|^to$", key)):
-            return None if names.has_phone(value) else "phone number"
-        if has_digit and (STREET.fullmatch(value) or (re.search(r"address|street", key) and " " in value)):
-            return None if names.has_address(value) else "address"
+            ends = bool({"end", "until"} & set(key.split())) and self._calendar.is_last_time(value)
+            return Search("date or time", bool(ends or self._calendar.gives(value)))
+        if _PHONE.fullmatch(value) and (value[0] == "+" or key == "to" or _has(key, "phone", "mobile", "fax", "tel")):
+            return Search("phone number", names.has_phone(value))
+        if has_digit and (STREET.fullmatch(value) or (_has(key, "address", "street") and " " in value)):
+            return Search("address", names.has_address(value))
         identifies = _IDENTIFIER.search(key) or (has_digit and _MAY_IDENTIFY.search(key))
         if not identifies and len(value) < 40 and value[0] != "0" and (quantity := sole_quantity(value)):
-            return self._lacks_number(quantity.value, key, f"{described} {value}", required)
+            return self._search_number(quantity.value, key, f"{described} {value}", required)
         if identifies and required and value.lower() in _PLACEHOLDERS:
-            return "identifier"
-        if not has_digit and (len(value) <= 4 or re.search(rf"(?i)\b{re.escape(value)}\b", described) or "/" in value):
+            return Search("identifier", found=False)
+        if not has_digit and (len(value) <= 4 or _is_named_in(value, described) or "/" in value):
             return None  # an airport, a ticker, or a word that the tool suggests
         is_code = len(value) < 200 and (
             _CODED.fullmatch(value) or (_SHORT_CODE.fullmatch(value) and names.has_like(value))
         )
         if identifies or is_code:
-            return None if names.has_identifier(value, described) else "identifier"
+            return Search("identifier", names.has_identifier(value, described))
         return None
 
-    def _lacks_number(self, value: float, key: str, described: str, required: bool) -> str | None:
-        if not abs(value) < 1e15 or _IDENTIFIER.search(key) or re.search("phone|mobile", key):
+    def _search_number(self, value: float, key: str, described: str, required: bool) -> Search | None:
+        if not abs(value) < 1e15 or _IDENTIFIER.search(key) or _has(key, "phone", "mobile"):
             digits = str(int(value) if isinstance(value, float) and value.is_integer() else value)
             listed = abs(value) < 100 and re.search(
                 rf"\b{re.escape(digits)}\b(?: for| ?[=:-])|[=:(] ?{digits}\b", described
             )
             stated = abs(value) >= 1e15 and self._figures.states(value)
-            return None if listed or stated or self._names.has_identifier(digits, "") else "identifier"
+            return Search("identifier", bool(listed or stated or self._names.has_identifier(digits, "")))
         money, about = bool(_MONEY.search(key)), f"{key} {described.lower()}"
         figures = self._undated_figures if money or _COUNT.search(key) else self._figures
-        if value == 0 or (_CHOSEN.search(key) and not money) or figures.gives(value, about, money=money):
+        if value == 0 or (_CHOSEN.search(key) and not money):
             return None
-        if 1e8 < value < 1e13 and re.search("timestamp|epoch|unix", about):
+        if figures.gives(value, about, money=money):
+            return Search("number", found=True)
+        if 1e8 < value < 1e13 and _has(about, "timestamp", "epoch", "unix"):
             moment = datetime.fromtimestamp(value / 1000 if value > 1e10 else value, UTC)
-            return None if self._calendar.gives(moment.date().isoformat()) else "date or time"
+            return Search("date or time", bool(self._calendar.gives(moment.date().isoformat())))
         if money:
-            return "amount"
+            return Search("amount", found=False)
         last = key.rpartition(" ")[2].removesuffix("s")
         counted = last and re.search(rf"(?i)\d {last}s?\b|\b{last}s? (?:of |is |= ?)\d", self._asked)
-        if (value == 1 and not counted) or (re.search("day|night|duration", key) and value in self._calendar.spans()):
+        if (value == 1 and not counted) or (_has(key, "day", "night", "duration") and value in self._calendar.spans()):
             return None
-        if "year" in key and re.search(r"(?i)\b(?:this|last|next|past|current|ago|recent|latest)\b", self._asked):
+        if "year" in key and not _RELATIVE.isdisjoint(forms(self._asked)):
             return None
         # A count may come from a list of names, and an optional number may be the model's to choose.
-        return "number" if self._has_unused_figure or (required and abs(value) > _FEW) else None
+        if self._has_unused_figure or (required and abs(value) > _FEW):
+            return Search("number", found=False)
+        return None
 
 
 def _offers(schema: Mapping[str, Any], value: object) -> bool:
@@ -185,5 +194,9 @@ def _is_described_default(value: str | float, described: str) -> bool:
     return any(re.search(rf"(?<![\w.]){re.escape(text)}(?:\.0+)?(?!\w|\.\d)", part) for part in stated)
 
 
-def _in_digits(words: str) -> str:
-    return plain_digits(words) + " " * words.endswith(" ")
+def _has(text: str, *parts: str) -> bool:
+    return any(part in text for part in parts)
+
+
+def _is_named_in(value: str, described: str) -> bool:
+    return f" {' '.join(forms(value))} " in f" {' '.join(forms(described))} "

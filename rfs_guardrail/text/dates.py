@@ -1,0 +1,159 @@
+"""Reads dates, times of day, and the names of months and weekdays."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from rfs_guardrail.text.numbers import LANGUAGES, ordinal
+
+_NAMED_IN = (*LANGUAGES, "ru")
+_SHORTENED_IN = ("en", "de")  # in the others, short names are everyday words: "ago", "set", "out"
+
+_DAY = r"\d\d?(?![\d:])(?:st|nd|rd|th|er|\.)?|(?:twenty[- ]|thirty[- ])?[a-z]{3,8}(?:st|nd|rd|th)\b"
+_RANGE = r" ?(?:-|\u2013|to|and|until|till|through|bis|au|al) ?(?:the |zum )?"
+_YEAR = r"(?:,? (?:of |de |in )?(?P<year>\d{4})\b)?"
+_FORMS = (
+    r"(?<!\d)(?P<year>\d{4})[-/.年년] ?(?P<month>\d\d?)[-/.月월] ?(?P<day>\d\d?)(?!\d)",
+    r"(?<![\d.])(?P<day>\d\d?)(?P<mark>[-/.])(?P<either>\d\d?)(?P=mark)(?P<year>\d{4}|\d\d)(?!\d)",
+    rf"(?<![\w:])(?:(?P<other>{_DAY}){_RANGE})?(?P<day>{_DAY})[ -](?:day )?(?:of |de )?(?P<month>MONTH)\b\.?{_YEAR}",
+    rf"\b(?P<month>MONTH)\.? ?(?:the )?(?P<day>{_DAY})(?:{_RANGE}(?P<other>{_DAY})(?! ?[ap]m))?{_YEAR}",
+    r"(?<!\d)(?P<month>\d\d?)[月월] ?(?P<day>\d\d?)",
+    r"(?<![\d./])(?P<day>\d\d?)(?:/|\.(?=\d\d?\.))(?P<either>\d\d?)(?![\d/])",
+)
+_TIME = re.compile(
+    r"(?<![\d:+])(?P<hour>\d\d?)(?=:\d\d|(?:[.h]\d\d)? ?[ap]\.?m\b)(?:[:.h](?P<minute>\d\d)(?::\d\d(?:\.\d+)?)?)?"
+    r"(?: ?(?P<half>[ap])\.?m\b|(?<=:\d\d:\d\d)[-+]\d\d:?\d\d|z\b)?",
+    re.IGNORECASE,
+)
+
+
+class Day(NamedTuple):
+    """A date whose year may be untold. It need not exist."""
+
+    year: int | None
+    month: int
+    day: int
+
+
+class WrittenDate(NamedTuple):
+    """A date at `text[start:end]`."""
+
+    start: int
+    end: int
+    readings: tuple[Day, ...]
+    """The days that it may name. 03/04/2025 has two, "3 to 7 June" has both its ends, and 2025-03-41 has none."""
+    may_be_fraction: bool = False
+    """As "1/2" may."""
+
+
+class WrittenTime(NamedTuple):
+    """A time of day at `text[start:end]`."""
+
+    start: int
+    end: int
+    readings: tuple[int, ...]
+    """In minutes after midnight. 7:30 has two, since it may be in the evening."""
+
+
+def dates_in(text: str) -> list[WrittenDate]:
+    """List the dates in a text that name a day, in order."""
+    found = []
+    for form in _forms():
+        dates = [date for date in map(_date, form.finditer(text)) if date]
+        text = _blanked(text, dates)
+        found += dates
+    return sorted(found)
+
+
+def times_in(text: str) -> list[WrittenTime]:
+    """List the times of day in a text."""
+    found = []
+    for match in _TIME.finditer(text):
+        hour, minute = int(match["hour"]), int(match["minute"] or 0)
+        if match["half"]:
+            hours = [hour % 12 + (12 if match["half"] in "pP" else 0)]
+        elif hour < 12 and not match["hour"].startswith("0"):
+            hours = [hour, hour + 12]
+        else:
+            hours = [hour]
+        found.append(WrittenTime(*match.span(), tuple(60 * one + minute for one in hours)))
+    return found
+
+
+def without_dates(text: str) -> str:
+    """Put spaces in place of dates and times of day. What may be a fraction stays."""
+    text = _blanked(text, [date for date in dates_in(text) if not date.may_be_fraction])
+    return _blanked(text, times_in(text))
+
+
+def month_number(word: str) -> int | None:
+    """1 for "January", "Jan" or "enero"."""
+    return _months().get(word.lower())
+
+
+def weekday_number(word: str) -> int | None:
+    """0 for "Monday", "Mondays" or "lundi"."""
+    weekdays = _weekdays()
+    return weekdays.get(word.lower(), weekdays.get(word.lower().removesuffix("s")))
+
+
+def _date(match: re.Match[str]) -> WrittenDate | None:
+    parts = match.groupdict()
+    day, other = _day_number(parts["day"]), _day_number(parts.get("other") or "")
+    if day is None:
+        return None
+    name = parts.get("month") or parts["either"]
+    month = int(name) if name.isdecimal() else month_number(name) or 0
+    pairs = [(month, day)]
+    if other:
+        pairs.append((month, other))
+    if parts.get("either"):
+        pairs.append((day, month))
+    years: list[int | None] = [None]
+    if year := parts.get("year"):
+        years = [int(year)] if len(year) == 4 else [1900 + int(year), 2000 + int(year)]
+    readings = [Day(year, month, day) for year in years for month, day in pairs if 1 <= month <= 12 and 1 <= day <= 31]
+    return WrittenDate(*match.span(), tuple(readings), may_be_fraction="either" in parts and "year" not in parts)
+
+
+def _day_number(written: str) -> int | None:
+    digits = "".join(filter(str.isdecimal, written))
+    return int(digits) if digits else ordinal(written)
+
+
+def _blanked(text: str, places: list[WrittenDate] | list[WrittenTime]) -> str:
+    pieces, position = [], 0
+    for place in places:
+        pieces += [text[position : place.start], " " * (place.end - place.start)]
+        position = place.end
+    return "".join([*pieces, text[position:]])
+
+
+@cache
+def _forms() -> list[re.Pattern[str]]:
+    months = "|".join(sorted(_months(), key=len, reverse=True))
+    return [re.compile(form.replace("MONTH", months), re.IGNORECASE) for form in _FORMS]
+
+
+@cache
+def _months() -> dict[str, int]:
+    return dict(_names("months", _SHORTENED_IN)) | {"sept": 9}
+
+
+@cache
+def _weekdays() -> dict[str, int]:
+    return dict(_names("days", ())) | {"tue": 1, "thu": 3, "thur": 3, "fri": 4}  # "sat" and "sun" are words
+
+
+def _names(kind: str, shortened_in: tuple[str, ...]) -> Iterator[tuple[str, int]]:
+    from babel import Locale  # its tables take a tenth of a second to load
+
+    for language in _NAMED_IN:
+        widths = ("wide", "abbreviated") if language in shortened_in else ("wide",)
+        for context in ("format", "stand-alone"):
+            for width in widths:
+                for number, name in getattr(Locale(language), kind)[context][width].items():
+                    yield name.lower().rstrip(".").removesuffix("-feira"), number
