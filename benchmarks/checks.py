@@ -45,7 +45,7 @@ def main() -> None:
         rounds = []
         for city in CITIES:
             start = time.perf_counter()
-            with patch("rfs_guardrail.scoring.scorer.run_checks", timed):
+            with patch("rfs_guardrail.scoring.measurer.run_checks", timed):
                 (verdict,) = guard.score_batch([records(city)[name]])
             rounds.append((spent[-1], time.perf_counter() - start - spent[-1]))
         checks, rest = map(statistics.median, zip(*rounds, strict=True))

@@ -9,7 +9,6 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Generator
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -94,11 +93,11 @@ class Stored:
 
     @cached_property
     def draft(self) -> Draft:
-        """The sample with its verdict, so that it is scored only once."""
+        """The sample with its Measurement, so that it is read only once."""
         evidence = self._store.get(self._scorer.reader.card.name, self._trace)
         submission = Submission(self._record, read=(self._trace, evidence) if evidence else None)
-        verdict = self._scorer.score([submission])[0].verdict
-        return Draft(self, replace(submission, verdict=verdict), usage=Usage(0, self.written))
+        (measurement,) = self._scorer.measure([submission])
+        return Draft(self, submission, usage=Usage(0, self.written), measurement=measurement)
 
     def hand_over(self, offset: int) -> tuple[list[int], dict]:
         ends = (end for _, end in self._tokens["offset_mapping"])

@@ -92,19 +92,22 @@ class Replay(Writer[None, Sample]):
     """Stands in for both the writer and the scorer: it offers stored samples in turn, with their stored risks."""
 
     extra_samples = 0
+    stops_early = False
 
     def __init__(self, samples: list[Sample], threshold: float) -> None:
         self._samples, self._threshold = samples, threshold
 
     def write(self, assignment: Assignment[Sample]) -> Generator[Draft[Sample], None, None]:
         sample = self._samples[assignment.number]
-        verdict = Verdict(status="unscored", cause="truncated")
-        if sample.risk is not None:
-            verdict = Verdict(status="flagged" if sample.risk > self._threshold else "passed", risk=sample.risk)
-        yield Draft(sample, Submission(None, verdict=verdict), sample.answer)
+        yield Draft(sample, Submission(sample), sample.answer)
 
-    def score(self, window: list[Submission]) -> list[Scored]:
-        return [Scored(submission.verdict) for submission in window]
+    def score(self, window: list[Submission], threshold: float | None = None) -> list[Scored]:
+        return [Scored(self._verdict(submission.record)) for submission in window]
+
+    def _verdict(self, sample: Sample) -> Verdict:
+        if sample.risk is None:
+            return Verdict(status="unscored", cause="truncated")
+        return Verdict(status="flagged" if sample.risk > self._threshold else "passed", risk=sample.risk)
 
 
 def guarded(policy: Policy, threshold: float) -> Strategy:

@@ -85,10 +85,18 @@ class ModelCall:
             record = error
         known = self.judged_by == id(guard) and not self.sections and self.reply.response_metadata.get(KEY)
         verdict = Verdict.model_validate(known) if known and not known.get("fallback") else None
-        submission = Submission(record, "the model's reply", verdict=verdict, threshold=as_threshold(self.threshold))
+        submission = Submission(record, "the model's reply")
         counts: Mapping[str, Any] = self.reply.usage_metadata or {}
         usage = Usage(counts.get("input_tokens", 0), counts.get("output_tokens", 0))
-        return Draft(value, submission, self.text, usage, self._warn_of_lost_reasoning)
+        return Draft(
+            value,
+            submission,
+            self.text,
+            usage,
+            self._warn_of_lost_reasoning,
+            as_threshold(self.threshold),
+            verdict=verdict,
+        )
 
     def record(self) -> Record:
         metadata = self.reply.response_metadata

@@ -91,11 +91,11 @@ class Service:
         records = body if many else [body]  # none is compared with its neighbours, which may be another client's
         threshold = threshold_of(request.headers, self._options)
         placed = [
-            Submission(data, f"record {index}" if many else "the record", (), threshold=threshold)
+            Submission(data, f"record {index}" if many else "the record", others=())
             for index, data in enumerate(records)
         ]
         with self.telemetry.span("records", request.headers):
-            verdicts = [scored.verdict for scored in await self._batcher.ascore(placed)]
+            verdicts = [scored.verdict for scored in await self._batcher.ascore(placed, threshold)]
             for verdict in verdicts:
                 self.telemetry.count_verdict(verdict)
         if not many and verdicts[0].cause == "bad_record":
@@ -107,9 +107,9 @@ class Service:
         """Score one attempt of a loop that runs elsewhere, with a RemoteScorer."""
         sent = checked(AttemptSent, parsed(request.scope["body"]))
         threshold = threshold_of(request.headers, self._options)
-        submission = Submission(sent.record, "the model's reply", (), hint=sent.hint, threshold=threshold)
+        submission = Submission(sent.record, "the model's reply", others=(), hint=sent.hint)
         with self.telemetry.span("records", request.headers):
-            ((verdict, trace, *_),) = await self._batcher.ascore([submission])
+            ((verdict, trace, _),) = await self._batcher.ascore([submission], threshold)
             self.telemetry.count_verdict(verdict)
         split = {"response": trace.response, "steps": trace.steps} if trace else {}
         return json_response(AttemptScored.model_validate({"verdict": verdict, **split}).model_dump(mode="json"))

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, cast
 
 from rfs_guardrail.decoding.completion import Completion
 from rfs_guardrail.errors import InputError, UnscorableError
-from rfs_guardrail.guarding.followed import FollowedReply
 from rfs_guardrail.guarding.resampling import resampled
 from rfs_guardrail.guarding.writer import Assignment, Draft, Writer
 from rfs_guardrail.records.record import Record
+from rfs_guardrail.scoring.reading_along.collector import ReplyCollector
 from rfs_guardrail.scoring.submission import Submission
 from rfs_guardrail.upstream.reply import Usage
 from rfs_guardrail.upstream.wire import Json
@@ -76,7 +76,15 @@ class Exchange:
         )
         guarded = bool(self._asked.policy)
         follower = self._source.follower if guarded and not self._asked.shadow else None
-        with FollowedReply(follower, assignment, self._asked.threshold, asked, len(batch)) as reply:
+        reply = ReplyCollector(
+            None if assignment.extra else follower,
+            asked,
+            hint=assignment.hint,
+            threshold=self._asked.threshold,
+            may_give_up=assignment.may_give_up,
+            choices=len(batch),
+        )
+        with reply:
             reply.head["model"] = request.get("model")
             async with aclosing(
                 self._source.write(request, passed_on, guarded=guarded, stream=bool(follower))
@@ -100,7 +108,7 @@ class Exchange:
             if self._asked.shadow and self._asked.audit:
                 self._asked.audit.score_later(name, record, draft)
             self._drafts[index] = (
-                Draft(draft.value, None) if self._asked.shadow else reply.with_what_was_read(draft, choice)
+                Draft(draft.value, None) if self._asked.shadow else draft.with_what_was_read(reply, choice)
             )
             self._untried.discard(index)
 
@@ -119,7 +127,7 @@ class Exchange:
             return Draft(answer, None)
         threshold = self._asked.threshold
         if own and own.submission:
-            return Draft(answer, replace(own.submission, threshold=threshold), usage=own.usage, amend=own.amend)
+            return Draft(answer, own.submission, usage=own.usage, amend=own.amend, threshold=threshold)
 
         def refuse_unparsed_call(attempt: Attempt) -> Attempt:
             only_as_text = not (message.get("tool_calls") or message.get("function_call"))
@@ -130,13 +138,8 @@ class Exchange:
                 return attempt
             return attempt.model_copy(update={"verdict": Verdict.unscored(_CALL_AS_TEXT, verdict.steps)})
 
-        return Draft(
-            answer,
-            Submission(answer.record, "the upstream's reply", threshold=threshold),
-            message["content"] or "",
-            usage,
-            refuse_unparsed_call,
-        )
+        submission = Submission(answer.record, "the upstream's reply")
+        return Draft(answer, submission, message["content"] or "", usage, refuse_unparsed_call, threshold)
 
     def _note(self, head: Json) -> None:
         """Keep a reply's head and add up its usage. A server's own field may repeat a rejected answer, so it goes."""

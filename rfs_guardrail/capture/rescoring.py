@@ -2,10 +2,10 @@
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 
-from rfs_guardrail.capture.ahead import ReadAhead
 from rfs_guardrail.capture.encoded import EncodedTrace
 from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.capture.plan import CapturePlan
@@ -22,11 +22,21 @@ from rfs_guardrail.model.memory import memory_watched
 Outcome = Evidence | UnscorableError
 
 
+class HeadStart(Protocol):
+    """What was read of a text while it was being written."""
+
+    goes_on: bool
+    """Whether the text is still unfinished."""
+
+    def claim(self, text: EncodedTrace, plan: CapturePlan) -> TextCapture | None:
+        """Return the capture that has read the start of a text, set to read the rest; or None."""
+
+
 @dataclass
 class _Job:
     index: int
     text: EncodedTrace
-    ahead: ReadAhead | None
+    ahead: HeadStart | None
     caches: bool = True
     """Whether it uses the reader's cache of prefixes, and adds to it."""
 
@@ -41,7 +51,7 @@ def rescore(
     reader: Reader,
     traces: Sequence[Trace],
     plan: CapturePlan | None = None,
-    ahead: Mapping[int, ReadAhead] | None = None,
+    ahead: Mapping[int, HeadStart] | None = None,
 ) -> Iterator[tuple[int, Outcome]]:
     """Yield each trace's index with its outcome, as they finish. `ahead` has, by index, what was read beforehand."""
     jobs = []

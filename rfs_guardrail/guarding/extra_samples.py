@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from rfs_guardrail.guarding.writer import Draft
-from rfs_guardrail.scoring.submission import Scored, Submission
+from rfs_guardrail.records.record import Record
+from rfs_guardrail.scoring.submission import Scored, Scoring
+from rfs_guardrail.text.answers import matching
 from rfs_guardrail.upstream.reply import Usage
 
 UNDECIDED = (0.25, 0.75)
@@ -24,18 +26,34 @@ class ExtraSamples(Generic[Value]):
 
     @staticmethod
     def would_help(scored: Scored) -> bool:
-        verdict = scored.verdict
-        undecided = verdict.risk is not None and UNDECIDED[0] <= verdict.risk <= UNDECIDED[1]
-        return undecided and scored.measurement is not None and verdict.cause is None
+        """Whether the answer is whole, calls no tool, and has a risk that other answers could move either way."""
+        verdict, measurement = scored.verdict, scored.measurement
+        if measurement is None or measurement.calls or verdict.risk is None or verdict.cause is not None:
+            return False
+        return UNDECIDED[0] <= verdict.risk <= UNDECIDED[1]
 
-    def submissions(self) -> list[Submission]:
-        """The attempt beside the further answers, once all of them are there."""
+    @property
+    def complete(self) -> bool:
+        return len(self.drawn) >= self.wanted
+
+    def judged_again(self, scorer: Scoring, hint: str | None) -> Scored:
+        """Add the samples' agreement to the attempt's Measurement, and judge that. No sample is read."""
+        assert self.scored.measurement
         assert self.draft.submission
-        others = [draft.submission for draft in self.drawn if draft.submission]
-        again = replace(self.draft.submission, measured=self.scored.measurement, other_answers=others)
-        return [again] if len(self.drawn) >= self.wanted else []
+        answers = [self.scored.measurement.trace.text("answer")]
+        for sample in self.drawn:
+            trace = scorer.split(sample.submission) if sample.submission else None
+            if trace and not trace.flaw:
+                answers.append(trace.text("answer"))
 
-    def settled(self, scored: Scored) -> tuple[Draft[Value], Scored]:
-        """The attempt with its new verdict, and with the tokens of all samples."""
-        usage = Usage(*map(sum, zip(*(draft.usage for draft in (self.draft, *self.drawn)), strict=True)))
-        return replace(self.draft, usage=usage), self.scored._replace(verdict=scored.verdict)
+        record = Record.of(self.draft.submission.record).without_hint(hint)
+        same = matching.comparison(answers, record.choices, algebra=False, question=record.question_text)
+        votes = [same(0, index) for index in range(1, len(answers))]
+        measurement = replace(self.scored.measurement, agreement=(votes.count(True), votes.count(False)))
+        return Scored(scorer.judge(measurement, self.draft.threshold), self.scored.trace, measurement)
+
+    def with_all_tokens(self) -> Draft[Value]:
+        """Return the attempt's draft, with the tokens of the samples added to its own."""
+        usages = [draft.usage for draft in (self.draft, *self.drawn)]
+        total = Usage(sum(one.prompt_tokens for one in usages), sum(one.completion_tokens for one in usages))
+        return replace(self.draft, usage=total)

@@ -7,6 +7,7 @@ import inspect
 import logging
 import sys
 import time
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
 from contextlib import aclosing, closing, contextmanager, suppress
 from dataclasses import replace
@@ -126,7 +127,7 @@ class AttemptLoop(Generic[Piece, Value]):
             with self._if_optional(), closing(self._writer.write(self._assignment())) as items:
                 for item in items:
                     yield from self._sort(item, drafts)
-            yield from self._advance(drafts, self._scorer.score(self._submissions(drafts)))
+            yield from self._advance(drafts, self._score(drafts))
         with self._ending():
             if self._action == "fallback":
                 given = self._policy.replacement(self.result)
@@ -140,7 +141,7 @@ class AttemptLoop(Generic[Piece, Value]):
                     async for item in items:
                         for piece in self._sort(item, drafts):
                             yield piece
-            for attempt in self._advance(drafts, await self._scorer.ascore(self._submissions(drafts))):
+            for attempt in self._advance(drafts, await self._ascore(drafts)):
                 yield attempt
         with self._ending():
             if self._action == "fallback":
@@ -182,15 +183,51 @@ class AttemptLoop(Generic[Piece, Value]):
         elif item is not None and self.live and not self._waiting:
             yield item
 
-    def _submissions(self, drafts: list[Draft[Value]]) -> list[Submission]:
+    def _score(self, drafts: list[Draft[Value]]) -> list[Scored]:
+        """Score each draft that is an answer. For an extra sample, judge the attempt that waits, once all are there."""
         if self._waiting:
             self._waiting.drawn += drafts[-1:]
-            return [replace(submission, hint=self._hint) for submission in self._waiting.submissions()]
-        return [
-            replace(draft.submission, others=tuple(self._samples), hint=self._hint)
-            for draft in drafts
-            if draft.submission
-        ]
+            return [self._waiting.judged_again(self._scorer, self._hint)] if self._waiting.complete else []
+        scores = self._known_scores(drafts)
+        for threshold, window in self._windows(drafts, scores).items():
+            found = self._scorer.score(list(window.values()), threshold)
+            scores.update(zip(window, found, strict=True))
+        return [scores[index] for index in sorted(scores)]
+
+    async def _ascore(self, drafts: list[Draft[Value]]) -> list[Scored]:
+        if self._waiting or any(draft.measurement or draft.verdict for draft in drafts):
+            return await asyncio.to_thread(self._score, drafts)  # splitting a long text would hold up the event loop
+        scores: dict[int, Scored] = {}
+        for threshold, window in self._windows(drafts, scores).items():
+            found = await self._scorer.ascore(list(window.values()), threshold)
+            scores.update(zip(window, found, strict=True))
+        return [scores[index] for index in sorted(scores)]
+
+    def _known_scores(self, drafts: list[Draft[Value]]) -> dict[int, Scored]:
+        """Score the drafts that need not be measured, and return the scores by their indices."""
+        scores = {}
+        for index, draft in enumerate(drafts):
+            if draft.measurement:
+                verdict = self._scorer.judge(draft.measurement, draft.threshold)
+                scores[index] = Scored(verdict, draft.measurement.whole_trace, draft.measurement)
+            elif draft.verdict and draft.submission:
+                # An inner guard takes our hint for a part of the question, and so for evidence.
+                stands = not self._hint and draft.threshold in (None, draft.verdict.threshold)
+                trace = self._scorer.split(draft.submission) if stands else None
+                if trace:
+                    scores[index] = Scored(draft.verdict, trace)
+        return scores
+
+    def _windows(
+        self, drafts: list[Draft[Value]], known: dict[int, Scored]
+    ) -> dict[float | None, dict[int, Submission]]:
+        """Return what is to be measured, by the threshold that judges it and by its draft's index."""
+        windows: dict[float | None, dict[int, Submission]] = defaultdict(dict)
+        for index, draft in enumerate(drafts):
+            if draft.submission and index not in known:
+                submission = replace(draft.submission, others=tuple(self._samples), hint=self._hint)
+                windows[draft.threshold][index] = submission
+        return windows
 
     def _advance(self, drafts: list[Draft[Value]], scores: list[Scored]) -> Iterator[Attempt]:
         """Take in what was just written. Yield its attempt, unless that waits for extra samples or is no answer."""
@@ -198,7 +235,7 @@ class AttemptLoop(Generic[Piece, Value]):
             self.values += [draft.value for draft in drafts[-1:]]
             if scores:
                 self._waiting = None
-                yield self._decide(*waiting.settled(scores[0]))
+                yield self._decide(waiting.with_all_tokens(), scores[0])
         elif scores:
             draft, scored = max(zip(drafts, scores, strict=True), key=lambda pair: gravity(pair[1].verdict))
             self.values.append(draft.value)
@@ -215,7 +252,8 @@ class AttemptLoop(Generic[Piece, Value]):
         self._messages = self._messages if attempts else _conversation(draft)
         attempts.append(draft.attempt(scored, now - self._started))
         self._attempt_values.append(draft.value)
-        self._samples += [scored.sample] if scored.sample else []
+        if scored.measurement and scored.measurement.sample:
+            self._samples.append(scored.measurement.sample)
         self._started = now
         self._given_up += [len(attempts) - 1] if draft.given_up else []
         best = self._best()

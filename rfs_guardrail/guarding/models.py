@@ -15,11 +15,11 @@ from rfs_guardrail.chat.tool_calls import with_calls
 from rfs_guardrail.decoding.batch import decode
 from rfs_guardrail.decoding.completion import Completion
 from rfs_guardrail.decoding.picker import effective_sampling
-from rfs_guardrail.guarding.followed import FollowedReply
 from rfs_guardrail.guarding.resampling import resampled, resampled_request
 from rfs_guardrail.guarding.writer import Assignment, Draft, Writer
 from rfs_guardrail.policies import Policy
 from rfs_guardrail.records.record import Record
+from rfs_guardrail.scoring.reading_along.collector import ReplyCollector
 from rfs_guardrail.scoring.scorer import Scorer
 from rfs_guardrail.scoring.submission import Submission
 from rfs_guardrail.settings import Sampling, Settings, as_threshold, validated
@@ -115,9 +115,9 @@ class LocalWriter(Writer[Chunk, Completion]):
             return attempt.model_copy(update={"answer": completion.before_stop(attempt.answer)})
 
         record = Record(messages=call.messages, context=call.context, tools=call.definitions, model=reader.card.name)
-        submission = Submission(record, read=completion.result, threshold=call.threshold)
+        submission = Submission(record, read=completion.result)
         usage = Usage(completion.prompt_size + completion.resumed, completion.written - completion.resumed)
-        yield Draft(completion, submission, usage=usage, amend=cut_at_stop)
+        yield Draft(completion, submission, usage=usage, amend=cut_at_stop, threshold=call.threshold)
 
     def _prompt(self, hint: str | None) -> Prompt:
         call = self._call
@@ -141,7 +141,11 @@ class ServerWriter(Writer[Chunk, None]):
         unexpanded = request | {"messages": with_hint(call.messages, assignment.hint)}
         asked: dict[str, Any] = {"request": unexpanded, "sections": call.sections, "context": call.context}
         optional = scoring_fields(request, scorer) | continuing_fields(request)
-        with FollowedReply(self._follower, assignment, call.threshold, asked) as reply:
+        follower = None if assignment.extra else self._follower
+        reply = ReplyCollector(
+            follower, asked, hint=assignment.hint, threshold=call.threshold, may_give_up=assignment.may_give_up
+        )
+        with reply:
             async with aclosing(upstream.client.chunks(request, optional)) as chunks:
                 async for chunk in chunks:
                     reply.add(chunk)
@@ -155,9 +159,11 @@ class ServerWriter(Writer[Chunk, None]):
         def write_out_calls(attempt: Attempt) -> Attempt:
             return attempt.model_copy(update={"answer": with_calls(attempt.answer, calls)})
 
-        submission = Submission(reply.record(choice, **asked), "the upstream's reply", threshold=call.threshold)
-        draft = Draft(None, submission, choice["message"]["content"] or "", reply.usage, write_out_calls)
-        yield reply.with_what_was_read(draft, choice)
+        submission = Submission(reply.record(choice, **asked), "the upstream's reply")
+        draft = Draft(
+            None, submission, choice["message"]["content"] or "", reply.usage, write_out_calls, call.threshold
+        )
+        yield draft.with_what_was_read(reply, choice)
 
 
 def resampled_locally(sampling: Sampling, reader: Reader, number: int) -> Sampling:

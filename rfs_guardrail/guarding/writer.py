@@ -1,15 +1,25 @@
 """The Writer protocol: how a way in makes one attempt for the attempt loop."""
 
+from __future__ import annotations
+
 from collections.abc import AsyncGenerator, Callable, Generator
-from dataclasses import dataclass, field
-from typing import Generic, Protocol, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.scoring.submission import Scored, Submission
 from rfs_guardrail.threads import from_network, in_thread
 from rfs_guardrail.upstream.reply import Usage
-from rfs_guardrail.verdict import Attempt
+from rfs_guardrail.upstream.wire import Json
+from rfs_guardrail.verdict import Attempt, Verdict
 
+if TYPE_CHECKING:  # these load torch, which a RemoteScorer's user need not have
+    from rfs_guardrail.scoring.measurement import Measurement
+    from rfs_guardrail.scoring.reading_along.collector import ReplyCollector
+
+_GIVEN_UP = (
+    "truncated: it was given up early, for the words that are marked. To get whole answers, turn off stop_early."
+)
 Piece_co = TypeVar("Piece_co", covariant=True)
 Value = TypeVar("Value")
 
@@ -49,12 +59,28 @@ class Draft(Generic[Value]):
     usage: Usage = field(default_factory=Usage)
     amend: Callable[[Attempt], Attempt] = lambda attempt: attempt
     """Adds to the scored attempt what only the writer knows."""
+    threshold: float | None = None
+    """In place of the scorer's own."""
+    measurement: Measurement | None = None
+    """If it has been measured already. It is then only judged."""
+    verdict: Verdict | None = None
+    """If an inner guard with the same scorer has judged it. Only a verdict outlives LangChain's messages and cache."""
     given_up: bool = False
     """Whether it was broken off, and so must not be delivered."""
+
+    def with_what_was_read(self, reply: ReplyCollector, choice: Json) -> Draft[Value]:
+        """Add what was read of a server's choice as it was written, or the Measurement by which it was given up."""
+        if self.submission is None:
+            return self
+        if reply.given_up:
+            return replace(self, measurement=reply.given_up.measurement, given_up=True)
+        return replace(self, submission=replace(self.submission, ahead=reply.read_of(choice)))
 
     def attempt(self, scored: Scored, seconds: float) -> Attempt:
         """Join the draft with its verdict."""
         verdict, trace = scored.verdict, scored.trace
+        if self.given_up:
+            verdict = verdict.model_copy(update={"reason": _GIVEN_UP})
         response = trace.response if trace else self.text
         attempt = Attempt(
             answer=trace.text("answer") if trace else self.text,

@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rfs_guardrail.capture.evidence import Evidence
+from rfs_guardrail.chat.prompt import from_rendered
 from rfs_guardrail.chat.trace import Trace
+from rfs_guardrail.checks.calls.review import CallReview
 from rfs_guardrail.checks.review import Review
+from rfs_guardrail.errors import UnscorableError
 from rfs_guardrail.scoring.claim_features import claim_features
 from rfs_guardrail.scoring.features import Array, Features, extract, with_signals
 from rfs_guardrail.settings import PUBLISHED, Helpers
@@ -16,6 +19,8 @@ from rfs_guardrail.signals.case import Case
 from rfs_guardrail.signals.claws import section_shares
 from rfs_guardrail.signals.registry import Signal
 from rfs_guardrail.signals.rfs import Routing
+
+NO_TEXT = Trace(prompt=from_rendered(""), response="", steps=())
 
 
 class Cost(NamedTuple):
@@ -30,19 +35,20 @@ class Cost(NamedTuple):
 class BasicSignals(NamedTuple):
     """The signals that every verdict shows."""
 
-    rfs: float | None
-    perplexity: float | None
-    entropy: float | None
-    length: int
+    rfs: float | None = None
+    perplexity: float | None = None
+    entropy: float | None = None
+    length: int = 0
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """One answer's features and signals. No profile has had a say in them."""
+    """All that one record's verdict is made from. No profile and no threshold has had a say in it."""
 
-    trace: Trace
-    features: Features
-    basics: BasicSignals
+    trace: Trace = NO_TEXT
+    """The text for the reader: beside `calls`, only what the turn says. NO_TEXT if there is none, or no record."""
+    features: Features = field(default_factory=lambda: Features({}, {}))
+    basics: BasicSignals = field(default_factory=BasicSignals)
     writer: str | None = None
     """The model that wrote the text, if that is known."""
     review: Review = field(default_factory=Review)
@@ -56,6 +62,21 @@ class Measurement:
     failed: frozenset[str] = frozenset()
     helpers: Helpers = field(default_factory=Helpers)
     costs: dict[str, Cost] = field(default_factory=dict)
+    id: str | int | None = None
+    """The record's."""
+    calls: CallReview | None = None
+    """What the checks make of the turn's tool calls, if it has any."""
+    error: UnscorableError | None = None
+    """Why the text could not be read. There are then no features, and the review is empty."""
+    sample: Evidence | None = None
+    """What a later answer to the question is compared with. It is kept only if a signal compares samples."""
+
+    @property
+    def whole_trace(self) -> Trace | None:
+        """The turn with its calls, to which the offsets in its verdict refer. None for a bad record."""
+        if self.calls:
+            return self.calls.trace.model_copy(update={"response": self.calls.response})
+        return None if self.trace is NO_TEXT else self.trace
 
 
 def measure_case(
@@ -81,27 +102,25 @@ def measure_case(
         uncertainty.entropy(evidence),
         uncertainty.length(evidence),
     )
-    features, failed = with_signals(features, values, stepwise), frozenset(case.failed)
     return Measurement(
         evidence.trace,
-        features,
-        basics,
-        writer,
-        review,
-        (0, 0),
-        routing,
-        shares,
-        values,
-        failed,
-        case.tools.helpers,
-        costs,
+        features=with_signals(features, values, stepwise),
+        basics=basics,
+        writer=writer,
+        review=review,
+        routing=routing,
+        shares=shares,
+        signals=values,
+        failed=frozenset(case.failed),
+        helpers=case.tools.helpers,
+        costs=costs,
     )
 
 
 def measure_grounded(evidence: Evidence, writer: str | None, review: Review) -> Measurement:
     """The measurement of an answer of which only its reliance on the passages was read."""
-    basics = BasicSignals(None, None, None, uncertainty.length(evidence))
-    return Measurement(evidence.trace, Features({}, {}), basics, writer, review)
+    basics = BasicSignals(length=uncertainty.length(evidence))
+    return Measurement(evidence.trace, basics=basics, writer=writer, review=review)
 
 
 def _timed(signal: Signal, case: Case) -> tuple[Array | None, Cost]:

@@ -27,7 +27,7 @@ class Planner:
     def __init__(
         self, reader: Reader, needed: CapturePlan, detector: GroundingDetector | None, *, shallow: bool
     ) -> None:
-        self.reader, self._detector = reader, detector
+        self.reader, self.needed, self.detector = reader, needed, detector
         self.full = replace(needed, details=needed.details | {"alternatives"})
         """For text that was written elsewhere. A second opinion needs the tokens that the reader expected."""
         layers = layers_needed(reader.card) if shallow else None
@@ -35,7 +35,7 @@ class Planner:
 
     def comparison(self, record: Record, trace: Trace, hint: str | None = None) -> Comparison | None:
         """Set a grounded answer beside its sources. None for any other. Raises UnscorableError past the limits."""
-        if self._detector is None or not trace.scorable or trace.text_beside_call:
+        if self.detector is None or not trace.scorable or trace.text_beside_call:
             return None
         chat = conversation_of(record, trace.prompt, hint)
         grounded = bool(chat.sources) and kind_of(chat, trace) == "grounded"
@@ -60,12 +60,12 @@ class Planner:
         if trace.flaw == "not_text":
             raise trace.error()
         if not trace.scorable:
-            sources = conversation_of(record, trace.prompt, None).sources if self._detector else ()
+            sources = conversation_of(record, trace.prompt, None).sources if self.detector else ()
             return None if always_narrowed(sources) else ([trace], self.full)
         reading = Reading(trace, None, self.comparison(record, trace))
         if reading.comparison and reading.comparison.narrowed:  # the parts that are read depend on the whole answer
             return None
-        return reading.traces(self._detector), self._plan(record, reading)
+        return reading.traces(self.detector), self._plan(record, reading)
 
     def _plan(self, record: Record, reading: Reading) -> CapturePlan:
         """Leave out layers only for a caller who gave a `context`: others may count on signals such as perplexity."""

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rfs_guardrail.capture.ahead import ReadAhead
 from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.capture.plan import CapturePlan
 from rfs_guardrail.capture.reader import Reader
-from rfs_guardrail.capture.rescoring import Outcome, rescore
+from rfs_guardrail.capture.rescoring import HeadStart, Outcome, rescore
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.grounding.comparison import Comparison
 from rfs_guardrail.checks.grounding.detector import GroundingDetector
@@ -24,7 +23,7 @@ class Reading(NamedTuple):
     known: Outcome | None = None
     """What reading or writing it gave before."""
     comparison: Comparison | None = None
-    ahead: ReadAhead | None = None
+    ahead: HeadStart | None = None
 
     def main_trace(self, detector: GroundingDetector | None) -> Trace:
         """The trace to read. It is the view too where that can be, and has the view's prompt if its own is long."""

@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -16,12 +16,15 @@ from rfs_guardrail.errors import Cause, InputError, UnscorableError, UpstreamErr
 from rfs_guardrail.policies import Flag, Policy, as_policy
 from rfs_guardrail.records.record import Given, Record, Response, check_many, single_record
 from rfs_guardrail.records.tracing import plain_trace
-from rfs_guardrail.scoring.submission import Scored, Submission, bad_record, too_late, unread
+from rfs_guardrail.scoring.submission import Scored, Submission, bad_record, id_in, too_late
 from rfs_guardrail.settings import Settings, as_threshold, validated
 from rfs_guardrail.threads import afrom_network, from_network
 from rfs_guardrail.upstream.http import Endpoint, parse_url
 from rfs_guardrail.upstream.wire import quote
 from rfs_guardrail.verdict import Verdict
+
+if TYPE_CHECKING:
+    from rfs_guardrail.scoring.measurement import Measurement
 
 BATCH = 32
 THRESHOLD_HEADER = "x-guard-threshold"
@@ -80,7 +83,7 @@ class RemoteScorer:
         try:
             found = await self.scorer.post("", body, len(records), _VERDICTS, headers)
         except UnscorableError as error:
-            found = [unread(record, error) for record in records]
+            found = [_unread(record, error) for record in records]
         except UpstreamError as error:
             raise (InputError(str(error)) if error.status == 400 else error) from None
         for index, verdict in enumerate(found if isinstance(found, list) else [found]):
@@ -117,11 +120,20 @@ class RemoteScoring:
         self.url, self.deadline = endpoint.url, deadline
         self._endpoint = endpoint
 
-    def score(self, window: Sequence[Submission]) -> list[Scored]:
-        return list(from_network(self._score_all(window)))
+    def score(self, window: Sequence[Submission], threshold: float | None = None) -> list[Scored]:
+        return list(from_network(self._score_all(window, threshold)))
 
-    async def ascore(self, window: Sequence[Submission]) -> list[Scored]:
-        return [scored async for scored in afrom_network(self._score_all(window))]
+    async def ascore(self, window: Sequence[Submission], threshold: float | None = None) -> list[Scored]:
+        return [scored async for scored in afrom_network(self._score_all(window, threshold))]
+
+    def judge(self, measurement: "Measurement", threshold: float | None = None) -> Verdict:
+        raise InputError("A RemoteScorer's server keeps its measurements, so none can be judged here. Use a Guard.")
+
+    def split(self, submission: Submission) -> Trace | None:
+        try:
+            return plain_trace(Record.of(submission.record))
+        except InputError:
+            return None
 
     async def post(self, path: str, body: object, count: int, kind: TypeAdapter[T], headers: Mapping[str, str]) -> T:
         """Send `count` records in one request. Raises UpstreamError, or UnscorableError past the deadline."""
@@ -136,23 +148,21 @@ class RemoteScoring:
         except ValidationError:
             raise UpstreamError(f"The reply is not a verdict ({quote(response.content)}). Check the URL.") from None
 
-    async def _score_all(self, window: Sequence[Submission]) -> AsyncGenerator[Scored, None]:
-        for scored in await asyncio.gather(*map(self._score, window)):
+    async def _score_all(self, window: Sequence[Submission], threshold: float | None) -> AsyncGenerator[Scored, None]:
+        for scored in await asyncio.gather(*(self._score(submission, threshold) for submission in window)):
             yield scored
 
-    async def _score(self, submission: Submission) -> Scored:
+    async def _score(self, submission: Submission, threshold: float | None) -> Scored:
         if isinstance(submission.record, UnscorableError):
             return Scored(Verdict.unscored(submission.record))
         try:
             record = Record.of(submission.record)
             trace = plain_trace(record)
-            if known := submission.standing_verdict:
-                return Scored(known, trace)
             sent = {"record": record.model_dump(exclude_none=True), "hint": submission.hint}
-            headers = {} if submission.threshold is None else {THRESHOLD_HEADER: repr(submission.threshold)}
+            headers = {} if threshold is None else {THRESHOLD_HEADER: repr(threshold)}
             found = await self.post("/attempt", sent, 1, _ATTEMPT, headers)
         except InputError as error:
-            return Scored(bad_record(submission.place or "the record", submission.record, error))
+            return Scored(_unread(submission.record, bad_record(submission.place or "the record", error)))
         except UnscorableError as error:
             return Scored(Verdict.unscored(error, trace.steps), trace)
         except UpstreamError as error:
@@ -161,6 +171,10 @@ class RemoteScoring:
         if found.response is None:
             return Scored(found.verdict)
         return Scored(found.verdict, Trace(prompt=from_rendered(""), response=found.response, steps=found.steps))
+
+
+def _unread(data: object, error: UnscorableError) -> Verdict:
+    return Verdict.unscored(error).model_copy(update={"id": id_in(data)})
 
 
 def _batches(records: Iterable[Given]) -> Iterator[tuple[int, list[object]]]:

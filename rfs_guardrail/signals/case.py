@@ -9,8 +9,8 @@ from torch import Tensor
 
 from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.settings import RFSSettings
-from rfs_guardrail.signals.baselines.toolbox import Toolbox
 from rfs_guardrail.signals.rfs import Routing, routing_focus
+from rfs_guardrail.signals.toolbox import Toolbox
 
 T = TypeVar("T")
 

@@ -11,13 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rfs_guardrail import Guard, Settings
-from rfs_guardrail.capture.ahead import ReadAhead, read_pieces
 from rfs_guardrail.capture.plan import CapturePlan
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.reliance import layers_needed
 from rfs_guardrail.capture.rescoring import rescore
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import trace_of
+from rfs_guardrail.scoring.reading_along.partial_reading import PartialReading, read_pieces
 
 SYSTEM = {"role": "system", "content": "Goods can be sent back within 14 days of delivery. " * 3}
 CHAT = [SYSTEM, {"role": "user", "content": QUESTION}]
@@ -46,7 +46,7 @@ def trace_so_far(reader, response, passages=()):
 def read_along(reader, response, cuts, passages=(), most=40):
     """Returns the outcome, that of one pass, and the number of tokens that were left for the end."""
     plan = replace(reader.plan, details=frozenset({"alternatives"}))
-    ahead, whole = ReadAhead(reader), trace_so_far(reader, response, passages)
+    ahead, whole = PartialReading(reader), trace_so_far(reader, response, passages)
     for cut in cuts:
         ahead.expect([trace_so_far(reader, response[:cut], passages)], plan)
         while captures := ahead.behind():
@@ -97,7 +97,7 @@ def test_ordinary_text_is_read_once_with_a_real_tokenizer(small, mode):
 
 def test_a_look_at_the_text_so_far_leaves_the_reading_as_it_was(model, tokenizer):
     reader = Reader(model, tokenizer, Settings())
-    ahead, response = ReadAhead(reader), "It is not 41, I think. It is 42, as six sevens are."
+    ahead, response = PartialReading(reader), "It is not 41, I think. It is 42, as six sevens are."
     ahead.expect([trace_so_far(reader, response[:18])], reader.plan)
     read_pieces(reader, ahead.behind(), 999)
     other, whole = trace_so_far(reader, response[:18] + "ought so.\n\nNo."), trace_so_far(reader, response)

@@ -28,14 +28,14 @@ CONFIG = {"metadata": {"guard_context": PASSAGES}}
 @pytest.fixture
 def scored(monkeypatch):
     """Each record that a scorer judges, with the prompt that it read."""
-    seen, score = [], Scorer.score
+    seen, measure = [], Scorer.measure
 
-    def noting(self, window):
-        scores = score(self, window)
-        seen.extend((Record.of(one.record), s.trace.prompt.text) for one, s in zip(window, scores, strict=True))
-        return scores
+    def noting(self, window, **options):
+        measurements = measure(self, window, **options)
+        seen.extend((Record.of(one.record), m.trace.prompt.text) for one, m in zip(window, measurements, strict=True))
+        return measurements
 
-    monkeypatch.setattr(Scorer, "score", noting)
+    monkeypatch.setattr(Scorer, "measure", noting)
     return seen
 
 

@@ -20,7 +20,7 @@ from rfs_guardrail.capture.totals import Totals
 from rfs_guardrail.model.devices import working_on
 from rfs_guardrail.model.loading import load
 from rfs_guardrail.settings import Helpers
-from rfs_guardrail.signals.baselines.toolbox import Toolbox
+from rfs_guardrail.signals.toolbox import Toolbox
 
 PLACES = [("mps",), ("cuda:0", "cuda:1")]
 PASSAGES = ["Six times seven is 42.", "Seven is prime."]

@@ -20,10 +20,10 @@ from rfs_guardrail.records.tracing import trace_of
 from rfs_guardrail.scoring.profile import Profile
 from rfs_guardrail.settings import PUBLISHED
 from rfs_guardrail.signals.baselines import consistency
-from rfs_guardrail.signals.baselines.toolbox import Toolbox
 from rfs_guardrail.signals.case import Case
 from rfs_guardrail.signals.registry import resolve
 from rfs_guardrail.signals.rfs import routing_map
+from rfs_guardrail.signals.toolbox import Toolbox
 
 DETAILS = CapturePlan(details=frozenset({"diagonal", "spectrum", "chain", "lens", "alternatives"}))
 OTHERS = ["<think>\nAdd them.\n</think>\n\nAnswer: 42", "<think>\nGuess.\n</think>\n\nAnswer: 41"]

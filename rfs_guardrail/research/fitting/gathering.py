@@ -30,7 +30,7 @@ def gather(
     for record in records:
         groups[record.question_key].append(record)
     spares: dict[str, list[Record]] = defaultdict(list)
-    for record in spare if scorer.compares else ():
+    for record in spare if scorer.measurer.compares else ():
         spares[record.question_key].append(record)
     window: list[Record] = []
     for number, group in enumerate(groups.values(), 1):
@@ -46,7 +46,7 @@ def _examples(
 ) -> Iterator[Example | None]:
     found = _read(scorer, records, replace(scorer.planner.full, all_heads=store is not None), store)
     samples = []
-    if scorer.compares:
+    if scorer.measurer.compares:
         found = iter(both := list(found))
         both = [*both, *_read(scorer, spare, scorer.reader.plan, store)]
         samples = [(record, sample) for record, evidence in both if evidence and (sample := evidence.as_sample())]
@@ -54,11 +54,16 @@ def _examples(
         others = [
             sample for other, sample in samples if other is not record and other.question_key == record.question_key
         ]
-        read = (_trace(scorer, record), evidence) if evidence else None
+        if evidence is None:
+            yield None
+            continue
+        submission = Submission(record, others=others, read=(_trace(scorer, record), evidence))
         has_step_labels = record.first_error is not None or bool(record.step_votes)
-        submission = Submission(record, others=others, read=read, every_step=has_step_labels)
-        measured = scorer.score([submission])[0].measurement if read else None
-        yield Example(record, measured) if measured else None
+        (measured,) = scorer.measure([submission], every_step=has_step_labels)
+        if measured.error or measured.calls:
+            yield None
+        else:
+            yield Example(record, replace(measured, sample=None))  # all examples are held in memory at once
 
 
 def _read(

@@ -110,17 +110,17 @@ def test_a_held_answer_is_kept_alive(behind, server):
 
 
 async def test_scoring_is_batched_off_the_loop_and_skips_those_who_left(guard, monkeypatch):
-    batches, gate, judge = [], threading.Event(), guard.scorer.score
+    batches, gate, measure = [], threading.Event(), guard.scorer.measure
 
-    def slow(window):
+    def slow(window, **options):
         batches.append([submission.record["id"] for submission in window])
         gate.wait(30)
-        return judge(window)
+        return measure(window, **options)
 
     async def active(count):
         await asyncio.to_thread(wait_until, lambda: metric(url, "rfs_guard_active_requests") == count)
 
-    monkeypatch.setattr(guard.scorer, "score", slow)
+    monkeypatch.setattr(guard.scorer, "measure", slow)
     with proxy(guard) as url:
         tasks = []
         for number in range(4):

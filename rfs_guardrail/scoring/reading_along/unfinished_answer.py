@@ -7,13 +7,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from rfs_guardrail.capture.ahead import ReadAhead, takes_pieces
 from rfs_guardrail.checks.arithmetic.sentences import sentences
 from rfs_guardrail.checks.conversation import conversation_of
-from rfs_guardrail.checks.recall.quiz import Quiz
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import prompt_of
-from rfs_guardrail.scoring.planner import Planner
+from rfs_guardrail.scoring.measurement import Measurement
+from rfs_guardrail.scoring.measurer import Job, Measurer
+from rfs_guardrail.scoring.reading_along.partial_reading import PartialReading, takes_pieces
 from rfs_guardrail.scoring.submission import Submission
 from rfs_guardrail.upstream.names import same_model
 from rfs_guardrail.verdict import Verdict
@@ -25,27 +25,36 @@ _CERTAIN = 0.9
 # A wrong sum or fact may be quoted, or corrected, in what follows. Other doubts depend on the whole answer.
 _SENTENCES_TO_WAIT = {"contradicted": 0, "unsupported": 0, "miscalculated": 2, "disputed": 2}
 
-Judging = Callable[[Submission], Verdict]
+Judge = Callable[[Measurement, float | None], Verdict]
 
 
 class LostAnswer(NamedTuple):
-    """The content up to a sentence by which an answer is all but sure to be flagged, and its verdict so far."""
+    """The content up to a sentence by which an answer is all but sure to be flagged, and its Measurement."""
 
     content: str
-    verdict: Verdict
+    measurement: Measurement
 
 
-class Following:
+class UnfinishedAnswer:
     """One reply under way. Its writer adds the text, and the rest happens on the Follower's thread."""
 
-    def __init__(self, wake: Callable[[], None], asked: Submission, ahead: ReadAhead, *, may_give_up: bool) -> None:
+    def __init__(
+        self,
+        wake: Callable[[], None],
+        asked: Submission,
+        threshold: float | None,
+        ahead: PartialReading,
+        *,
+        may_give_up: bool,
+    ) -> None:
         self.ahead = ahead
         """For the finished reply's Submission."""
         self.lost: LostAnswer | None = None
         """Set once there is no use in going on."""
         self.ripe_at = time.monotonic() + _GRACE
         """When reading may begin. A reply that is whole by then is cheaper to read in one pass."""
-        self._wake, self._asked, self._may_give_up = wake, asked, may_give_up
+        self._wake, self._asked = wake, asked
+        self._threshold, self._may_give_up = threshold, may_give_up
         self._pieces: list[tuple[str, str]] = []
         self._written, self._seen, self._judged = 0, -_LEAST_NEWS, 0
         self._prepared = self._judgement_due = False
@@ -66,16 +75,16 @@ class Following:
     def _has_news(self) -> bool:
         return self._written - self._seen >= _LEAST_NEWS
 
-    def catch_up(self, planner: Planner, quiz: Quiz, judge: Judging) -> None:
+    def catch_up(self, measurer: Measurer, judge: Judge) -> None:
         """Take in the new text: judge its whole sentences if they may end the attempt, and plan what to read."""
         if not (self._has_news or self._judgement_due):
             return
         asked = Record.of(self._asked.record).without_hint(self._asked.hint)
-        own = asked.model and same_model(asked.model, planner.reader.card.name)
+        own = asked.model and same_model(asked.model, measurer.reader.card.name)
         if not self._prepared:
             self._prepared = True
             if not own and not asked.holds_more_than_text:
-                quiz.prepare(conversation_of(asked, prompt_of(asked, planner.reader.dialect), None))
+                measurer.quiz.prepare(conversation_of(asked, prompt_of(asked, measurer.reader.dialect), None))
         pieces = self._pieces[:]
         reasoning, content = ("".join(piece[part] for piece in pieces) for part in (0, 1))
         self._seen = len(reasoning) + len(content)
@@ -85,14 +94,14 @@ class Following:
             """Plan to read that far, and say whether the response is read along."""
             # Another model's plain text is its answer, even if our template would have opened reasoning.
             update = {"response": text} | ({} if own else {"finish_reason": "stop"})
-            if expected := planner.anticipate(record.model_copy(update=update)):
+            if expected := measurer.planner.anticipate(record.model_copy(update=update)):
                 self.ahead.expect(*expected)
             return expected is not None and takes_pieces(expected[1])
 
         whole = self._unjudged(content)
         self._judgement_due = bool(whole) and expect(whole)
         if self._judgement_due and self.ahead.unread <= _NEARLY_READ:
-            self._judgement_due, self.lost = False, self._judged_lost(judge, record, whole)
+            self._judgement_due, self.lost = False, self._judged_lost(measurer, judge, record, whole)
         if not (self._judgement_due or self.lost):
             expect(content)
 
@@ -103,12 +112,16 @@ class Following:
         end = max((start for start, _ in sentences(content, 0, len(content.rstrip()))), default=0)
         return content[:end] if content[self._judged : end].strip() else ""
 
-    def _judged_lost(self, judge: Judging, record: Record, text: str) -> LostAnswer | None:
+    def _judged_lost(self, measurer: Measurer, judge: Judge, record: Record, text: str) -> LostAnswer | None:
         self._judged = len(text)
         so_far = record.model_copy(update={"response": text, "finish_reason": "length"})
         with self.ahead.looked_at():
-            verdict = judge(replace(self._asked, record=so_far, ahead=self.ahead))
-        return LostAnswer(text, verdict) if _is_certain(verdict) else None
+            measurement = measurer.prepare(replace(self._asked, record=so_far, ahead=self.ahead))
+            if isinstance(measurement, Job):
+                ((_, measurement),) = measurer.run({0: measurement})
+        if _is_certain(judge(measurement, self._threshold)):
+            return LostAnswer(text, replace(measurement, sample=None))  # half an answer is no sample
+        return None
 
 
 def _is_certain(verdict: Verdict) -> bool:

@@ -12,12 +12,11 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from weakref import WeakSet
 
-from rfs_guardrail.capture.ahead import ReadAhead, read_pieces
 from rfs_guardrail.capture.text import TextCapture
-from rfs_guardrail.checks.recall.quiz import Quiz
 from rfs_guardrail.errors import GuardError
-from rfs_guardrail.scoring.following import Following, Judging
-from rfs_guardrail.scoring.planner import Planner
+from rfs_guardrail.scoring.measurer import Measurer
+from rfs_guardrail.scoring.reading_along.partial_reading import PartialReading, read_pieces
+from rfs_guardrail.scoring.reading_along.unfinished_answer import Judge, UnfinishedAnswer
 from rfs_guardrail.scoring.submission import Submission
 
 _log = logging.getLogger("rfs_guardrail")
@@ -28,12 +27,12 @@ _LEAST_PIECE = 16
 class Follower:
     """Reads along for all of one scorer's replies. They share passes, and give way to verdicts that are due."""
 
-    def __init__(self, planner: Planner, quiz: Quiz, judge: Judging) -> None:
-        self._reader, self._planner, self._quiz, self._judge = planner.reader, planner, quiz, judge
+    def __init__(self, measurer: Measurer, judge: Judge) -> None:
+        self._reader, self._measurer, self._judge = measurer.reader, measurer, judge
         self._changed = threading.Condition()
-        self._open: list[Following] = []
-        self._busy: list[ReadAhead] = []
-        self._holding: WeakSet[ReadAhead] = WeakSet()
+        self._open: list[UnfinishedAnswer] = []
+        self._busy: list[PartialReading] = []
+        self._holding: WeakSet[PartialReading] = WeakSet()
         self._waiting_verdicts = 0
         self._awake = False
         self._thread = cache(lambda _process: ThreadPoolExecutor(1, "rfs-following"))  # a fork loses the thread
@@ -44,26 +43,26 @@ class Follower:
         with self._changed:
             return sum(ahead.size for ahead in self._holding)
 
-    def follow(self, asked: Submission, *, may_give_up: bool = False) -> Following:
+    def follow(self, asked: Submission, threshold: float | None, *, may_give_up: bool = False) -> UnfinishedAnswer:
         """Start on a reply. The submission's record has all but the reply itself."""
-        ahead = ReadAhead(self._reader)
-        following = Following(self._wake, asked, ahead, may_give_up=may_give_up)
+        ahead = PartialReading(self._reader)
+        answer = UnfinishedAnswer(self._wake, asked, threshold, ahead, may_give_up=may_give_up)
         if self._reader.prefixes.limit:
             with self._changed:
-                self._open.append(following)
+                self._open.append(answer)
                 self._holding.add(ahead)
             self._wake()
-        return following
+        return answer
 
-    def leave(self, following: Following, *, keep: bool) -> None:
+    def leave(self, answer: UnfinishedAnswer, *, keep: bool) -> None:
         """Stop following a reply. What was read is dropped, unless it is to be kept for the verdict."""
         with self._changed:
-            self._open = [other for other in self._open if other is not following]
+            self._open = [other for other in self._open if other is not answer]
             if not keep:
-                self.release([following.ahead])
+                self.release([answer.ahead])
             self._changed.notify_all()
 
-    def release(self, unwanted: list[ReadAhead]) -> None:
+    def release(self, unwanted: list[PartialReading]) -> None:
         """Drop what was read of replies: at once, or after the pass that is reading them."""
         with self._changed:
             for ahead in unwanted:
@@ -79,7 +78,7 @@ class Follower:
                     self._awake = True
 
     @contextmanager
-    def giving_way(self, finished: list[ReadAhead]) -> Iterator[None]:
+    def giving_way(self, finished: list[PartialReading]) -> Iterator[None]:
         """Enclose the scoring of whole replies. It waits for a pass that is reading them, and no other begins."""
         with self._changed:
             self._waiting_verdicts += 1
@@ -99,48 +98,48 @@ class Follower:
                 self._advance(due)
             finally:
                 with self._changed:
-                    for following in due:
-                        if not following.ahead.wanted:
-                            following.ahead.clear()
+                    for answer in due:
+                        if not answer.ahead.wanted:
+                            answer.ahead.clear()
                     self._busy = []
                     self._changed.notify_all()
 
-    def _take_due(self) -> list[Following]:
+    def _take_due(self) -> list[UnfinishedAnswer]:
         """Wait for the replies' turn, and return those with something to read. If none has, go to sleep."""
         with self._changed:
-            while due := [following for following in self._open if following.due]:
+            while due := [answer for answer in self._open if answer.due]:
                 now = time.monotonic()
-                ripe = [following for following in due if now >= following.ripe_at]
+                ripe = [answer for answer in due if now >= answer.ripe_at]
                 if ripe and not self._waiting_verdicts:
                     ripe = ripe[: _PASS_TOKENS // _LEAST_PIECE]
                     self._open = [*(other for other in self._open if other not in ripe), *ripe]  # they take turns
-                    self._busy = [following.ahead for following in ripe]
+                    self._busy = [answer.ahead for answer in ripe]
                     return ripe
                 self._changed.wait(None if ripe else min(one.ripe_at for one in due) - now)
             self._awake = False
             return []
 
-    def _advance(self, due: list[Following]) -> None:
+    def _advance(self, due: list[UnfinishedAnswer]) -> None:
         reader, captures = self._reader, list[TextCapture]()
-        for following in due:
-            with self._or_left_for_later([following]):
-                following.catch_up(self._planner, self._quiz, self._judge)
+        for answer in due:
+            with self._or_left_for_later([answer]):
+                answer.catch_up(self._measurer, self._judge)
                 if self.size > reader.prefixes.limit:
-                    self.leave(following, keep=False)
-                    following.ahead.clear()  # at once, to make room for the others
-                elif following in self._open and following.lost is None:
-                    captures += following.ahead.behind()
+                    self.leave(answer, keep=False)
+                    answer.ahead.clear()  # at once, to make room for the others
+                elif answer in self._open and answer.lost is None:
+                    captures += answer.ahead.behind()
         if captures:
             with self._or_left_for_later(due):
                 read_pieces(reader, captures, _PASS_TOKENS)
 
     @contextmanager
-    def _or_left_for_later(self, followings: list[Following]) -> Iterator[None]:
+    def _or_left_for_later(self, answers: list[UnfinishedAnswer]) -> Iterator[None]:
         """Stop following after a failure. Scoring the whole reply meets it again, if it matters, and reports it."""
         try:
             yield
         except Exception as error:  # noqa: BLE001
             level = logging.DEBUG if isinstance(error, GuardError) else logging.WARNING
             _log.log(level, "Reading along failed with %s, so a reply is read afterwards.", type(error).__name__)
-            for following in followings:
-                self.leave(following, keep=False)
+            for answer in answers:
+                self.leave(answer, keep=False)

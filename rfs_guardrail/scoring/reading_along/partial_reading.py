@@ -30,7 +30,7 @@ _HELD_TOKENS = 2
 _OPEN_MATHS = 2_000  # characters
 
 
-class ReadAhead:
+class PartialReading:
     """The captures of one unfinished reply. One thread uses it at a time."""
 
     def __init__(self, reader: Reader) -> None:

@@ -1,0 +1,185 @@
+"""The way from a record to its Measurement: split it, have the reader read it, and run the checks."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from rfs_guardrail.capture.evidence import Evidence
+from rfs_guardrail.capture.plan import CapturePlan
+from rfs_guardrail.capture.reader import Reader
+from rfs_guardrail.capture.rescoring import Outcome
+from rfs_guardrail.chat.trace import Trace
+from rfs_guardrail.checks.calls.review import CallReview, review_calls
+from rfs_guardrail.checks.grounding.marking import Grounding
+from rfs_guardrail.checks.recall.quiz import Quiz
+from rfs_guardrail.checks.review import check_grounded, run_checks
+from rfs_guardrail.errors import InputError, UnscorableError
+from rfs_guardrail.model.memory import memory_watched
+from rfs_guardrail.records.record import Record
+from rfs_guardrail.records.tracing import trace_of
+from rfs_guardrail.scoring.call_verdict import beside_calls
+from rfs_guardrail.scoring.measurement import Measurement, measure_case, measure_grounded
+from rfs_guardrail.scoring.planner import Planner
+from rfs_guardrail.scoring.readings import Reading, read_all
+from rfs_guardrail.scoring.submission import Submission, bad_record, id_in
+from rfs_guardrail.signals.case import Case
+from rfs_guardrail.signals.registry import Signal
+from rfs_guardrail.signals.toolbox import Toolbox
+from rfs_guardrail.upstream.names import same_model
+
+_ALONE = "Some records have no other sample beside them, so signals that compare samples are null. Sort by `group`."
+
+
+@dataclass(frozen=True)
+class Job:
+    """A valid record that has text for the reader."""
+
+    submission: Submission
+    record: Record
+    """Without the submission's hint."""
+    trace: Trace
+    """If the turn calls tools, only the text beside the calls."""
+    calls: CallReview | None = None
+
+    def unread(self, error: UnscorableError) -> Measurement:
+        """Make the Measurement of a job whose text could not be read. Its calls still count."""
+        return Measurement(self.trace, id=self.record.id, calls=self.calls, error=error)
+
+
+class _Read(NamedTuple):
+    """What the reader made of the job that has this number."""
+
+    number: int
+    outcome: Outcome
+    grounding: Grounding | None
+
+
+@dataclass(frozen=True)
+class Measurer:
+    """Measures records in three stages: `prepare`, `_read` and `_check`. It knows of no deadline or threshold."""
+
+    reader: Reader
+    planner: Planner
+    quiz: Quiz
+    tools: Toolbox
+    signals: Sequence[Signal]
+    step_signals: Sequence[str]
+    """The names of the signals that are also computed for each step."""
+
+    @property
+    def compares(self) -> bool:
+        """Whether a signal compares the samples of one question."""
+        return any("samples" in signal.needs for signal in self.signals)
+
+    def prepare(self, submission: Submission) -> Job | Measurement:
+        """Validate and split a record, and review its calls. One that leaves nothing to read is measured by that."""
+        if isinstance(submission.record, UnscorableError):
+            return Measurement(error=submission.record)
+        try:
+            record = Record.of(submission.record).without_hint(submission.hint)
+            trace = submission.read[0] if submission.read else trace_of(record, self.reader.dialect)
+        except InputError as error:
+            if submission.place is None:
+                raise
+            return Measurement(id=id_in(submission.record), error=bad_record(submission.place, error))
+
+        calls = self._review_calls(record, trace, submission.hint)
+        if calls is None:
+            return Job(submission, record, trace)
+        text = beside_calls(calls)
+        if text is None:
+            return Measurement(id=record.id, calls=calls)
+        # What was read before includes the calls, so it does not serve for the text alone.
+        return Job(replace(submission, read=None), record, text, calls)
+
+    def run(self, jobs: dict[int, Job]) -> Iterator[tuple[int, Measurement]]:
+        """Read and check numbered jobs, and yield each one's Measurement as it is done."""
+        all_read: Iterable[_Read] = self._read(jobs)
+        samples: dict[int, Evidence] = {}
+        if self.compares:
+            all_read = list(all_read)  # otherwise each job's evidence is freed once it is checked
+            samples = _samples_in(all_read)
+
+        for number, outcome, grounding in all_read:
+            job = jobs[number]
+            others = job.submission.others
+            if others is None:
+                others = _other_samples(number, jobs, samples)
+                if self.compares and not others and len(jobs) > 1:
+                    warnings.warn(_ALONE, stacklevel=1)
+            try:
+                measured = self._check(job, outcome, grounding, others)
+            except UnscorableError as error:
+                yield number, job.unread(_with_place(error, job.submission.place))
+            else:
+                yield number, replace(measured, id=job.record.id, calls=job.calls, sample=samples.get(number))
+
+    def _review_calls(self, record: Record, trace: Trace, hint: str | None) -> CallReview | None:
+        settings = self.reader.settings
+        if not settings.check_tool_calls:
+            return None
+        openers = self.reader.dialect.markers(trace.prompt, trace.response).tool_calls
+        return review_calls(record, trace, openers, hint, settings.template_arguments)
+
+    def _read(self, jobs: dict[int, Job]) -> Iterator[_Read]:
+        """Have the reader read what each job still needs. Jobs with the same plan share forward passes."""
+        by_plan: dict[CapturePlan, dict[int, Reading]] = defaultdict(dict)
+        for number, job in jobs.items():
+            reading, plan = self.planner.reading(job.record, job.trace, job.submission)
+            by_plan[plan][number] = reading
+        for plan, readings in by_plan.items():
+            numbers = list(readings)
+            found = read_all(self.reader, list(readings.values()), self.planner.needed, plan, self.planner.detector)
+            for index, outcome, grounding in found:
+                yield _Read(numbers[index], outcome, grounding)
+
+    def _check(
+        self, job: Job, outcome: Outcome, grounding: Grounding | None, others: Sequence[Evidence]
+    ) -> Measurement:
+        """Run the checks and compute the signals. Raises UnscorableError if the reading or a check failed."""
+        if isinstance(outcome, UnscorableError):
+            raise outcome
+        outcome.check_finite()
+        record, hint = job.record, job.submission.hint
+        if grounding and not outcome.attention:  # only the layers that the grounding check needs were read
+            review = check_grounded(record, job.trace, hint, grounding)
+            measured = measure_grounded(outcome, record.model, review)
+        else:
+            with memory_watched(len(outcome.tokens["id"])):
+                own = self._reader_wrote(job)
+                review = run_checks(record, outcome, self.reader, self.quiz, own=own, hint=hint, grounding=grounding)
+                case = Case(outcome, self.tools, others, record.question_text)
+                measured = measure_case(case, self.signals, self.step_signals, record.model, review)
+        return measured
+
+    def _reader_wrote(self, job: Job) -> bool:
+        if job.record.model:
+            return same_model(job.record.model, self.reader.card.name)
+        return bool(job.trace.token_ids)
+
+
+def _samples_in(all_read: Iterable[_Read]) -> dict[int, Evidence]:
+    """Return, by the job's number, the evidence that can serve as another job's sample."""
+    samples = {}
+    for number, outcome, _ in all_read:
+        sample = outcome.as_sample() if isinstance(outcome, Evidence) else None
+        if sample:
+            samples[number] = sample
+    return samples
+
+
+def _other_samples(number: int, jobs: dict[int, Job], samples: dict[int, Evidence]) -> list[Evidence]:
+    return [
+        sample
+        for other, sample in samples.items()
+        if other != number and jobs[other].record.question_key == jobs[number].record.question_key
+    ]
+
+
+def _with_place(error: UnscorableError, place: str | None) -> UnscorableError:
+    """Name the place of a bad record. The error is made anew, since a traceback would keep tensors alive."""
+    if place and error.cause == "bad_record":
+        return UnscorableError(error.cause, f"{place}: {error.detail}")
+    return UnscorableError(error.cause, error.detail)
