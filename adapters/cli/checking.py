@@ -13,7 +13,7 @@ from typer import Argument, Exit, Option
 from rfs_guardrail.chat.context import as_context
 from rfs_guardrail.chat.prompt import as_messages
 from rfs_guardrail.errors import BlockedError, InputError, require
-from rfs_guardrail.policies import named_policy
+from rfs_guardrail.policies import named_policy, withholds
 from rfs_guardrail.records.files import STANDARD_INPUT, no_records, read_rows, read_text
 from rfs_guardrail.records.json_text import CutShortError, Rows
 from rfs_guardrail.records.tables import line_of
@@ -36,6 +36,7 @@ def ask(
     policy: options.PolicyChoice = "flag",
     max_attempts: options.MaxAttempts = 3,
     fallback: options.FallbackText = None,
+    on_unscored: options.OnUnscoredChoice = "block",
     threshold: options.Threshold = None,
     deadline: options.Deadline = None,
     extra_samples: options.ExtraSamples = 0,
@@ -57,7 +58,7 @@ def ask(
     """Have the model answer a question, and score every step."""
     messages = ([{"role": "system", "content": system}] if system else []) + as_messages(question)
     passages = as_context([_passage(given) for given in context or ()]) or None
-    chosen, server = named_policy(policy, max_attempts, fallback), upstream.client()
+    chosen, server = named_policy(policy, max_attempts, fallback, on_unscored), upstream.client()
     sampling = writing.sampling()
     settings = scoring.settings(
         extra_samples=extra_samples, stop_early=stop_early, threshold=threshold, deadline=deadline
@@ -65,12 +66,14 @@ def ask(
     guard = common.load_guard(
         model, loading, scoring.profile, server, policy=chosen, settings=settings, sampling=sampling
     )
-    events = guard.stream(messages, context=passages, drafts="block" not in policy and fallback is None)
+    events = guard.stream(messages, context=passages, drafts=not withholds(policy, fallback))
     try:
         result, blocked = watch(events, common.stderr_console()), False
     except BlockedError as error:
         result, blocked = error.result, True
     _print_result(result, blocked=blocked, as_json=as_json, full=full)
+    if (blocked or result.fallback) and result.verdict.cause == "no_evidence":
+        common.note("Nothing in it was doubted. To get such answers, add --on-unscored flag.")
     raise Exit(int(fail_on_flag and result.verdict.status != "passed"))
 
 
@@ -137,16 +140,18 @@ def score(
         from rfs_guardrail.scoring.scorer import Scorer
 
         verdicts = Scorer(reader, fitted).verdicts(chain(first, lines))
-    counts = Counter[str]()
+    counts, without_evidence = Counter[str](), 0
     for number, verdict in enumerate(common.tracked(verdicts, "Scoring", total), 1):
         counts[verdict.status] += 1
+        without_evidence += verdict.cause == "no_evidence"
         if as_json:
             common.print_json(verdict.model_dump(mode="json"))
         elif as_csv:
             _print_row(verdict, header=number == 1)
         else:
             _print_verdict(verdict, number, whole=full or total == 1, full=full)
-    common.note(", ".join(f"{counts[status]} {status}" for status in ("passed", "flagged", "unscored")))
+    totals = ", ".join(f"{counts[status]} {status}" for status in ("passed", "flagged", "unscored"))
+    common.note(f"{totals} ({without_evidence} for lack of evidence)" if without_evidence else totals)
     if unread:
         raise InputError(f"{file}, {unread[0]}.")
     raise Exit(int(fail_on_flag and counts["passed"] < counts.total()))

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 from typer import Exit, Option
 
+from rfs_guardrail.chat.codecs import openai
 from rfs_guardrail.errors import GuardError, UnscorableError, UpstreamError
 from rfs_guardrail.render.text import inert, shortened
 from rfs_guardrail.settings import Sampling, Settings, default_model
 from rfs_guardrail.threads import on_network
 from rfs_guardrail.upstream.client import Upstream
 from rfs_guardrail.upstream.names import same_model
-from rfs_guardrail.upstream.reply import Reply, reasoning_in
+from rfs_guardrail.upstream.reply import Reply
 from rfs_guardrail.upstream.requests import chat_request, scoring_fields, served_model
 
 from . import common, options
@@ -198,7 +199,8 @@ async def _ask(server: Upstream, reader_name: str) -> tuple[str, Reply]:
 
 def _written(model: str, reply: Reply, seconds: float) -> Iterator[Diagnosis]:
     choice, model = reply.choices()[0], shortened(model, 60)
-    text = str(choice["message"]["content"] or reasoning_in(choice["message"]))
+    message = openai.read(choice["message"])
+    text = message.answer or message.reasoning
     if not text.strip():
         remedy = "If it hides its reasoning, that is to be expected; else check its chat template."
         yield Diagnosis("note", "Writing", f"{model} replied in {seconds:.1f} s, but with no text. {remedy}")

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.policies import PolicyName
+from rfs_guardrail.policies import OnUnscored, PolicyName
 from rfs_guardrail.settings import MAX_NEW_TOKENS, DType, Sampling, Settings, StepMode, validated
 from rfs_guardrail.upstream.client import Upstream
 
@@ -29,6 +29,10 @@ PolicyChoice = Annotated[PolicyName, Option("--policy", help="What to do about a
 MaxAttempts = Annotated[int, Option("--max-attempts", min=1, help="For the policies that retry.")]
 FallbackText = Annotated[
     str | None, Option("--fallback", metavar="TEXT", help="Deliver this if no answer passes under --policy.")
+]
+OnUnscoredChoice = Annotated[
+    OnUnscored,
+    Option("--on-unscored", help="With block or --fallback: withhold what was not checked, or deliver and flag it."),
 ]
 Deadline = Annotated[
     float | None, Option("--deadline", metavar="SECONDS", help="An answer whose scoring takes longer is unscored.")

@@ -29,8 +29,12 @@ def serve(
     fixed_policy: Annotated[
         bool, Option("--fixed-policy", help="Refuse requests for another policy or threshold.")
     ] = False,
+    allow_loosening: Annotated[
+        bool, Option("--allow-loosening", help="Let clients ask for less than a policy that withholds.")
+    ] = False,
     max_attempts: options.MaxAttempts = 3,
     fallback: options.FallbackText = None,
+    on_unscored: options.OnUnscoredChoice = "block",
     threshold: options.Threshold = None,
     deadline: options.Deadline = None,
     audit_log: Annotated[Path | None, Option(help="Add each question, answer and verdict to this file.")] = None,
@@ -64,12 +68,16 @@ def serve(
         raise InputError("--policy shadow changes no answer. Leave out --fallback, or choose another policy.")
     elif audit_log is None:
         common.note("Without --audit-log, shadow mode only counts verdicts, at /metrics.")
+    if fixed_policy and allow_loosening:
+        raise InputError("--fixed-policy refuses what --allow-loosening allows. Give one of them.")
     if upstream.url and (thinking_budget or max_new_tokens != MAX_NEW_TOKENS):
         raise InputError("--thinking-budget and --max-new-tokens are for a model in process. Set them on the upstream.")
     limits = {"max_body": max_body, "max_requests": max_requests, "drain": drain, "max_attempts": max_attempts}
     guarding: dict[str, object] = {
         "policy": policy,
         "fixed_policy": fixed_policy,
+        "allow_loosening": allow_loosening,
+        "on_unscored": on_unscored,
         "highlights": highlights,
         "feedback": feedback,
     }
@@ -94,7 +102,7 @@ def serve(
         from ..server.app import create_app
 
         VERDICTS.setLevel(logging.INFO if log_verdicts else logging.WARNING)
-        app = create_app(guard, server_options)
+        app = create_app(guard, server_options.for_scorer(guard.scorer))
         listener.listen()
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         common.note(f"The chat page is at {address}/ and the API at {address}/v1")

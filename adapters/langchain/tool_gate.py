@@ -106,7 +106,7 @@ class ToolGate(Writer[Piece, Value]):
     def _rejects(self, call: ModelCall, hint: str | None) -> bool:
         draft = replace(call, judged_by=None).draft(self._guard, None)
         assert draft.submission
-        attempt = draft.attempt(self._guard.scorer.score([replace(draft.submission, hint=hint)])[0], 0)
+        attempt = draft.attempt(self._guard.scorer.score([replace(draft.submission, hint=hint)], draft.threshold)[0], 0)
         if attempt.verdict.status == "passed":
             return False
         # Code is not run anew for a call that is only unscored, so what counts is the policy's last word on it.

@@ -13,6 +13,7 @@ from .requests import ChatRequest
 from .sources import LocalSource, UpstreamSource
 from .streaming import SendEvent
 from .telemetry import Telemetry
+from .withholding import counts_in
 from .writer import ChoiceWriter, Exchange
 
 
@@ -58,7 +59,8 @@ class Chat:
         await send(head | {"choices": ends[-1]} | self._totals())
 
     def _totals(self) -> Json:
-        return ({"usage": self._exchange.usage} if self._exchange.usage else {}) | worst(self._choices)
+        usage = counts_in(self._exchange.usage) if self._request.withholds else self._exchange.usage
+        return ({"usage": usage} if usage else {}) | worst(self._choices)
 
     async def _run(self, send: SendEvent | None) -> None:
         try:

@@ -3,20 +3,23 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import aclosing
+from dataclasses import replace
 from functools import cached_property
 
+from rfs_guardrail.chat.codecs import openai
 from rfs_guardrail.errors import BlockedError, UpstreamError
 from rfs_guardrail.guarding.loop import AttemptLoop
 from rfs_guardrail.policies import MOST_ATTEMPTS
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.render.wording import withheld_headline
+from rfs_guardrail.render.wording import Headline, withheld_headline
 from rfs_guardrail.upstream.wire import Json
 from rfs_guardrail.verdict import Attempt, gravity
 
-from .highlights import note_after, withheld
+from .highlights import note_after, written_note
 from .requests import ChatRequest
 from .streaming import SendEvent
 from .telemetry import Telemetry
+from .withholding import checked_choice, is_only_refusal, without_quotes
 from .writer import Answer
 
 
@@ -40,14 +43,15 @@ class Choice:
         except BlockedError:
             self._blocked = True
         except UpstreamError as error:
+            failure = without_quotes(error) if self._request.withholds else error
             policy = self._request.policy
             if not (policy and self._request.details and self.loop.scored):
-                raise
+                raise failure from None
             # A client that asked for details gets the earlier attempts, as if the policy had run out of them.
             best = self.loop.result.attempts[self.loop.result.chosen]
             delivers = policy.decide(best, [best] * MOST_ATTEMPTS) in ("accept", "flag")
             self._blocked = self.loop.chose_given_up or not delivers
-            self._failure = {"error": str(error)}
+            self._failure = {"error": str(failure)}
         if self._request.audit and self.loop.scored:
             values = self.loop.attempt_values
             records, attempts = [value.record for value in values], self.loop.result.attempts
@@ -57,11 +61,20 @@ class Choice:
     def _replaced(self) -> bool:
         return self.loop.outcome == "fallback"
 
+    @property
+    def _why_withheld(self) -> Headline:
+        head = withheld_headline(self.loop.result.verdict)
+        if is_only_refusal(self.loop.value.choice["message"]):
+            return replace(head, sentence="The model declined to answer, in words that did not pass the check.")
+        return head
+
     @cached_property
     def note(self) -> str:
         """The text to put under the answer."""
         message = self.loop.value.choice["message"]
-        if not self.loop.scored or self._replaced or not self._request.highlights or message.get("tool_calls"):
+        if not self.loop.scored or self._replaced or not self._request.highlights:
+            return ""
+        if openai.read(message).tool_calls or is_only_refusal(message):  # a note would show in the refusal's place
             return ""
         return note_after(message["content"] or "", self.loop.result.answer, self.loop.result.verdict)
 
@@ -73,8 +86,8 @@ class Choice:
         result = self.loop.result
         brief = result.brief() | self._failure
         if self._blocked:
-            why = withheld_headline(result.verdict).sentence
-            return brief | {"steps": [], "spans": [], "citations": [], "explanation": why, "blocked": True}
+            emptied: Json = {"steps": [], "claims": [], "spans": [], "citations": []}
+            return brief | emptied | {"explanation": self._why_withheld.sentence, "blocked": True}
         if self._replaced or not self._request.details:
             return brief
         verdicts = [attempt.verdict.model_dump(mode="json") for attempt in result.attempts]
@@ -84,18 +97,22 @@ class Choice:
         ]
         del verdicts[result.chosen]
         record = records.pop(result.chosen)
+        if not self._request.shows_rejected:
+            return brief | {"record": record}
         return brief | {"chosen": result.chosen, "record": record, "other_attempts": verdicts, "other_records": records}
 
     def delivered(self) -> Json:
         """Return the choice for the client: the chosen answer with its note, a fallback, or that it was withheld."""
         own = {"index": self.index} | ({"guard": self.guard} if self.guard and self._request.choices > 1 else {})
         if self._blocked:
-            notice = withheld(self.loop.result.verdict)
+            notice = written_note(self._why_withheld)
             parts = {"content": notice} if self._request.highlights else {"content": None, "refusal": notice}
             return own | {"message": {"role": "assistant", **parts}, "finish_reason": "content_filter"}
         if self._replaced:
             return own | {"message": {"role": "assistant", "content": self.loop.result.answer}, "finish_reason": "stop"}
         whole = self.loop.value.choice
+        if self._request.withholds:
+            whole = checked_choice(whole)
         noted = {"content": (whole["message"]["content"] or "") + self.note} if self.note else {}
         return whole | own | {"message": whole["message"] | noted}
 

@@ -4,8 +4,8 @@ from markdown_it import MarkdownIt
 
 from rfs_guardrail.chat.formats import THINK
 from rfs_guardrail.render import markdown
-from rfs_guardrail.render.findings import cited
-from rfs_guardrail.render.wording import Headline, headline, withheld_headline
+from rfs_guardrail.render.findings import cited, unchecked_claims
+from rfs_guardrail.render.wording import Headline, headline
 from rfs_guardrail.upstream.wire import Json, loads
 from rfs_guardrail.verdict import Verdict
 
@@ -23,17 +23,14 @@ def note_after(content: str, answer: str, verdict: Verdict) -> str:
         return ""
     thinking = content.lstrip().startswith(THINK.open) and THINK.close not in content  # UIs would fold the note away
     closing = f"\n{THINK.close}" if thinking else _closing(answer)
-    return f"{closing}\n\n" + _note(
-        headline(verdict), *markdown.doubt_lines(verdict), *markdown.citation_lines(cited(verdict))
-    )
+    lines = markdown.doubt_lines(verdict)
+    lines += [f"Not checked: {markdown.escape(claim)}" for claim in unchecked_claims(verdict)]
+    lines += markdown.citation_lines(cited(verdict))
+    return f"{closing}\n\n{written_note(headline(verdict), *lines)}"
 
 
-def withheld(verdict: Verdict) -> str:
-    """Write the notice that stands in for a blocked answer."""
-    return _note(withheld_headline(verdict))
-
-
-def _note(head: Headline, *lines: str) -> str:
+def written_note(head: Headline, *lines: str) -> str:
+    """Write a headline as a quote. With no further lines, it can stand in for a blocked answer."""
     first = f"{_OPENING}{head.label.lower()}.** {markdown.escape(head.sentence)} {markdown.figures(head)}"
     note = "\n>\n> ".join((first, *lines))
     # Open WebUI would show HTML entities literally.

@@ -1,16 +1,23 @@
-"""The server's settings."""
+"""The server's settings, and what they leave to a client's choice."""
+
+from __future__ import annotations
 
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from rfs_guardrail.guarding.backlog import QUEUE_SIZE
-from rfs_guardrail.policies import PolicyName
+from rfs_guardrail.policies import OnUnscored, PolicyName, withholds
 from rfs_guardrail.settings import Frozen
+
+if TYPE_CHECKING:
+    from rfs_guardrail.scoring.scorer import Scorer
 
 SHADOW = "shadow"
 ServerPolicy = Literal[PolicyName, "shadow"]
+LOOSENING = "Its operator can allow that by starting it with --allow-loosening."
+_USUAL_THRESHOLD = 0.5
 
 
 class ServerOptions(Frozen):
@@ -20,8 +27,13 @@ class ServerOptions(Frozen):
     policy: ServerPolicy = "flag"
     fixed_policy: bool = False
     """Whether aliases and headers that ask for another policy or threshold are refused."""
+    allow_loosening: bool = False
+    """Whether a client may ask for a laxer policy or threshold, although `policy` withholds."""
     fallback: str | None = None
     """The text that `policy` delivers in place of an answer that does not pass."""
+    on_unscored: OnUnscored = "block"
+    lowest_threshold: float = 0
+    """The strictest threshold by which the server itself judges. `for_scorer` sets it."""
     audit_log: Path | None = None
     shadow_queue: PositiveInt = QUEUE_SIZE
     max_attempts: PositiveInt = 3
@@ -31,3 +43,36 @@ class ServerOptions(Frozen):
     feedback: Path = Path("rfs-guard-feedback.jsonl")
     keep_alive: PositiveFloat = 5
     drain: PositiveFloat = 60
+
+    @property
+    def enforces(self) -> bool:
+        """Whether no client may see an answer that the server's own policy would withhold."""
+        return withholds(self.policy, self.fallback) and not self.allow_loosening
+
+    def allows(self, name: str) -> bool:
+        """Whether a client may ask for the policy of this name."""
+        if name == self.policy:
+            return True
+        if self.fixed_policy:
+            return False
+        return withholds(name) or not self.enforces
+
+    @property
+    def way_to_unguarded(self) -> str:
+        """A sentence on how a client can get text that is not checked."""
+        if self.fixed_policy:
+            return "This server passes on no unchecked text, since it was started with --fixed-policy."
+        if self.enforces:
+            return f"This server passes on no unchecked text. {LOOSENING}"
+        return "Or send the header `X-Guard-Policy: unguarded`."
+
+    def for_scorer(self, scorer: Scorer) -> ServerOptions:
+        """Add the lowest threshold. Without one in the settings, each profile and kind of answer may have its own."""
+        settings = scorer.reader.settings
+        if settings.threshold is not None:
+            return self.model_copy(update={"lowest_threshold": settings.threshold})
+        if settings.false_alarm_rate is not None:  # every detector then has its own, so none is sure to be stricter
+            return self
+        profiles = scorer.assessor.profiles
+        own = [profile.threshold(None, kind) for profile in profiles for kind in (None, *profile.kinds)]
+        return self.model_copy(update={"lowest_threshold": min(_USUAL_THRESHOLD, *own)})

@@ -37,8 +37,9 @@ _POLICIES = {
 
 def page_routes(options: ServerOptions) -> APIRouter:
     async def policies() -> Response:
-        names = [options.policy] if options.fixed_policy else ALIASES
-        offered = [{"name": name, "description": _POLICIES.get(name)} for name in names]
+        offered = [
+            {"name": name, "description": _description(name, options)} for name in ALIASES if options.allows(name)
+        ]
         return json_response({"policies": offered, "default": options.policy})
 
     router = APIRouter()
@@ -47,6 +48,13 @@ def page_routes(options: ServerOptions) -> APIRouter:
     for path in PAGE_FILES:
         router.api_route(path, methods=["GET", "HEAD"])(_file)  # Ollama's command tries HEAD / first
     return router
+
+
+def _description(name: str, options: ServerOptions) -> str | None:
+    if name != options.policy or options.fallback is None:
+        return _POLICIES.get(name)
+    first = name.removesuffix("-then-block")
+    return f"{_POLICIES[first]}, then send a fallback" if first in ("retry", "repair") else "send a fallback if doubted"
 
 
 async def _view(request: Request) -> Response:

@@ -9,18 +9,18 @@ from typing import Annotated, Any, get_args
 from pydantic import BaseModel, ConfigDict, Field
 
 from rfs_guardrail.chat.context import as_context
+from rfs_guardrail.chat.fields import checked
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.policies import Flag, Policy, named_policy
+from rfs_guardrail.policies import Flag, Policy, named_policy, withholds
 from rfs_guardrail.records import json_text
 from rfs_guardrail.scoring.remote import THRESHOLD_HEADER
 from rfs_guardrail.settings import as_threshold
 from rfs_guardrail.upstream.wire import Json
 
-from .api import checked
 from .audit import Audit
 from .failures import Refusal
 from .highlights import without_notes
-from .options import SHADOW, ServerOptions, ServerPolicy
+from .options import LOOSENING, SHADOW, ServerOptions, ServerPolicy
 
 UNGUARDED = "unguarded"
 ALIASES = (*get_args(ServerPolicy), UNGUARDED)
@@ -71,6 +71,10 @@ class ChatRequest:
     """Whether the answer goes out unchanged, and is scored afterwards."""
     audit: Audit | None = None
     """Where its answers are logged."""
+    withholds: bool = False
+    """Whether the policy keeps back flagged answers, so that no unchecked text may go out beside one that passed."""
+    shows_rejected: bool = True
+    """Whether details may hold the attempts that were not delivered."""
 
     @classmethod
     def of(
@@ -81,20 +85,18 @@ class ChatRequest:
         context = as_context(body.pop("context", None))
         body, alias = without_alias(body)
         name = policy_name(alias, headers, options)
-        wants_json, fallback = _wants_json(body), options.fallback if name == options.policy else None
+        fallback = options.fallback if name == options.policy else None
         return cls(
             body,
-            None
-            if name == UNGUARDED
-            else Flag()
-            if name == SHADOW
-            else named_policy(name, options.max_attempts, fallback),
-            highlights=options.highlights and headers.get("x-guard-highlights") != "off" and not wants_json,
+            _policy(name, fallback, options),
+            highlights=options.highlights and headers.get("x-guard-highlights") != "off" and not _wants_json(body),
             details=headers.get("x-guard-details") == "on",
             context=context,
-            threshold=threshold_of(headers, options),
+            threshold=_chat_threshold(headers, options),
             shadow=name == SHADOW,
             audit=audit,
+            withholds=withholds(name, fallback),
+            shows_rejected=not options.enforces,
         )
 
     @property
@@ -131,13 +133,43 @@ def without_alias(body: Json) -> tuple[Json, str | None]:
 
 
 def policy_name(alias: str | None, headers: Mapping[str, str], options: ServerOptions) -> str:
-    task = headers.get("x-openwebui-task", "").strip() not in ("", "{{TASK}}", "None")  # a title or tag call
-    name = UNGUARDED if task else headers.get("x-guard-policy") or alias or options.policy
+    """Name the policy for a request. One that the operator does not allow is refused."""
+    # Open WebUI marks its calls for titles and tags. They did not ask to go unguarded, so an error would be unfair.
+    is_task = headers.get("x-openwebui-task", "").strip() not in ("", "{{TASK}}", "None")
+    if is_task and options.allows(UNGUARDED):
+        return UNGUARDED
+    name = headers.get("x-guard-policy") or alias or options.policy
     if name not in ALIASES:
         raise InputError(f"X-Guard-Policy must be one of {', '.join(ALIASES)}.")
-    if options.fixed_policy and name != options.policy:
+    if options.allows(name):
+        return name
+    if options.fixed_policy:
         raise Refusal(403, f"This server's policy is fixed as {options.policy}. Leave out the alias or header.")
-    return name
+    raise Refusal(
+        403,
+        f"This server withholds answers that do not pass, so a request cannot ask for the policy {name}. "
+        f"{LOOSENING} Otherwise, leave out the alias or header.",
+    )
+
+
+def _policy(name: str, fallback: str | None, options: ServerOptions) -> Policy | None:
+    if name == UNGUARDED:
+        return None
+    if name == SHADOW:
+        return Flag()
+    return named_policy(name, options.max_attempts, fallback, options.on_unscored)
+
+
+def _chat_threshold(headers: Mapping[str, str], options: ServerOptions) -> float | None:
+    """Unlike a request for a score, a chat could get a withheld answer by a laxer threshold."""
+    threshold = threshold_of(headers, options)
+    if options.enforces and threshold is not None and threshold > options.lowest_threshold:
+        raise Refusal(
+            403,
+            "This server withholds answers that do not pass, so a request cannot ask for a threshold above "
+            f"{options.lowest_threshold:g}. {LOOSENING} Otherwise, leave out X-Guard-Threshold.",
+        )
+    return threshold
 
 
 def _wants_json(body: Json) -> bool:

@@ -7,11 +7,11 @@ from pydantic import BaseModel, ValidationError
 
 from rfs_guardrail.errors import InputError, explain
 from rfs_guardrail.render.changes import changes
-from rfs_guardrail.render.findings import cited, doubts
+from rfs_guardrail.render.findings import cited, doubts, unchecked_claims
 from rfs_guardrail.render.marks import Marked
 from rfs_guardrail.render.scores import scores
 from rfs_guardrail.render.text import inert
-from rfs_guardrail.render.wording import Headline, headline
+from rfs_guardrail.render.wording import Headline, headline, shows_risk
 from rfs_guardrail.upstream.wire import Json
 from rfs_guardrail.verdict import Status, Verdict
 
@@ -65,7 +65,7 @@ def view_of(body: object) -> Json:
 def _attempt(verdict: Verdict, delivered: str) -> Json:
     steps = [step for step in verdict.steps if step.phase == "answer"]
     answer = Marked.of(steps, verdict) if steps else Marked(delivered)
-    measured = verdict.calibrated and verdict.status != "unscored"
+    measured = verdict.calibrated and shows_risk(verdict)
     return {
         "headline": asdict(headline(verdict)),
         "meter": {"risk": verdict.risk, "threshold": verdict.threshold} if measured else None,
@@ -77,14 +77,21 @@ def _attempt(verdict: Verdict, delivered: str) -> Json:
             if step.phase == "reasoning"
         ],
         "doubts": [asdict(doubt) | {"trail": doubt.trail} for doubt in doubts(verdict)],
+        "unchecked": [inert(claim) for claim in unchecked_claims(verdict)],
         "citations": [asdict(one) for one in cited(verdict)],
         "scores": [asdict(score) for score in scores(verdict)],
     }
 
 
 def _withheld(guard: _Guard, stand_in: str) -> Json:
-    fared = [headline(Verdict(status=one.status, risk=one.risk)).label.lower() for one in guard.attempts]
+    fared = [_fared(attempt) for attempt in guard.attempts]
     return _attempt(guard, stand_in) | {
         "headline": asdict(Headline.of("withheld", guard.explanation, headline(guard).figures)),
         "withheld": [f"Attempt {number}: {label}" for number, label in enumerate(fared, 1)],
     }
+
+
+def _fared(attempt: _Brief) -> str:
+    if attempt.status == "unscored":
+        return "not checked"
+    return headline(Verdict(status=attempt.status, risk=attempt.risk)).label.lower()

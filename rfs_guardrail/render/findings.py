@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from rfs_guardrail.render.text import shortened
-from rfs_guardrail.render.wording import reason_for
+from rfs_guardrail.render.wording import lacks_evidence, reason_for
 from rfs_guardrail.verdict import Citation, Span, Support, Verdict
 
 _SHORT_REASONING = 4
 _LONGEST_PASSAGE = 400
+_MOST_UNCHECKED = 8
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,20 @@ def doubts(verdict: Verdict) -> list[DoubtedWords]:
         for index, step in enumerate(verdict.steps)
         if step.flagged
     ]
+
+
+def unchecked_claims(verdict: Verdict) -> list[str]:
+    """Quote the claims that kept an answer from passing. If no claim was checked, a list would only repeat it."""
+    if not lacks_evidence(verdict) or not any(claim.status == "supported" for claim in verdict.claims):
+        return []
+    unchecked = [claim for claim in verdict.claims if claim.status == "unchecked"]
+    quotes = []
+    for claim in unchecked[:_MOST_UNCHECKED]:
+        field = f"{claim.path}: " if claim.path else ""
+        quotes.append(shortened(field + claim.text, 160))
+    if len(unchecked) > _MOST_UNCHECKED:
+        quotes.append(f"and {len(unchecked) - _MOST_UNCHECKED:,} more")
+    return quotes
 
 
 def citations(verdict: Verdict) -> tuple[Citation, ...]:

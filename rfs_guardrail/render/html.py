@@ -3,7 +3,7 @@
 import html
 from collections.abc import Sequence
 
-from rfs_guardrail.render.findings import Cited, DoubtedWords, Quotation, cited, doubts
+from rfs_guardrail.render.findings import Cited, DoubtedWords, Quotation, cited, doubts, unchecked_claims
 from rfs_guardrail.render.marks import Marked
 from rfs_guardrail.render.scores import scores
 from rfs_guardrail.render.text import inert
@@ -16,6 +16,8 @@ _EDGES = {
     "unsure": "dashed #bf8700",
     "doubted": f"double {_RED}",
     "nothing": "solid #8c959f",
+    "no_evidence": "solid #8c959f",
+    "some_evidence": "solid #8c959f",
     "unchecked": "dotted #8c959f",
 }
 _MARK = f"background:{_RED}38;color:inherit;font-weight:600;text-decoration:underline wavy {_RED};padding:0 .1em"
@@ -38,10 +40,13 @@ def to_html(verdict: Verdict) -> str:
     ]
     sources = [f"<q>{escape(one.sentence)}</q> rests on {_passage(one.passage)}" for one in quoted]
     raw = [f"<strong>{escape(s.name)}</strong>: {escape(s.value)}<br>{s.meaning}" for s in scores(verdict)]
+    head = headline(verdict)
     parts = [
-        _headline(headline(verdict)),
+        _headline(head),
         _text(answer, found, quoted),
         *(_doubt(doubt, verdict) for doubt in found),
+        _unchecked(unchecked_claims(verdict)),
+        _folded("How to have it checked", [escape(head.remedy)] if head.remedy else []),
         _folded("Sources", sources),
         _folded("Reasoning", reasoning),
         _folded("Scores", raw),
@@ -76,6 +81,12 @@ def _doubt(doubt: DoubtedWords, verdict: Verdict) -> str:
         f"{escape(doubt.reason)}. {doubt.trail}{origin}"
         f"{f' Closest is {_passage(doubt.passage)}' if doubt.passage else ''}</div>"
     )
+
+
+def _unchecked(claims: Sequence[str]) -> str:
+    if not claims:
+        return ""
+    return f'<div style="margin:.5em 0;{_SMALL}">Not checked:{"".join(map(_quote, claims))}</div>'
 
 
 def _passage(passage: Quotation) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from rfs_guardrail.render.findings import Cited, cited, doubts
+from rfs_guardrail.render.findings import Cited, cited, doubts, unchecked_claims
 from rfs_guardrail.render.marks import Marked
 from rfs_guardrail.render.scores import scores
 from rfs_guardrail.render.text import inert
@@ -25,14 +25,19 @@ def to_markdown(verdict: Verdict) -> str:
     answer = Marked.of([step for step in verdict.steps if step.phase == "answer"], verdict)
     blocks = [f"**{head.symbol} {head.label}.** {escape(head.sentence)}", figures(head)]
     blocks += ["  \n".join(f"> {line}" if line else ">" for line in _lines(answer, quoted))] if answer.text else []
-    blocks += [_list("Doubted words", doubt_lines(verdict)), _list("Sources", citation_lines(quoted))]
+    blocks.append(_list("Doubted words", doubt_lines(verdict)))
+    blocks.append(_list("Not checked", [f'"{escape(claim)}"' for claim in unchecked_claims(verdict)]))
+    blocks.append(_list("Sources", citation_lines(quoted)))
     reasoning = [
         f"Step {number}{', **doubted**' * step.flagged}: {' '.join(_lines(Marked.of([step], verdict), quoted))}"
         for number, step in enumerate(verdict.steps, 1)
         if step.phase == "reasoning"
     ]
     raw = [f"{escape(score.name)}: {escape(score.value)}. *{score.meaning}*" for score in scores(verdict)]
-    blocks += ["---", _list("Reasoning", reasoning), _list("Scores", raw)] if reasoning or raw else []
+    remedy = f"**How to have it checked.** {escape(head.remedy)}" if head.remedy else ""
+    details = [remedy, _list("Reasoning", reasoning), _list("Scores", raw)]
+    if any(details):
+        blocks += ["---", *details]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 

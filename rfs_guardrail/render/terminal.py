@@ -11,11 +11,11 @@ from rich.text import Text
 
 from rfs_guardrail.errors import BlockedError, InputError
 from rfs_guardrail.render.changes import changes
-from rfs_guardrail.render.findings import Cited, cited, doubts, essential
+from rfs_guardrail.render.findings import Cited, cited, doubts, essential, unchecked_claims
 from rfs_guardrail.render.marks import Marked
 from rfs_guardrail.render.scores import scores
 from rfs_guardrail.render.text import inert, shortened
-from rfs_guardrail.render.wording import Headline, headline, withheld_headline
+from rfs_guardrail.render.wording import Headline, headline, lacks_evidence, withheld_headline
 from rfs_guardrail.verdict import Attempt, Chunk, Result, StepVerdict, Verdict
 
 _COLOURS = {"checked": "green", "unsure": "yellow", "doubted": "red", "unchecked": "magenta", "withheld": "red"}
@@ -78,6 +78,8 @@ class Reporter:
                     table.add_row(str(index + 1), self._step(step, verdict, quoted))
             yield from _section(phase.capitalize(), [table])
         yield from _section("Doubted words", self._doubts(verdict))
+        yield from _section("Not checked", (Text(inert(claim)) for claim in unchecked_claims(verdict)))
+        yield from _section("How to have it checked", [Text(inert(head.remedy))] if head.remedy else [])
         passages = dict.fromkeys(one.passage for one in quoted)
         yield from _section("Sources", (Text(inert(f"Passage {one.number}: {one.text}")) for one in passages))
         raw = scores(verdict) if self._full else []
@@ -107,8 +109,14 @@ class Reporter:
 def status_line(verdict: Verdict, label: str | None = None) -> Text:
     """Put a verdict on one line, which never quotes the answer."""
     name = label if label is not None else "" if verdict.id is None else f"{verdict.id}: "
-    summary = verdict.summary if verdict.detail else verdict.status
-    return Text.assemble(inert(name), _badge(headline(verdict)), " ", inert(summary))
+    head = headline(verdict)
+    if lacks_evidence(verdict):
+        summary = head.sentence
+    elif verdict.status == "unscored" and verdict.reason:
+        summary = verdict.summary
+    else:
+        summary = head.figures or verdict.status
+    return Text.assemble(inert(name), _badge(head), " ", inert(summary))
 
 
 def withheld_lines(result: Result) -> Iterator[Text]:

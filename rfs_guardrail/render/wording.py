@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Literal
 if TYPE_CHECKING:
     from rfs_guardrail.verdict import Verdict
 
-State = Literal["checked", "unsure", "doubted", "nothing", "unchecked", "withheld"]
+State = Literal["checked", "unsure", "doubted", "nothing", "no_evidence", "some_evidence", "unchecked", "withheld"]
 _LABELS: dict[State, tuple[str, str]] = {
     "checked": ("\u2713", "Checked"),
     "unsure": ("~", "Checked, with some doubt"),
     "doubted": ("\u2717", "Doubted"),
     "nothing": ("\u25cb", "Nothing to check"),
+    "no_evidence": ("\u2013", "Not checked"),
+    "some_evidence": ("\u2013", "Not fully checked"),
     "unchecked": ("?", "Could not check"),
     "withheld": ("\u2298", "Withheld"),
 }
@@ -39,20 +41,27 @@ class Headline:
     sentence: str
     figures: str = ""
     """The status as programs see it, with the one number that is called risk."""
+    remedy: str = ""
+    """How the operator can have the unchecked claims checked. It is of no use to a person who only chats."""
 
     @classmethod
-    def of(cls, state: State, sentence: str, figures: str = "") -> Headline:
-        return cls(state, *_LABELS[state], sentence, figures)
+    def of(cls, state: State, sentence: str, figures: str = "", remedy: str = "") -> Headline:
+        return cls(state, *_LABELS[state], sentence, figures, remedy)
 
 
 def headline(verdict: Verdict) -> Headline:
+    if lacks_evidence(verdict):
+        remedy = _capitalised((verdict.reason or "").removeprefix("no evidence: "))
+        return Headline.of(_state(verdict), _unchecked_count(verdict), _figures(verdict), remedy)
     sentence = (verdict.explanation or verdict.reason or "").removeprefix("Not checked: ")
-    return Headline.of(_state(verdict), sentence[:1].upper() + sentence[1:], _figures(verdict))
+    return Headline.of(_state(verdict), _capitalised(sentence), _figures(verdict))
 
 
 def withheld_headline(verdict: Verdict) -> Headline:
     """Say why an answer was withheld, without any of its words."""
-    if verdict.status == "unscored":
+    if lacks_evidence(verdict):
+        sentence = _unchecked_count(verdict)
+    elif verdict.status == "unscored":
         sentence = f"It could not be checked ({verdict.detail.rstrip('.')})."
     elif reasons := sorted({reason_for(span.why) for span in verdict.spans}):
         sentence = f"Something in it {', and something '.join(reasons)}."
@@ -66,15 +75,58 @@ def reason_for(why: str) -> str:
     return _REASONS.get(why, f"is doubted ({why.replace('_', ' ')})")
 
 
-def _state(verdict: Verdict) -> State:
+def lacks_evidence(verdict: Verdict) -> bool:
+    """Whether nothing is doubted, but a claim was not checked. That is neither a pass nor a failure."""
+    return verdict.status == "unscored" and verdict.cause == "no_evidence"
+
+
+def is_exact(verdict: Verdict) -> bool:
+    """Whether an exact check flagged it. Its risk of 1 is then no estimate, and the threshold played no part."""
+    return verdict.status == "flagged" and verdict.risk == 1 and not verdict.calibrated
+
+
+def shows_risk(verdict: Verdict) -> bool:
+    """Whether the risk tells a person anything. A low one would reassure about claims that nothing has checked."""
+    return verdict.status != "unscored" and not is_exact(verdict) and not _claims_nothing(verdict)
+
+
+def _claims_nothing(verdict: Verdict) -> bool:
     if verdict.status != "passed":
-        return "doubted" if verdict.status == "flagged" else "unchecked"
-    if verdict.spans or (verdict.risk or 0) >= _SOME_DOUBT:
-        return "unsure"
-    return "nothing" if verdict.kind == "no_claims" else "checked"
+        return False
+    statuses = {claim.status for claim in verdict.claims}
+    return verdict.kind == "no_claims" or (statuses == {"no_claim"} and verdict.kind != "tool_call")
+
+
+def _state(verdict: Verdict) -> State:
+    if verdict.status == "flagged":
+        return "doubted"
+    if lacks_evidence(verdict):
+        return "some_evidence" if any(claim.status == "supported" for claim in verdict.claims) else "no_evidence"
+    if verdict.status == "unscored":
+        return "unchecked"
+    if _claims_nothing(verdict):
+        return "nothing"
+    return "unsure" if verdict.spans or (verdict.risk or 0) >= _SOME_DOUBT else "checked"
+
+
+def _unchecked_count(verdict: Verdict) -> str:
+    statuses = [claim.status for claim in verdict.claims if claim.status != "no_claim"]
+    unchecked, total = statuses.count("unchecked"), len(statuses)
+    if not unchecked:
+        return "There was no evidence to check all of it against."
+    if total == 1:
+        return "There was no evidence to check its one claim against."
+    verb = "was" if unchecked == 1 else "were"
+    return f"{unchecked:,} of {total:,} claims {verb} not checked, for lack of evidence."
+
+
+def _capitalised(sentence: str) -> str:
+    return sentence[:1].upper() + sentence[1:]
 
 
 def _figures(verdict: Verdict) -> str:
     if verdict.status == "unscored":  # its sentence has the reason
         return f"unscored, {verdict.cause.replace('_', ' ')}" if verdict.cause else ""
-    return verdict.summary if verdict.detail else verdict.status
+    if is_exact(verdict):
+        return "flagged by an exact check"
+    return verdict.summary if verdict.detail and shows_risk(verdict) else verdict.status

@@ -6,14 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
-from rfs_guardrail.adapters.server.highlights import note_after, withheld
+from rfs_guardrail.adapters.server.highlights import note_after, written_note
 from rfs_guardrail.adapters.server.views import view_of
 from rich.console import Console
-from verdicts import grounded
+from verdicts import grounded, verdict_on, without_evidence
 
 from rfs_guardrail import Attempt, Chunk, Reporter, Result, Span, StepVerdict, Verdict
 from rfs_guardrail.render.changes import changes
+from rfs_guardrail.render.terminal import status_line
 from rfs_guardrail.render.text import shortened
+from rfs_guardrail.render.wording import withheld_headline
 from rfs_guardrail.verdict import Support
 
 HOSTILE = (
@@ -210,7 +212,7 @@ def test_a_quote_is_cut_between_graphemes(grapheme):
 
 
 def test_a_withheld_answer_says_why_without_its_words():
-    notice = withheld(grounded())
+    notice = written_note(withheld_headline(grounded()))
     assert ("contradicts the sources" in notice, "30" in notice, "voucher" in notice) == (True, False, False)
 
 
@@ -223,3 +225,65 @@ def test_a_fallback_is_shown_in_place_of_the_withheld_answer():
     assert (shown.startswith("WITHHELD"), "Ask us." in shown, "30" in shown) == (True, True, False)
     (on_page,) = view_of({"guard": result.brief(), "answer": result.answer})["attempts"]
     assert (on_page["headline"]["label"], on_page["text"]) == ("Withheld", "Ask us.")
+
+
+every_display = pytest.mark.parametrize("display", ["terminal", "markdown", "html", "note"])
+
+
+@every_display
+def test_every_display_counts_and_lists_the_claims_that_were_not_checked(display):
+    shown = as_read(display, without_evidence())
+    listed = shown.partition("Not checked")[2]
+    assert "not fully checked" in shown.lower()
+    assert "2 of 3 claims were not checked" in shown
+    assert "Our shop opened in 1987." in listed
+    assert "Postage" not in listed
+    assert "risk" not in shown
+    assert ("Give the passages" in shown) == (display != "note")
+
+
+@every_display
+def test_an_answer_of_which_nothing_was_checked_is_not_repeated(display):
+    shown = as_read(display, without_evidence(("It rains.", "unchecked"), ("It snows.", "unchecked")))
+    assert "2 of 2 claims were not checked" in shown
+    assert shown.count("It rains.") == (0 if display == "note" else 1)
+
+
+@every_display
+def test_a_long_list_of_unchecked_claims_is_cut_and_stays_text(display):
+    claims = [(f"Item {number} is <b>bold</b> [a](b).", "unchecked") for number in range(20)]
+    listed = as_read(display, without_evidence(("It rains.", "supported"), *claims)).partition("Not checked")[2]
+    assert "Item 7 is <b>bold</b> [a](b)." in listed
+    assert "and 12 more" in listed
+
+
+@pytest.mark.parametrize(
+    "verdict",
+    [
+        without_evidence(),
+        without_evidence(("It rains.", "unchecked")),
+        verdict_on("Hello!", kind="no_claims", risk=0.4),
+        verdict_on("Hello!", claims=[("Hello!", "no_claim")], kind="recall"),
+    ],
+)
+def test_what_was_not_checked_has_no_colour_of_a_pass_or_an_error(verdict):
+    coloured = printed(verdict, force_terminal=True, color_system="standard", no_color=False)
+    assert not re.search(r"[\[;]3[1235]m", coloured)
+    assert "solid #8c959f;padding" in verdict.to_html()
+    assert "Checked" not in verdict.to_markdown()
+    assert view_of({"guard": verdict.model_dump()})["attempts"][0]["meter"] is None
+
+
+@every_display
+def test_an_exact_finding_is_shown_without_a_score(display):
+    verdict = verdict_on("2 + 2 = 5", doubted=[("5", {"why": "miscalculated"})], risk=1.0, calibrated=False)
+    for shown in (as_read(display, verdict), status_line(verdict).plain):
+        assert "flagged by an exact check" in shown
+        assert "threshold" not in shown
+
+
+def test_an_answer_that_is_withheld_for_lack_of_evidence_has_its_claims_counted_but_not_quoted():
+    verdict = without_evidence()
+    for notice in (written_note(withheld_headline(verdict)), status_line(verdict).plain):
+        assert "2 of 3 claims were not checked" in notice
+        assert "1987" not in notice

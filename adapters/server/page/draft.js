@@ -20,7 +20,7 @@ export class Draft {
 
   add(delta) {
     this.#reasoning += delta.reasoning_content || delta.reasoning || "";
-    this.#content += delta.content || "";
+    this.#content += delta.content || delta.refusal || "";
     const inline = this.#content.match(/^\s*<think>([^]*?)(?:<\/think>|$)([^]*)/);
     this.#thought.textContent = (this.#reasoning || inline?.[1] || "").trim();
     this.#said.textContent = (inline ? inline[2] : this.#content).trim();

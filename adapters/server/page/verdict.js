@@ -42,6 +42,12 @@ function scoresOf(scores) {
   return folded("scores", "Scores", make("dl", "", ...terms));
 }
 
+function uncheckedClaims(claims) {
+  const quotes = claims.map((claim) => make("blockquote", "", claim));
+  for (const quote of quotes) quote.dir = "auto";
+  return make("figure", "claims", make("figcaption", "", "Not checked"), ...quotes);
+}
+
 export function attemptElement(attempt) {
   const answer = make("div", "answer", fromTree(attempt.answer));
   const reasoning = reasoningOf(attempt.reasoning);
@@ -52,6 +58,8 @@ export function attemptElement(attempt) {
     attempt.text && answer,
     attempt.withheld?.length > 1 && make("p", "meta", `${attempt.withheld.join(". ")}.`),
     findings(attempt, answer, reasoning),
+    attempt.unchecked?.length && uncheckedClaims(attempt.unchecked),
+    attempt.headline.remedy && folded("remedy", "How to have it checked", make("p", "", attempt.headline.remedy)),
     attempt.reasoning.length && reasoning,
     attempt.scores.length && scoresOf(attempt.scores),
   );

@@ -142,7 +142,7 @@ def test_a_blocked_answer_is_withheld_whole(behind, stream):
 
 def test_background_calls_are_unguarded(behind, server):
     server.models = ["qwen3:8b"]
-    with proxy(behind(), policy="block") as url:
+    with proxy(behind(), policy="block", allow_loosening=True) as url:
         names = [model.id for model in client_of(url).models.list()]
         others = "flag retry repair retry-then-block repair-then-block shadow unguarded"
         assert names == [f"qwen3:8b{end}" for end in ("", *(f":{name}" for name in others.split()))]
