@@ -12,7 +12,10 @@ from rfs_guardrail.text.numbers import LANGUAGES, ordinal
 _NAMED_IN = (*LANGUAGES, "ru")
 _SHORTENED_IN = ("en", "de")  # in the others, short names are everyday words: "ago", "set", "out"
 
-_DAY = r"\d\d?(?![\d:])(?:st|nd|rd|th|er|\.)?|(?:twenty[- ]|thirty[- ])?[a-z]{3,8}(?:st|nd|rd|th)\b"
+_DAY = (
+    r"\d\d?(?![\d:])(?:st|nd|rd|th|er|\.)?|(?:twenty[- ]|thirty[- ])?"
+    r"(?:first|second|third|(?:four|fif|six|seven|eigh|nin|ten|eleven|twelf|twentie|thirtie|[a-z]{3,5}teen)th)\b"
+)
 _RANGE = r" ?(?:-|\u2013|to|and|until|till|through|bis|au|al) ?(?:the |zum )?"
 _YEAR = r"(?:,? (?:of |de |in )?(?P<year>\d{4})\b)?"
 _FORMS = (

@@ -54,6 +54,7 @@ _MARKS = {"{,}": ",", ",\\!": ",", "\\,": " ", "\\ ": " ", "\u066b": ".", "\u066
 _MARKS |= dict.fromkeys("'\u2019_\u00a0\u202f\u2009", " ")
 _WITH_POINT = re.compile(r"(?:\d*|(?!0)\d{1,3}(?:,\d{2,3})*,\d{3}|(?!0)\d{1,3}(?: \d{3})+)(?:\.\d+)?")
 _WITH_COMMA = re.compile(r"(?:\d+|(?!0)\d{1,3}(?:[. ]\d{3})+)(?:,\d+)?")
+_LAST_ITEM = re.compile(r" and \d++(?!,\d)")  # as in "5,10 and 15"
 _TAIL = re.compile(
     rf"[eE](?P<exponent>[-+]?[01]?\d\d?)(?![\d-]|{_LETTER})| ?(?P<vulgar>[{_VULGAR}])|(?P<half> and a half\b)"
     r"| (?P<over>[1-9]\d?)/(?P<under>[1-9]\d?)\b(?![.,/]\d)"
@@ -159,6 +160,8 @@ def _in_digits(text: str, start: int, end: int) -> Number | None:
     written = text[start : _digits_end(text, start, end)]
     before = text[start - 1 : start]
     in_list = before == "," or (before in ("(", "{") and "." not in written)
+    if _LAST_ITEM.match(text, start + len(written)):
+        in_list = True
     if before == "[" or (before == "," and text[start - 2 : start - 1].isdecimal()):  # JSON or CSV
         written = written.partition(",")[0]
     for candidate in (written, written.partition(" ")[0], written.partition(",")[0]):

@@ -83,6 +83,14 @@ PAIRS = [  # what was said, the parameter, a right value, a wrong one
     (f"{TODAY}Remind me in two weeks.", "date", "2025-03-18", "2025-03-25"),
     ("Meet on 5 May 2025 at 3pm.", "start", "2025-05-05T15:00:00Z", "2025-05-05T16:00:00Z"),
     ("Dinner tomorrow evening at 7:30 pm.", "time", "19:30", "20:30"),
+    ("Send $5k.", "amount", 5000, 5),
+    ("Überweise fünfzig Euro.", "amount", 50, 15),
+    ("转账五千元", "amount", 5000, 500),
+    ("Charge $40.", "amount_cents", 4000, 40),
+    ("Interest for 1,5 and 10 years", "years", 5, 8),
+    ("Deliver it on Boxing Day.", "date", "2025-12-26", "2025-12-27"),
+    ("Spring Garden, 12 March 2025", "date", "2025-03-12", "2031-11-27"),
+    ("From August 15th to August 17th, 2023", "date", "2023-08-17", "2023-08-18"),
     ("Book me a flight.", "date", "", "2025-06-01"),
 ]
 SOUND = [
@@ -221,3 +229,58 @@ def test_any_call_to_any_schema_gets_a_verdict(said, arguments, schema):
     verdict = judged(f"Q {said}", arguments, [tool(dict.fromkeys(arguments, schema))])
     assert json.loads(verdict.model_dump_json())["kind"] == "tool_call"
     assert (verdict.status == "flagged") == bool(verdict.spans)
+
+
+def reviewed(calls, tools, said="Refund order 48213 of $5k."):
+    record = Record.of({"question": said, "tools": tools, "tool_calls": calls})
+    return review_calls(record, from_response(from_rendered("Q"), "", THINK, "paragraphs"), THINK.tool_calls)
+
+
+REFUND = tool({"order_id": {"type": "string"}, "amount": {"type": "number"}, "a/b": {}, "rows": {}})
+SOUND_CALL = {"name": "act", "arguments": {"order_id": "48213"}}
+
+
+def test_each_value_says_what_checked_it():
+    arguments = {"order_id": "48213", "amount": 5000, "a/b": True, "rows": [None, None]}
+    review = reviewed([{"name": "act", "arguments": arguments}], [REFUND])
+    assert [(review.response[one.start : one.end], one.path, one.checked_by) for one in review.arguments] == [
+        ("48213", "/order_id", ("schema", "source")),
+        ("5000", "/amount", ("schema", "source")),
+        ("true", "/a~1b", ("schema",)),
+        ("null", "/rows/0", ()),
+        ("null", "/rows/1", ()),
+    ]
+    assert len({one.start for one in review.arguments}) == 5
+
+
+@pytest.mark.parametrize(("name", "whys"), [("act", ["unsupported"]), ("other", ["invalid_call", "unsupported"])])
+def test_a_large_call_does_not_hide_its_neighbour(name, whys):
+    large = {"name": name, "arguments": {"rows": [0] * 2_001}}
+    review = reviewed([large, {"name": "act", "arguments": {"order_id": "99999"}}], [REFUND])
+    assert [finding.why for finding in review.findings] == whys
+    assert review.arguments[0][2:] == ("", ())
+    assert bool(review.unchecked) == (name == "act")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        {"type": "custom", "custom": {"name": "shell", "input": "ls"}},
+        {"type": "custom", "custom": {"name": "act", "input": "ls"}},
+        {"type": "custom_tool_call", "name": "shell", "input": "ls", "call_id": "1"},
+        {"type": "local_shell_call", "action": {"command": ["ls"]}, "call_id": "1"},
+        {"type": "novel", "novel": {"name": "act"}},
+        {"function": {"name": "", "arguments": "{}"}},
+    ],
+)
+def test_a_call_of_any_shape_to_what_was_not_offered_is_invalid(call):
+    for calls in ([call], [SOUND_CALL, call]):
+        assert [finding.why for finding in reviewed(calls, [REFUND]).findings] == ["invalid_call"]
+    assert reviewed([call], None).unchecked
+
+
+def test_the_text_for_an_offered_custom_tool_is_left_unchecked():
+    shell = {"type": "custom", "custom": {"name": "shell"}}
+    review = reviewed([{"type": "custom", "custom": {"name": "shell", "input": "ls"}}], [shell])
+    assert not review.findings
+    assert "custom tool" in review.unchecked

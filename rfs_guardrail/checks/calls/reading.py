@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
+from rfs_guardrail.chat.codecs import read_call
+from rfs_guardrail.chat.message import ToolCall
 from rfs_guardrail.chat.tool_calls import WrittenCall, written_calls
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.records.record import Record
@@ -17,7 +19,6 @@ Path = tuple[str | int, ...]
 
 Span = tuple[int, int]
 
-_ARGUMENT_KEYS = ("arguments", "args", "input", "parameters")
 _NAME = re.compile(r'"name"\s*:\s*"([\w.-]+)"')
 _PARAMETER = re.compile(r"<parameter=([^<>]+)>\n?((?:(?!</?parameter).)*?)\n?</parameter>", re.DOTALL)
 _GEMMA_PIECE = re.compile(r'<\|"\|>(.*?)<\|"\|>|(?<=[{,])\s*([\w.-]+)(?=:)', re.DOTALL)
@@ -38,8 +39,9 @@ class ParsedCall(NamedTuple):
     end: int
     name: str
     arguments: Mapping[str, Any]
-    form: Literal["json", "untyped", "broken", "untold"] = "json"
-    """With "untyped" each value is text, whatever its type. With "untold" a log has left the arguments out."""
+    form: Literal["json", "untyped", "custom", "broken", "untold", "unreadable"] = "json"
+    """With "untyped" each value is text, whatever its type. A "custom" call has free text as its "input".
+    With "untold" a log has left the arguments out. An "unreadable" call has no name, or is of an unknown type."""
 
     def places(self, response: str) -> dict[Path, Place]:
         """Find each key and value in the response, in one pass. One that is not found gets the place of its holder."""
@@ -87,29 +89,32 @@ def calls_of(record: Record, trace: Trace, openers: Sequence[str], *, offered: b
     """Return the response and its calls. Calls that a server parsed are written out at its end, so that spans fit."""
     response, calls = trace.response, _in_text(trace, openers, offered=offered)
     written = [(call.name, call.arguments) for call in calls]
-    for logged in record.tool_calls or [None] * len(record.called_tools):
-        name, arguments = _parts(logged)
-        if (name, arguments) in written:
+    for logged in record.parsed_calls:
+        arguments = logged.as_function().arguments
+        if (logged.name, arguments) in written:
             continue
-        shown = {"name": name} | ({} if arguments is None else {"arguments": arguments})
+        shown: dict[str, object] = {"name": logged.name or "?"}
+        if logged.input is not None:
+            shown["arguments"] = logged.input if arguments is None else arguments
         body = json.dumps(shown, ensure_ascii=False, default=str).encode(errors="backslashreplace").decode()
-        start = len(response) + bool(response)
-        response += "\n" * bool(response) + f"<tool_call>\n{body}\n</tool_call>"
-        whole = _loads(body) if isinstance(arguments, Mapping) else None
-        call = ParsedCall(start, len(response), name, whole["arguments"] if whole else {})
-        calls.append(call if whole else call._replace(form="untold" if arguments is None else "broken"))
-    return response, calls if any(call.name.strip() for call in calls) else []
+        if response:
+            response += "\n"
+        start = len(response)
+        response += f"<tool_call>\n{body}\n</tool_call>"
+        whole = _loads(body) or {}  # with JSON's own types, whatever the caller gave
+        calls.append(_parsed(logged, whole.get("arguments"), start, len(response)))
+    return response, calls
 
 
-def _parts(logged: object) -> tuple[str, object]:
-    """Read the name and arguments in OpenAI's, Ollama's, Anthropic's or LangChain's shape. "?" is an untold name."""
-    function = logged.get("function", logged) if isinstance(logged, Mapping) else None
-    if not isinstance(function, Mapping):
-        return "?", None
-    arguments = next((function[key] or {} for key in _ARGUMENT_KEYS if key in function), None)
-    if isinstance(arguments, str) and isinstance(parsed := _loads(arguments), dict):
-        arguments = parsed
-    return str(function.get("name", "?") or ""), arguments
+def _parsed(logged: ToolCall, arguments: object, start: int, end: int) -> ParsedCall:
+    call = ParsedCall(start, end, logged.name, {})
+    if logged.kind == "unknown" and logged.given is not None:
+        return call._replace(form="unreadable")
+    if logged.input is None:
+        return call._replace(form="untold")
+    if not isinstance(arguments, dict):
+        return call._replace(form="broken")
+    return call._replace(arguments=arguments, form="custom" if logged.kind == "custom" else "json")
 
 
 def _in_text(trace: Trace, openers: Sequence[str], *, offered: bool) -> list[ParsedCall]:
@@ -121,9 +126,11 @@ def _in_text(trace: Trace, openers: Sequence[str], *, offered: bool) -> list[Par
     found = [_read(call, answer[call.start : call.end]) for call in written_calls(answer, openers)]
     bare = _loads(answer) if offered else None
     if isinstance(bare, dict) and len(bare) == 2 and isinstance(bare.get("name"), str):
-        name, arguments = _parts(bare)
-        found = [ParsedCall(0, len(answer), name, arguments)] if isinstance(arguments, dict) else []
-    calls = [call for call in found if call.name.strip() and (offered or call.form != "broken")]
+        call = read_call(bare)
+        found = [] if call.arguments is None else [ParsedCall(0, len(answer), call.name, call.arguments)]
+    calls = [call for call in found if offered or call.form != "broken"]
+    if not any(call.name.strip() for call in calls):
+        return []  # the trace has the flaw of a broken call
     return [call._replace(start=call.start + offset, end=call.end + offset) for call in calls]
 
 

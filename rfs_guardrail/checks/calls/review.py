@@ -19,8 +19,9 @@ _MOST_VALUES = 2_000  # in one call
 _MOST_VALUES_IN_TURN = 10_000
 _DEEPEST = 50
 _MOST_FINDINGS = 20
-_UNTOLD = "it calls a tool, but the call's arguments are not recorded. Give them in `tool_calls`."
+_UNTOLD = "it calls a tool, but the call's name or arguments are not recorded. Give them in `tool_calls`."
 _UNDEFINED = "no value in the call looks made up, but its tool's definition is missing. Give it in `tools`."
+_FREE_TEXT = "it calls a custom tool, whose free text has no schema to be held to. Offer a function with parameters."
 _UNUSABLE = "the tool's schema is malformed, too costly, or refers to another document. Give one that stands alone."
 _TOO_LARGE = (
     f"a call has over {_MOST_VALUES:,} values or is nested too deeply, or the turn's calls have over "
@@ -67,18 +68,23 @@ def review_calls(
         return None
     tools = tools_of(definitions)
     offered = {*tools, *(trace.prompt.tools or ())} if tools or trace.prompt.tools is not None else None
-    unknown = set() if offered is None else {call.name for call in calls} - {*offered, "?"}
+    unknown = set() if offered is None else {call.name for call in calls} - {*offered, ""}
     outcome = _Outcome(response)
     readable = []
     for call in calls:
+        tool = tools.get(call.name)
         if call.name in unknown:
             outcome.refuse(call, f"It calls {_quoted(call.name)}, which is not one of the tools that were offered.")
         elif call.form == "broken":
             outcome.refuse(call, f"The arguments in its call to {_quoted(call.name)} are not a whole JSON object.")
-        elif call.form == "untold" or call.name == "?":
+        elif call.form == "unreadable" and offered is not None:
+            outcome.refuse(call, "It makes a call that has no name, or is of a type that no offered tool takes.")
+        elif call.form in ("untold", "unreadable"):
             outcome.skip(call, _UNTOLD)
-        elif call.form == "untyped" and call.name in tools:
-            readable.append(call._replace(arguments=tools[call.name].typed(call.arguments)))
+        elif call.form == "custom" and tool and not tool.custom:
+            outcome.refuse(call, f"It calls {_quoted(call.name)} with free text, but that tool takes JSON arguments.")
+        elif call.form == "untyped" and tool:
+            readable.append(call._replace(arguments=tool.typed(call.arguments)))
         else:
             readable.append(call)
 
@@ -139,8 +145,8 @@ class _Outcome:
 
     def _validate(self, call: ParsedCall, tool: Tool | None, places: Mapping[Path, Place]) -> bool:
         """Hold a call to its tool's schema, and say whether that could be done."""
-        if tool is None:
-            self.gaps.append(_UNDEFINED)
+        if tool is None or tool.custom:
+            self.gaps.append(_FREE_TEXT if tool else _UNDEFINED)
             return False
         try:
             violations = tool.violations(call.arguments)

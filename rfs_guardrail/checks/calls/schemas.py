@@ -14,7 +14,7 @@ from jsonschema.exceptions import best_match
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from rfs_guardrail.chat.prompt import tool_name
+from rfs_guardrail.chat.codecs.openai import tool_name
 from rfs_guardrail.checks.calls.reading import Path
 
 Schema = Mapping[str, Any]
@@ -57,6 +57,8 @@ class Tool:
 
     description: str
     schema: Schema
+    custom: bool = False
+    """It takes free text, and has no schema."""
 
     def violations(self, arguments: Mapping[str, Any]) -> list[Violation]:
         """Validate arguments. An argument that the tool does not list is one too many, unless it says otherwise."""
@@ -123,13 +125,14 @@ def tools_of(definitions: Iterable[object]) -> dict[str, Tool]:
     tools = {}
     for definition in definitions:
         described = definition if isinstance(definition, Mapping) else _described(definition)
-        body = described.get("function", described)
+        body = described.get("function", described.get("custom", described))
         if isinstance(body, Mapping) and (name := tool_name(described)):
             schema: object = next(
                 (body[key] for key in ("parameters", "input_schema", "inputSchema") if body.get(key)), {}
             )
             with suppress(RecursionError):
-                tools[name] = Tool(str(body.get("description") or ""), _standard(schema))
+                custom = described.get("type") == "custom" and not schema  # Anthropic's have a schema
+                tools[name] = Tool(str(body.get("description") or ""), _standard(schema), custom)
     return tools
 
 
