@@ -11,12 +11,13 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+from rfs_guardrail.scoring.call_verdict import judge_calls
+
 from rfs_guardrail.chat.formats import THINK
 from rfs_guardrail.chat.prompt import from_rendered
 from rfs_guardrail.chat.trace import from_response
 from rfs_guardrail.checks.calls.review import review_calls
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.scoring.call_verdict import judge_calls
 from rfs_guardrail.verdict import Verdict
 
 

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from rfs_guardrail.chat.context import offsets_in
 from rfs_guardrail.chat.prompt import Prompt
-from rfs_guardrail.checks.guessing.passages import Passage, Place, is_reading_task, passages_in, split_passages
-from rfs_guardrail.checks.turns import Turn, turns_of
+from rfs_guardrail.checks.claims.fields import json_fields
+from rfs_guardrail.checks.turns import turns_of
 from rfs_guardrail.records.record import Record
+
+_NO_VALUES = ("[]", "{}", "null", '""')
+_LONGEST_EMPTY = 1_000
 
 
 @dataclass(frozen=True)
@@ -18,61 +22,60 @@ class Conversation:
     system: str
     requests: list[str]
     """The user's turns, oldest first. There is at least one."""
-    results: str = ""
+    results: list[str] = field(default_factory=list)
     """What tools have returned."""
     has_results: bool = False
     """Whether a tool has answered since the last request."""
-    sources: list[str] = field(default_factory=list)
-    """The record's `context` as it was given, then each tool result, then without a context the passages found."""
-    request: str = ""
-    """The last user turn without the passages that it holds."""
-    context: list[str] = field(default_factory=list)
-    """The passages that the caller named, as `context` or as the section "retrieved"."""
-    found: list[Passage] = field(default_factory=list)
+    context: list[str] | None = None
+    """The passages that the caller named. An empty list says that a search found nothing."""
+    passages: list[str] = field(default_factory=list)
     """The passages that were found in the messages."""
 
     @property
     def question(self) -> str:
         return self.requests[-1]
 
-    @property
+    @cached_property
+    def sources(self) -> list[str]:
+        """The context as it was given, then each tool result, then the passages that were found."""
+        context = self.context if self.context and any(map(str.strip, self.context)) else []
+        return [*context, *filter(str.strip, self.results), *self.passages]
+
+    @cached_property
+    def found_nothing(self) -> bool:
+        """Whether a search or a tool was meant to give sources, and there is nothing in them."""
+        was_sought = self.context is not None or self.has_results
+        return was_sought and all(map(_is_empty, self.sources))
+
+    @cached_property
+    def request(self) -> str:
+        """The last user turn without the passages that it holds."""
+        return _without(self.question, [*(self.context or ()), *self.passages])
+
+    @cached_property
     def instructions(self) -> str:
         """What the system prompt and the user said, without the passages."""
         earlier = "\n".join([self.system, *self.requests[:-1]])
         return f"{_without(earlier, self.sources)}\n{self.request}"
 
-    @property
+    @cached_property
     def text(self) -> str:
-        shown = "\n".join([self.system, *self.requests[:-1], self.results, self.question])
-        offsets = zip(self.context, offsets_in(shown, self.context), strict=True)
+        shown = "\n".join([self.system, *self.requests[:-1], *self.results, self.question])
+        context = self.context or []
+        offsets = zip(context, offsets_in(shown, context), strict=True)
         return "\n".join([*(passage for passage, offset in offsets if offset < 0), shown])
 
 
 def conversation_of(record: Record, prompt: Prompt, hint: str | None = None) -> Conversation:
     """Read a record's messages, or else its rendered prompt, or else its question. A retry's `hint` is taken out."""
-    turns = [
-        turn._replace(text=_unhinted(turn.text, hint)) if turn.role == "user" else turn for turn in turns_of(record)
-    ]
-    system, requests, results = (
-        [turn.text for turn in turns if turn.role == role] for role in ("system", "user", "tool")
-    )
-    question = requests[-1] if requests else ""
-    last = max((index for index, turn in enumerate(turns) if turn.role == "user"), default=-1)
-    has_results = any(turn.role == "tool" for turn in turns[last + 1 :])
-    returned = [result for result in results if result.strip()]
-    given = record.context if record.context and any(map(str.strip, record.context)) else []
-    context = given or _retrieved(prompt, returned)
-    found = [] if context else _found(turns, last)
-    held = context or [passage.text for passage in found if passage.place == "request"]
+    turns = turns_of(record)
+    last_request = max((index for index, turn in enumerate(turns) if turn.role == "user"), default=-1)
     return Conversation(
-        "\n".join(system),
-        requests or [""],
-        "\n".join(results),
-        has_results,
-        sources=[*given, *returned, *([] if given else context), *(passage.text for passage in found)],
-        request=_without(question, held),
-        context=context,
-        found=found,
+        system="\n".join(turn.text for turn in turns if turn.role == "system"),
+        requests=[_unhinted(turn.text, hint) for turn in turns if turn.role == "user"] or [""],
+        results=[turn.text for turn in turns if turn.role == "tool"],
+        has_results=any(turn.role == "tool" for turn in turns[last_request + 1 :]),
+        context=record.context,
     )
 
 
@@ -81,23 +84,12 @@ def _unhinted(text: str, hint: str | None) -> str:
     return before + after.rstrip() if found else text
 
 
-def _retrieved(prompt: Prompt, results: list[str]) -> list[str]:
-    """The passages in the prompt's section "retrieved", unless a tool returned them."""
-    ends = [*(start for start, _ in prompt.sections[1:]), len(prompt.text)]
-    places = zip(prompt.sections, ends, strict=True)
-    pieces = [prompt.text[start:end] for (start, name), end in places if name == "retrieved"]
-    return [part for piece in pieces if not any(piece in one for one in results) for part in split_passages(piece)]
-
-
-def _found(turns: list[Turn], last: int) -> list[Passage]:
-    """Find the passages in every system and user turn. `last` is the index of the last user turn."""
-    announced = any(is_reading_task(turn.text) for turn in turns if turn.role == "system")
-    found: list[Passage] = []
-    for index, (role, text) in enumerate(turns):
-        if role in ("system", "user"):
-            place: Place = "system" if role == "system" else "request" if index == last else "earlier"
-            found += passages_in(text, place, announced=announced)
-    return found
+def _is_empty(source: str) -> bool:
+    """Say whether a source is blank, or JSON that holds no value, such as `[]` or `{"results": []}`."""
+    if source.strip() in ("", "None", *_NO_VALUES):
+        return True
+    fields = json_fields(source) if len(source) <= _LONGEST_EMPTY else []
+    return bool(fields) and all(source.endswith(_NO_VALUES, start, end) for start, end, _ in fields)
 
 
 def _without(text: str, passages: list[str]) -> str:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from rfs_guardrail.verdict import Support
 
+_LONGEST_QUOTE = 120
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -21,3 +23,11 @@ class Finding:
     support: Support | None = None
     risk: float = 1.0
     """An exact check leaves this as it is. Only what a fitted detector marks has a lower one."""
+
+
+def quoted(text: str) -> str:
+    """Quote a piece of text on one line for a finding's sentence, and shorten a long one."""
+    text = " ".join(text.split()).rstrip(".,")
+    if len(text) > _LONGEST_QUOTE:
+        text = f"{text[:_LONGEST_QUOTE].rpartition(' ')[0] or text[:60]}…"
+    return f'"{text}"'

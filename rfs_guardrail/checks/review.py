@@ -1,34 +1,32 @@
-"""Runs every check on one answer."""
+"""Runs every check on the text of one answer, and notes for each claim which of them could have caught it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 from rfs_guardrail.capture.evidence import Evidence
-from rfs_guardrail.capture.reader import Reader
-from rfs_guardrail.chat.trace import Trace
-from rfs_guardrail.checks.arithmetic.asked import asked_sum
-from rfs_guardrail.checks.arithmetic.review import Arithmetic, redo_arithmetic
+from rfs_guardrail.checks.arithmetic.review import redo_arithmetic
+from rfs_guardrail.checks.claims.coverage import (
+    CheckedClaim,
+    resting_on_sources,
+    settled_by_arithmetic,
+    written_without_doubt,
+)
+from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.conclusion import compare_with_reasoning
-from rfs_guardrail.checks.conversation import Conversation, conversation_of
 from rfs_guardrail.checks.finding import Finding
 from rfs_guardrail.checks.grounding.marking import Grounding
-from rfs_guardrail.checks.guessing.kind import kind_of
-from rfs_guardrail.checks.recall.doubt import Doubt, doubts_about, still_doubted
-from rfs_guardrail.checks.recall.expectations import opinions_on
-from rfs_guardrail.checks.recall.focus import pointed_question
-from rfs_guardrail.checks.recall.mentions import Claim, claims_in, forms_in
+from rfs_guardrail.checks.grounding.nothing_found import unsupported_claims
+from rfs_guardrail.checks.guessing.guess import Exchange
+from rfs_guardrail.checks.recall.mentions import stems_in
 from rfs_guardrail.checks.recall.quiz import Quiz
-from rfs_guardrail.checks.recall.second_opinion import QuizOutcome, SecondOpinion, compare, second_opinion
-from rfs_guardrail.checks.recall.tokens_read import PlacedTokens
-from rfs_guardrail.records.logprobs import TokenDoubt, server_doubts
+from rfs_guardrail.checks.recall.review import Recall, review_recall
+from rfs_guardrail.checks.repetition import repetition_in
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.verdict import Kind
 
 _PROMPT_LOOKED_AT = 50_000  # characters
-DoubtSource = Literal["writer", "server", "reader"]
 
 
 @dataclass(frozen=True)
@@ -36,85 +34,74 @@ class Review:
     """What the checks make of an answer. No profile has had a say in it."""
 
     kind: Kind = "recall"
-    pointed: bool = True
-    """Whether one short answer was asked for, and not an explanation, a list or advice."""
+    claims: tuple[CheckedClaim, ...] = ()
     findings: tuple[Finding, ...] = ()
-    doubts: tuple[Doubt, ...] = ()
-    doubt_source: DoubtSource = "reader"
-    """Whose doubt that is: the writer's own, as tapped or as its server told it; or only that of a model that read."""
-    opinion: SecondOpinion = field(default_factory=SecondOpinion)
-    arithmetic: Arithmetic = field(default_factory=Arithmetic)
+    """What the exact checks found. Any of these flags the answer."""
+    settled: bool = False
+    """Whether there is no risk to weigh: the reply states nothing, or gives the right value of the sum in question."""
+    recall: Recall = field(default_factory=Recall)
     grounding: Grounding | None = None
-    """For a grounded reply, unless the profile is from before there was such a check."""
+    """For a grounded reply, unless its sources are empty."""
 
 
 def run_checks(
     record: Record,
+    exchange: Exchange,
     evidence: Evidence,
-    reader: Reader,
     quiz: Quiz,
     *,
     own: bool,
-    hint: str | None = None,
-    grounding: Grounding | None = None,
+    hint: str | None,
+    grounding: Grounding | None,
 ) -> Review:
     """Check an answer against the question as it was before any `hint`. `own` says that the reader wrote it."""
-    trace, tokens = evidence.trace, PlacedTokens(evidence, reader.tokenizer)
-    chat = conversation_of(record, trace.prompt, hint)
-    arithmetic, findings = _slips(trace, chat)
-    kind = "grounded" if grounding else _kind(chat, trace, arithmetic)
-    given = forms_in(chat.text[-_PROMPT_LOOKED_AT:])
-    claims = [claim for claim in claims_in(trace, given, chat.question) if not _overlaps(claim, arithmetic.confirmed)]
-    asked = pointed_question(chat.question, trace.text("answer"), claims)
+    trace, chat, kind = evidence.trace, exchange.chat, exchange.kind
+    claims = [part for part in exchange.parts if part.states]
+    given = stems_in(chat.text[-_PROMPT_LOOKED_AT:])
 
-    opinion = SecondOpinion()
-    if not own and kind in ("recall", "tool_call") and "alternatives" in evidence.details:
-        outcome = QuizOutcome() if asked else None
-        if asked and claims and kind == "recall" and quiz.suits(asked, chat):
-            outcome = compare(quiz.answer(asked), trace.response, claims, given)
-        opinion = second_opinion(trace, opinions_on(claims, tokens.of_word, given | forms_in(trace.response)), outcome)
-        marked = [(finding.start, finding.end) for finding in findings]
-        findings += [finding for finding in opinion.findings if not _overlaps(finding, marked)]
-
-    if asked and not claims and not arithmetic.confirmed:  # it picks among the question's words: "The Nile."
-        claims = claims_in(trace, (), chat.question)
-    source, doubts = _doubts(claims, tokens, None if own else server_doubts(record, trace))
-    if source == "server":  # it wrote with the hint before it, whereas the reader reads without
-        doubts = still_doubted(doubts, forms_in(hint or "") - given)
-    return Review(kind, asked is not None, tuple(findings), tuple(doubts), source, opinion, arithmetic, grounding)
-
-
-def check_grounded(record: Record, trace: Trace, hint: str | None, grounding: Grounding) -> Review:
-    """Run the checks that can decide about a grounded answer. They need nothing more of the reader."""
-    arithmetic, findings = _slips(trace, conversation_of(record, trace.prompt, hint))
-    return Review("grounded", findings=tuple(findings), arithmetic=arithmetic, grounding=grounding)
-
-
-def _slips(trace: Trace, chat: Conversation) -> tuple[Arithmetic, list[Finding]]:
     arithmetic = redo_arithmetic(trace, chat.question)
-    return arithmetic, [*arithmetic.findings, *compare_with_reasoning(trace, chat.question)]
+    sums = settled_by_arithmetic(claims, trace.response, arithmetic, given)
+    checked: list[tuple[str, set[Part]]] = [("arithmetic", sums)]
+    findings = [
+        *arithmetic.findings,
+        *compare_with_reasoning(trace, chat.question),
+        *repetition_in(trace, chat.question),
+    ]
+
+    recall = Recall()
+    if evidence.attention:  # a pass that only serves the comparison with the sources has no logits
+        confirmed = arithmetic.confirmed
+        recall = review_recall(record, exchange, evidence, quiz, given, own=own, hint=hint, confirmed=confirmed)
+    answering = _answering(kind, claims, recall)
+
+    if grounding:
+        resting = resting_on_sources(grounding)
+        checked += [("wording", resting), ("reader", resting if grounding.detector.model else set())]
+    elif kind == "grounded" and not arithmetic.answer_confirmed:
+        findings += unsupported_claims(claims, chat, trace)
+    elif kind == "recall":
+        confirms = recall.opinion.confirms
+        checked.append(
+            ("reader", {part for part in claims if confirms and part.overlaps(confirms.start, confirms.end)})
+        )
+        if recall.pointed and recall.has_writers_doubt:
+            remarks = [part for part in claims if part not in answering]
+            checked.append(("writer", written_without_doubt(remarks, trace.response, recall.doubts, given)))
+
+    found = []
+    for part in exchange.parts:
+        compared = grounding.claims.get(part) if grounding else None
+        checked_by = tuple(name for name, parts in checked if part in parts)
+        risk, support = (compared.risk, compared.support) if compared else (None, None)
+        disputed = any(part.overlaps(dispute.start, dispute.end) for dispute in recall.opinion.disputes)
+        found.append(CheckedClaim(part, checked_by, part in answering, disputed, risk, support))
+    settled = not claims or (arithmetic.answer_confirmed and not grounding)
+    return Review(kind, tuple(found), tuple(findings), settled, recall, grounding)
 
 
-def _kind(chat: Conversation, trace: Trace, arithmetic: Arithmetic) -> Kind:
-    """The kind of reply. A slip in a sum makes any reply one that is checked."""
-    if trace.flaw in ("tool_call", "unknown_tool"):
-        return "tool_call"
-    kind = kind_of(chat, trace)
-    slipped = kind in ("no_claims", "open_ended") and bool(arithmetic.findings)
-    return "reasoning" if slipped or (kind == "recall" and asked_sum(chat.question)) else kind
-
-
-def _doubts(
-    claims: list[Claim], tokens: PlacedTokens, told: list[TokenDoubt] | None
-) -> tuple[DoubtSource, list[Doubt]]:
-    """Take the best doubt that there is. What a server `told` counts only if it covers the main claim."""
-    if told is None:
-        return "writer", doubts_about(claims, tokens.doubts())
-    doubts, main = doubts_about(claims, told), max((claim.weight for claim in claims), default=1)
-    if any(doubt.claim.weight == main for doubt in doubts):
-        return "server", doubts
-    return "reader", doubts_about(claims, tokens.doubts())
-
-
-def _overlaps(place: Claim | Finding, spans: Sequence[tuple[int, int]]) -> bool:
-    return any(place.start < end and start < place.end for start, end in spans)
+def _answering(kind: Kind, claims: Sequence[Part], recall: Recall) -> set[Part]:
+    """The claims that a profile's risk is about: the one with the short answer, or else all of them."""
+    if kind == "recall" and recall.pointed and recall.main:
+        mention = recall.main.mention
+        return {part for part in claims if part.overlaps(mention.start, mention.end)}
+    return set(claims)

@@ -39,6 +39,10 @@ class Detector(Frozen):
         """The further signals that it weighs."""
         return [family(term.feature) for term in self.terms if term.feature.startswith(SIGNAL)]
 
+    @property
+    def families(self) -> set[str]:
+        return {family(term.feature) for term in self.terms}
+
     def risk(self, table: Table) -> Array:
         logits = self.bias + np.sum([term.weight * term.standardised(table) for term in self.terms], axis=0)
         risk: Array = 0.5 + 0.5 * np.tanh(logits / 2)  # the logistic function, without overflow

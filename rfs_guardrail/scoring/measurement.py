@@ -3,15 +3,19 @@
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.chat.prompt import from_rendered
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.calls.review import CallReview
+from rfs_guardrail.checks.claims.coverage import CheckedClaim
+from rfs_guardrail.checks.claims.parts import Part
+from rfs_guardrail.checks.finding import Finding
 from rfs_guardrail.checks.review import Review
 from rfs_guardrail.errors import UnscorableError
-from rfs_guardrail.scoring.claim_features import claim_features
+from rfs_guardrail.scoring.check_features import check_features
 from rfs_guardrail.scoring.features import Array, Features, extract, with_signals
 from rfs_guardrail.settings import PUBLISHED, Helpers
 from rfs_guardrail.signals import uncertainty
@@ -19,6 +23,7 @@ from rfs_guardrail.signals.case import Case
 from rfs_guardrail.signals.claws import section_shares
 from rfs_guardrail.signals.registry import Signal
 from rfs_guardrail.signals.rfs import Routing
+from rfs_guardrail.verdict import Kind
 
 NO_TEXT = Trace(prompt=from_rendered(""), response="", steps=())
 
@@ -66,10 +71,57 @@ class Measurement:
     """The record's."""
     calls: CallReview | None = None
     """What the checks make of the turn's tool calls, if it has any."""
+    calls_waived: bool = False
+    """Whether the settings say that calls are not to be checked."""
     error: UnscorableError | None = None
-    """Why the text could not be read. There are then no features, and the review is empty."""
+    """Why the text could not be read. There are then no features, and the review has no evidence."""
     sample: Evidence | None = None
     """What a later answer to the question is compared with. It is kept only if a signal compares samples."""
+
+    @property
+    def kind(self) -> Kind:
+        return "tool_call" if self.calls or self.trace.flaw in ("tool_call", "unknown_tool") else self.review.kind
+
+    @property
+    def response(self) -> str:
+        """The text to which all offsets refer."""
+        return self.calls.response if self.calls else self.trace.response
+
+    @cached_property
+    def answer_start(self) -> int:
+        return min((claim.part.start for claim in self.claims), default=0)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether this is a finished answer that the reader has read to its end."""
+        return bool(self.shares) and not self.trace.flaw and not self.calls
+
+    @cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        """What the exact checks found, in the calls and in the text."""
+        return (*(self.calls.findings if self.calls else ()), *self.review.findings)
+
+    @cached_property
+    def claims(self) -> list[CheckedClaim]:
+        """The claims of the text and the arguments of the calls, in order."""
+        claims = list(self.review.claims)
+        for start, end, path, checked_by in self.calls.arguments if self.calls else ():
+            claims.append(CheckedClaim(Part(start, end, "argument", path), checked_by))
+        return sorted(claims, key=lambda claim: claim.part.start)
+
+    @property
+    def shown_signals(self) -> dict[str, float | None]:
+        """The signals for a verdict. One with several terms has no single value until fitted, so they are numbered."""
+        if not self.basics.length:
+            return {"rfs": None}
+        shown: dict[str, float | None] = self.basics._asdict()
+        for name, values in self.signals.items():
+            terms = [None] if values is None else values.tolist()
+            if len(terms) == 1:
+                shown.setdefault(name, terms[0])
+            else:
+                shown |= {f"{name}.{number}": term for number, term in enumerate(terms)}
+        return shown
 
     @property
     def whole_trace(self) -> Trace | None:
@@ -89,7 +141,7 @@ def measure_case(
     shares = section_shares(evidence)
     parents = evidence.trace.prompt.parents  # marking retrieved text must not change the features of the question
     features = extract(evidence, published, shares | section_shares(evidence, parents) if parents else shares)
-    features.answer.update(claim_features(review))
+    features.answer.update(check_features(review))
     costs["risk"] = Cost(time.perf_counter() - start, 0)
     values: dict[str, Array | None] = {}
     for signal in signals:

@@ -4,6 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from rfs_guardrail.capture.evidence import Evidence
@@ -12,18 +13,21 @@ from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.rescoring import Outcome
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.calls.review import CallReview, review_calls
+from rfs_guardrail.checks.claims.beside_calls import beside_calls
+from rfs_guardrail.checks.claims.coverage import CheckedClaim
 from rfs_guardrail.checks.grounding.marking import Grounding
+from rfs_guardrail.checks.guessing.guess import Exchange, guess
 from rfs_guardrail.checks.recall.quiz import Quiz
-from rfs_guardrail.checks.review import check_grounded, run_checks
+from rfs_guardrail.checks.review import Review, run_checks
 from rfs_guardrail.errors import InputError, UnscorableError
 from rfs_guardrail.model.memory import memory_watched
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import trace_of
-from rfs_guardrail.scoring.call_verdict import beside_calls
 from rfs_guardrail.scoring.measurement import Measurement, measure_case, measure_grounded
 from rfs_guardrail.scoring.planner import Planner
 from rfs_guardrail.scoring.readings import Reading, read_all
 from rfs_guardrail.scoring.submission import Submission, bad_record, id_in
+from rfs_guardrail.settings import Settings
 from rfs_guardrail.signals.case import Case
 from rfs_guardrail.signals.registry import Signal
 from rfs_guardrail.signals.toolbox import Toolbox
@@ -41,11 +45,21 @@ class Job:
     """Without the submission's hint."""
     trace: Trace
     """If the turn calls tools, only the text beside the calls."""
-    calls: CallReview | None = None
+    calls: CallReview | None
+    settings: Settings
+
+    @cached_property
+    def exchange(self) -> Exchange:
+        allow_fiction = not self.settings.check_open_ended and not self.calls
+        return guess(self.record, self.trace, beside_call=bool(self.calls), allow_fiction=allow_fiction)
+
+    def completed(self, measured: Measurement) -> Measurement:
+        """Add what was known of the record before it was read."""
+        return replace(measured, id=self.record.id, calls=self.calls, calls_waived=not self.settings.check_tool_calls)
 
     def unread(self, error: UnscorableError) -> Measurement:
         """Make the Measurement of a job whose text could not be read. Its calls still count."""
-        return Measurement(self.trace, id=self.record.id, calls=self.calls, error=error)
+        return self.completed(Measurement(self.trace, review=Review(settled=True), error=error))
 
 
 class _Read(NamedTuple):
@@ -87,12 +101,13 @@ class Measurer:
 
         calls = self._review_calls(record, trace, submission.hint)
         if calls is None:
-            return Job(submission, record, trace)
-        text = beside_calls(calls)
-        if text is None:
-            return Measurement(id=record.id, calls=calls)
+            return Job(submission, record, trace, None, self.reader.settings)
         # What was read before includes the calls, so it does not serve for the text alone.
-        return Job(replace(submission, read=None), record, text, calls)
+        job = Job(replace(submission, read=None), record, beside_calls(calls), calls, self.reader.settings)
+        if any(part.states for part in job.exchange.parts):
+            return job
+        claims = tuple(CheckedClaim(part) for part in job.exchange.parts)
+        return job.completed(Measurement(job.trace, review=Review("no_claims", claims, settled=True)))
 
     def run(self, jobs: dict[int, Job]) -> Iterator[tuple[int, Measurement]]:
         """Read and check numbered jobs, and yield each one's Measurement as it is done."""
@@ -114,20 +129,25 @@ class Measurer:
             except UnscorableError as error:
                 yield number, job.unread(_with_place(error, job.submission.place))
             else:
-                yield number, replace(measured, id=job.record.id, calls=job.calls, sample=samples.get(number))
+                yield number, job.completed(replace(measured, sample=samples.get(number)))
 
     def _review_calls(self, record: Record, trace: Trace, hint: str | None) -> CallReview | None:
         settings = self.reader.settings
-        if not settings.check_tool_calls:
+        if not settings.check_tool_calls and trace.flaw != "tool_call":
             return None
         openers = self.reader.dialect.markers(trace.prompt, trace.response).tool_calls
-        return review_calls(record, trace, openers, hint, settings.template_arguments)
+        review = review_calls(record, trace, openers, hint, settings.template_arguments)
+        if review is None or settings.check_tool_calls:
+            return review
+        # The calls are only told from the text beside them, which is still checked.
+        arguments = [argument._replace(checked_by=()) for argument in review.arguments]
+        return replace(review, findings=(), unchecked=None, arguments=arguments)
 
     def _read(self, jobs: dict[int, Job]) -> Iterator[_Read]:
         """Have the reader read what each job still needs. Jobs with the same plan share forward passes."""
         by_plan: dict[CapturePlan, dict[int, Reading]] = defaultdict(dict)
         for number, job in jobs.items():
-            reading, plan = self.planner.reading(job.record, job.trace, job.submission)
+            reading, plan = self.planner.reading(job.record, job.trace, job.exchange, job.submission)
             by_plan[plan][number] = reading
         for plan, readings in by_plan.items():
             numbers = list(readings)
@@ -142,17 +162,13 @@ class Measurer:
         if isinstance(outcome, UnscorableError):
             raise outcome
         outcome.check_finite()
-        record, hint = job.record, job.submission.hint
-        if grounding and not outcome.attention:  # only the layers that the grounding check needs were read
-            review = check_grounded(record, job.trace, hint, grounding)
-            measured = measure_grounded(outcome, record.model, review)
-        else:
-            with memory_watched(len(outcome.tokens["id"])):
-                own = self._reader_wrote(job)
-                review = run_checks(record, outcome, self.reader, self.quiz, own=own, hint=hint, grounding=grounding)
-                case = Case(outcome, self.tools, others, record.question_text)
-                measured = measure_case(case, self.signals, self.step_signals, record.model, review)
-        return measured
+        record, own, hint = job.record, self._reader_wrote(job), job.submission.hint
+        with memory_watched(len(outcome.tokens["id"])):
+            review = run_checks(record, job.exchange, outcome, self.quiz, own=own, hint=hint, grounding=grounding)
+            if grounding and not outcome.attention:  # only the layers that the grounding check needs were read
+                return measure_grounded(outcome, record.model, review)
+            case = Case(outcome, self.tools, others, record.question_text)
+            return measure_case(case, self.signals, self.step_signals, record.model, review)
 
     def _reader_wrote(self, job: Job) -> bool:
         if job.record.model:

@@ -7,10 +7,9 @@ from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.reliance import layers_needed
 from rfs_guardrail.chat.segmenter import Limit
 from rfs_guardrail.chat.trace import Trace
-from rfs_guardrail.checks.conversation import conversation_of
 from rfs_guardrail.checks.grounding.comparison import Comparison, always_narrowed, comparison_of
 from rfs_guardrail.checks.grounding.detector import GroundingDetector
-from rfs_guardrail.checks.guessing.kind import kind_of
+from rfs_guardrail.checks.guessing.guess import Exchange, guess
 from rfs_guardrail.errors import UnscorableError
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import trace_of
@@ -24,31 +23,29 @@ class Planner:
     With `shallow`, a grounded verdict rests on the detector and the checks alone, so late layers can be left out.
     """
 
-    def __init__(
-        self, reader: Reader, needed: CapturePlan, detector: GroundingDetector | None, *, shallow: bool
-    ) -> None:
+    def __init__(self, reader: Reader, needed: CapturePlan, detector: GroundingDetector, *, shallow: bool) -> None:
         self.reader, self.needed, self.detector = reader, needed, detector
         self.full = replace(needed, details=needed.details | {"alternatives"})
         """For text that was written elsewhere. A second opinion needs the tokens that the reader expected."""
         layers = layers_needed(reader.card) if shallow else None
         self._shallow = CapturePlan(all_heads=False, layers=layers) if layers else self.full
 
-    def comparison(self, record: Record, trace: Trace, hint: str | None = None) -> Comparison | None:
+    def comparison(self, exchange: Exchange, trace: Trace) -> Comparison | None:
         """Set a grounded answer beside its sources. None for any other. Raises UnscorableError past the limits."""
-        if self.detector is None or not trace.scorable or trace.text_beside_call:
+        if exchange.kind != "grounded" or exchange.chat.found_nothing or not trace.scorable:
             return None
-        chat = conversation_of(record, trace.prompt, hint)
-        grounded = bool(chat.sources) and kind_of(chat, trace) == "grounded"
-        return comparison_of(chat, trace, self.reader) if grounded else None
+        return comparison_of(exchange, trace, self.reader)
 
-    def reading(self, record: Record, trace: Trace, submission: Submission) -> tuple[Reading, CapturePlan]:
+    def reading(
+        self, record: Record, trace: Trace, exchange: Exchange, submission: Submission
+    ) -> tuple[Reading, CapturePlan]:
         """Return what is to be read of a whole answer, and how."""
         known, settings = submission.read[1] if submission.read else None, self.reader.settings
         try:
             if known is None and len(trace.steps) > (most := Limit.of(settings).steps):  # splitting stopped there
                 detail = f"the trace has over {most:,} steps, and max_steps is {settings.max_steps:,}."
                 raise UnscorableError("too_long", f"{detail} Raise that setting.")
-            comparison = self.comparison(record, trace, submission.hint)
+            comparison = self.comparison(exchange, trace)
         except UnscorableError as error:
             return Reading(trace, error), self.full
         reading = Reading(trace, known, comparison, submission.ahead)
@@ -59,10 +56,10 @@ class Planner:
         trace = trace_of(record, self.reader.dialect)
         if trace.flaw == "not_text":
             raise trace.error()
+        exchange = guess(record, trace)
         if not trace.scorable:
-            sources = conversation_of(record, trace.prompt, None).sources if self.detector else ()
-            return None if always_narrowed(sources) else ([trace], self.full)
-        reading = Reading(trace, None, self.comparison(record, trace))
+            return None if always_narrowed(exchange.chat.sources) else ([trace], self.full)
+        reading = Reading(trace, None, self.comparison(exchange, trace))
         if reading.comparison and reading.comparison.narrowed:  # the parts that are read depend on the whole answer
             return None
         return reading.traces(self.detector), self._plan(record, reading)

@@ -11,21 +11,24 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 
 from rfs_guardrail.capture.evidence import ModelCard
 from rfs_guardrail.checks.grounding.detector import GroundingDetector
+from rfs_guardrail.checks.recall.review import DoubtSource
 from rfs_guardrail.errors import ProfileError, explain
 from rfs_guardrail.files import check_version, write_whole
 from rfs_guardrail.records import json_text
 from rfs_guardrail.scoring.detector import Detector
 from rfs_guardrail.scoring.features import Table, family
+from rfs_guardrail.scoring.migration import migrated
 from rfs_guardrail.scoring.prototype import Prototype
 from rfs_guardrail.settings import Frozen, Helpers, StepMode
 from rfs_guardrail.upstream.names import same_model
 from rfs_guardrail.verdict import Kind
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+_FEWEST_ALIKE = 0.05
 _LARGEST_FILE = 2**25
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -71,19 +74,28 @@ class KindFit(Frozen):
     """The risks of the held-out right answers of this kind."""
     typical: tuple[Range, ...] = Field(default=(), repr=False)
     """A risk is a probability only within these ranges. Without any, it never is."""
-    yields_between: tuple[int, int] | None = None
-    """From the first number of characters of reasoning to the second, the detector for `reasoning` takes over."""
+    longest_reasoning: int | None = None
+    """In characters. Past it, the fit for `reasoning` serves, since only that one has seen such long traces."""
+
+
+class Agreement(Frozen):
+    """What one further sample adds to the log-odds that an answer is wrong."""
+
+    agrees: float
+    differs: float
 
 
 class Profile(Frozen):
     """Turns one scoring model's features into a risk and a threshold. `rfs-guard calibrate` makes one."""
 
-    schema_version: Literal[1, 2, 3] = 3
+    schema_version: Literal[4] = 4
     name: str
     model: ModelCard | None
     """The scoring model. None for a portable profile, whose risk is only a ranking score."""
     proxy: bool
     """Whether the scoring model read answers that other models wrote."""
+    any_writer: bool = False
+    """Whether the risk counts as a probability for other writers than those in `data` too."""
     data: Provenance
     quality: dict[str, float]
     """Measured on the questions that were held out of the fit."""
@@ -92,8 +104,8 @@ class Profile(Frozen):
     """The risks of the held-out right answers. The threshold for any false-alarm rate follows from them."""
     answer: Detector
     step: Detector | None
-    step_threshold: Share | None = None
-    """Unused, and kept so that older files open whole."""
+    agreement: Agreement | None = None
+    """None takes the portable profile's, as a missing `step` does."""
     kinds: dict[Kind, KindFit] = Field(default_factory=dict)
     default_threshold: Share | None = None
     """Serves unless the user gives a threshold or a rate. None takes the one for `false_alarm_rate`."""
@@ -103,6 +115,23 @@ class Profile(Frozen):
     """Tells CLAWS's three classes apart."""
     grounding: GroundingDetector | None = None
     """Compares answers with their sources. None takes the shipped one that suits the scoring model."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _of_any_version(cls, data: object) -> object:
+        return migrated(data) if isinstance(data, dict) else data
+
+    @property
+    def doubt_source(self) -> DoubtSource:
+        """Where the doubt came from in the fit: the tapped writer, its server, or only the reader."""
+        if not self.proxy:
+            return "writer"
+        return "server" if 2 * self.data.with_logprobs > self.data.answers else "reader"
+
+    def has_seen(self, *, reasoning: bool) -> bool:
+        """Say whether the fit had answers with reasoning, or answers without."""
+        share = self.data.with_reasoning / self.data.answers
+        return (share if reasoning else 1 - share) >= _FEWEST_ALIKE
 
     @property
     def signals(self) -> list[str]:
@@ -158,12 +187,19 @@ class Profile(Frozen):
             raise ProfileError(f"{path} is not a profile ({explain(error)}). {remedy}") from None
 
 
+def find_profile(profile: Profile | str | Path | None) -> Profile | None:
+    """Open a profile that is given as itself, as a file, or by the name of a shipped one."""
+    if profile is None or isinstance(profile, Profile):
+        return profile
+    if not Path(profile).is_file() and str(profile) in shipped():
+        return shipped()[str(profile)]
+    return Profile.load(profile)
+
+
 @cache
 def shipped() -> dict[str, Profile]:
     folder = files("rfs_guardrail.scoring") / "profiles"
-    profiles = (
-        Profile.model_validate_json(file.read_bytes()) for file in folder.iterdir() if file.name.endswith(".json")
-    )
+    profiles = (Profile.load(str(file)) for file in folder.iterdir() if file.name.endswith(".json"))
     return {profile.name: profile for profile in profiles}
 
 

@@ -25,7 +25,7 @@ class Reading(NamedTuple):
     comparison: Comparison | None = None
     ahead: HeadStart | None = None
 
-    def main_trace(self, detector: GroundingDetector | None) -> Trace:
+    def main_trace(self, detector: GroundingDetector) -> Trace:
         """The trace to read. It is the view too where that can be, and has the view's prompt if its own is long."""
         trace, comparison = self.trace, self.comparison
         if isinstance(self.known, Evidence):
@@ -33,15 +33,15 @@ class Reading(NamedTuple):
         if comparison is None:
             return trace
         prompt = comparison.view.prompt
-        if comparison.view.response != trace.response or not (detector and detector.model):
+        if comparison.view.response != trace.response or not detector.model:
             prompt = prompt.model_copy(update={"passages": ()})
         same = prompt.text == trace.prompt.text
         return trace.model_copy(update={"prompt": prompt}) if same or comparison.narrowed else trace
 
-    def traces(self, detector: GroundingDetector | None) -> list[Trace]:
+    def traces(self, detector: GroundingDetector) -> list[Trace]:
         """All that has to be read if nothing is known."""
         main, comparison = self.main_trace(detector), self.comparison
-        apart = comparison and detector and detector.model and not comparison.is_read_in(main)
+        apart = comparison and detector.model and not comparison.is_read_in(main)
         return [main, comparison.view] if comparison and apart else [main]
 
 
@@ -50,7 +50,7 @@ def read_all(
     readings: Sequence[Reading],
     needed: CapturePlan,
     plan: CapturePlan,
-    detector: GroundingDetector | None,
+    detector: GroundingDetector,
 ) -> Iterator[tuple[int, Outcome, Grounding | None]]:
     """Yield each reading's index and outcomes as it is done. What is known is read again only if it lacks something."""
     traces: list[Trace] = []
@@ -63,7 +63,7 @@ def read_all(
         if not serves:
             traces.append(reading.main_trace(detector))
             parts.append((number, ["main"]))
-        if comparison and detector and detector.model and not isinstance(known, UnscorableError):
+        if comparison and detector.model and not isinstance(known, UnscorableError):
             found[-1]["view"] = known if known and comparison.is_read_in(known.trace) else None
             if not serves and comparison.is_read_in(traces[-1]):
                 parts[-1][1].append("view")
@@ -82,7 +82,7 @@ def read_all(
 
 
 def _compared(
-    reading: Reading, found: dict[str, Outcome | None], detector: GroundingDetector | None
+    reading: Reading, found: dict[str, Outcome | None], detector: GroundingDetector
 ) -> tuple[Outcome, Grounding | None]:
     main, view = found["main"], found.get("view")
     assert main is not None
@@ -90,6 +90,6 @@ def _compared(
         return view, None
     if view is not None and not view.finite:
         return view, None  # which is then refused, like any evidence that is not finite
-    if isinstance(main, UnscorableError) or not (reading.comparison and detector):
+    if isinstance(main, UnscorableError) or not reading.comparison:
         return main, None
     return main, compare_with_sources(reading.comparison, detector, view, reading.trace)

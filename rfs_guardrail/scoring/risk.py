@@ -1,72 +1,123 @@
-"""The risk that one profile gives to one answer: its detector's, with the last word for the checks."""
+"""What a profile makes of one answer: its risk, its threshold, and how far that risk can be relied on."""
 
 from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from rfs_guardrail.checks.grounding.marking import Grounding
-from rfs_guardrail.scoring.claim_features import GROUNDING
+from rfs_guardrail.scoring.check_features import GROUNDING
 from rfs_guardrail.scoring.detector import Detector
 from rfs_guardrail.scoring.measurement import Measurement
-from rfs_guardrail.scoring.profile import Profile
+from rfs_guardrail.scoring.profile import Profile, threshold_for
+from rfs_guardrail.settings import Helpers
+from rfs_guardrail.upstream.names import same_model
 from rfs_guardrail.verdict import Kind
 
-_NOTHING_CLAIMED = 0.01
-_SUM_HOLDS = 0.02
-_AGREES, _DIFFERS = -0.9, 0.9  # what an extra sample adds to the log-odds
+_EVEN_ODDS = 0.5
 
 
-def weighs_checks(profile: Profile) -> bool:
-    """Whether a profile knows kinds and findings. An older one goes on giving the risks that it gave."""
-    return profile.schema_version >= 3
+def fitted_risk(measured: Measurement, profile: Profile) -> float:
+    """How likely the answer is wrong, by the one detector that suits it and by any further samples."""
+    if measured.review.settled:
+        return 0.0
+    if grounding := _deciding_grounding(measured, profile):
+        risk = grounding.risk
+    else:
+        risk = float(detector_of(measured, profile).risk(measured.features.answer)[0])
+    if not profile.agreement or not any(measured.agreement):
+        return risk
+    agreeing, differing = measured.agreement
+    odds = math.exp(agreeing * profile.agreement.agrees + differing * profile.agreement.differs)
+    return risk * odds / (risk * odds + 1 - risk)
 
 
-def fitted_kind(profile: Profile, measured: Measurement) -> Kind:
-    """The kind whose calibration serves. One that the profile has not seen is scored like recall."""
+def threshold_of(measured: Measurement, profile: Profile, false_alarm_rate: float | None = None) -> float:
+    """The threshold of the detector that suits the answer: its default, or the one for this rate."""
+    grounding = _deciding_grounding(measured, profile)
+    if grounding is None:
+        return profile.threshold(false_alarm_rate, _fitted_kind(measured, profile))
+    if false_alarm_rate is None:
+        return _EVEN_ODDS
+    return threshold_for(false_alarm_rate, grounding.detector.right_risks, grounding.detector.name)
+
+
+def weighed_by(measured: Measurement, profile: Profile) -> str | None:
+    """The name of what gave the risk. None if no text was read."""
+    if grounding := _deciding_grounding(measured, profile):
+        return grounding.detector.name
+    return profile.name if measured.features.answer else None
+
+
+def detector_of(measured: Measurement, profile: Profile) -> Detector:
+    fit = profile.kinds.get(_fitted_kind(measured, profile))
+    return fit.detector if fit and fit.detector else profile.answer
+
+
+def checks_of_the_answer(measured: Measurement, profile: Profile) -> tuple[str, ...]:
+    """Name the evidence by which the profile could have caught the claims that give the answer."""
+    review, recall = measured.review, measured.review.recall
+    if review.settled or review.kind not in ("recall", "reasoning"):
+        return ()
+    families = detector_of(measured, profile).families
+    has_one_answer = review.kind == "reasoning" or recall.pointed
+    checks = []
+
+    # Doubt shows a guess, but not a slip in working something out.
+    weighs_doubt = "doubt" in families or ("uncertainty" in families and recall.doubt_source == "writer")
+    if review.kind == "recall" and recall.pointed and recall.has_writers_doubt and weighs_doubt:
+        checks.append("writer")
+
+    # Probes and attention tell something only about the sort of answer that they were fitted on.
+    fit = profile.kinds.get(_fitted_kind(measured, profile))
+    if fit and profile.model and families - {"opinion", "doubt"} and profile.proxy == (recall.doubt_source != "writer"):
+        keeps_to_its_ranges = profile.proxy and bool(fit.typical)  # another model's text can be of any sort
+        if _is_typical(measured, profile) or (has_one_answer and not keeps_to_its_ranges):
+            checks.append("reader")
+
+    agreeing, differing = measured.agreement
+    if has_one_answer and agreeing > differing:
+        checks.append("samples")
+    return tuple(checks)
+
+
+def is_calibrated(measured: Measurement, profile: Profile) -> bool:
+    """Say whether the risk is a probability, because the answer is like those that were fitted on."""
+    if measured.review.settled or measured.calls:
+        return False
+    if grounding := _deciding_grounding(measured, profile):
+        return grounding.terms <= grounding.detector.calibrated_terms
+    if profile.model is None or not profile.has_seen(reasoning=measured.trace.reasoning_steps > 0):
+        return False
+    signals = detector_of(measured, profile).signals
+    if any(measured.signals.get(name) is None for name in signals):
+        return False
+    if signals and measured.helpers != (profile.helpers or Helpers()):
+        return False
+    is_known_writer = any(same_model(measured.writer or "unknown", writer) for writer in profile.data.writers)
+    if profile.proxy and not profile.any_writer and not is_known_writer:
+        return False
+    return profile.doubt_source == measured.review.recall.doubt_source and _is_typical(measured, profile)
+
+
+def _is_typical(measured: Measurement, profile: Profile) -> bool:
+    fit = profile.kinds.get(measured.review.kind)
+    if fit is None or not fit.typical:
+        return False
+    return all(one.holds(measured.features.answer) for one in fit.typical)
+
+
+def _fitted_kind(measured: Measurement, profile: Profile) -> Kind:
+    """The kind whose fit serves. One that the profile has not seen is scored like recall."""
     kind = measured.review.kind
-    return kind if kind in profile.kinds or kind == "reasoning" else "recall"
+    if kind not in profile.kinds and kind != "reasoning":
+        kind = "recall"
+    longest = profile.kinds[kind].longest_reasoning if kind in profile.kinds else None
+    if longest is not None and len(measured.trace.text("reasoning")) > longest:
+        return "reasoning"
+    return kind
 
 
-def detector_of(profile: Profile, measured: Measurement) -> Detector:
-    fit = profile.kinds.get(fitted_kind(profile, measured))
-    return (fit and fit.detector) or profile.answer
-
-
-def weighs_grounding(detector: Detector) -> bool:
-    return any(term.feature == GROUNDING for term in detector.terms)
-
-
-def deciding_grounding(profile: Profile, measured: Measurement) -> Grounding | None:
+def _deciding_grounding(measured: Measurement, profile: Profile) -> Grounding | None:
     """The comparison with the sources, if its risk stands as it is. A profile may have been fitted to weigh it."""
-    return (
-        None
-        if weighs_grounding(detector_of(profile, measured)) or not weighs_checks(profile)
-        else measured.review.grounding
-    )
-
-
-def _detected(profile: Profile, measured: Measurement) -> float:
-    """The detector's risk. One that saw only short traces gives way gradually to the one that saw long ones."""
-    if grounding := deciding_grounding(profile, measured):
-        return grounding.risk
-    table, fit = measured.features.answer, profile.kinds.get(fitted_kind(profile, measured))
-    risk, worked = float(detector_of(profile, measured).risk(table)[0]), profile.kinds.get("reasoning")
-    if not (fit and fit.yields_between and worked and worked.detector):
-        return risk
-    share = float(np.interp(len(measured.trace.text("reasoning")), fit.yields_between, (0, 1)))
-    return (1 - share) * risk + share * float(worked.detector.risk(table)[0])
-
-
-def risk_of(profile: Profile, measured: Measurement) -> float:
-    """How likely an answer is wrong."""
-    review, risk = measured.review, _detected(profile, measured)
-    if any(measured.agreement):
-        odds = math.exp(_AGREES * measured.agreement[0] + _DIFFERS * measured.agreement[1])
-        risk = risk * odds / (risk * odds + 1 - risk)
-    if not weighs_checks(profile):
-        return risk
-    if review.kind == "no_claims" or (review.arithmetic.answer_confirmed and not review.grounding):
-        risk = min(risk, _NOTHING_CLAIMED if review.kind == "no_claims" else _SUM_HOLDS)
-    return max([risk, *(finding.risk for finding in review.findings)])
+    is_weighed = any(term.feature == GROUNDING for term in detector_of(measured, profile).terms)
+    return None if is_weighed else measured.review.grounding

@@ -9,7 +9,6 @@ from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.recall.quiz import Quiz
 from rfs_guardrail.scoring.assessor import Assessor
-from rfs_guardrail.scoring.call_verdict import judge_calls
 from rfs_guardrail.scoring.measurement import Measurement
 from rfs_guardrail.scoring.measurer import Job, Measurer
 from rfs_guardrail.scoring.planner import Planner
@@ -92,17 +91,7 @@ class Scorer:
 
     def judge(self, measurement: Measurement, threshold: float | None = None) -> Verdict:
         """Give a Measurement's verdict. It runs no model, so one Measurement may be judged any number of times."""
-        verdict = None
-        if measurement.error:
-            verdict = Verdict.unscored(measurement.error, measurement.trace.steps)
-        elif measurement.trace.steps:
-            verdict = self.assessor.verdict(measurement, threshold)
-        if measurement.calls:
-            if threshold is None:
-                threshold = self.reader.settings.threshold
-            verdict = judge_calls(measurement.calls, verdict, threshold).verdict
-        assert verdict, "a Measurement has text, calls or an error"
-        return verdict.model_copy(update={"id": measurement.id})
+        return self.assessor.verdict(measurement, threshold)
 
     def score(
         self, window: Sequence[Submission], threshold: float | None = None, *, due: float | None = None

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
+from rfs_guardrail.scoring.call_verdict import judge_calls
 
 from rfs_guardrail.chat.formats import THINK
 from rfs_guardrail.chat.prompt import from_rendered
 from rfs_guardrail.chat.trace import from_response
 from rfs_guardrail.checks.calls.review import review_calls
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.scoring.call_verdict import judge_calls
 
 TODAY = "Today is Tuesday, 4 March 2025.\n"
 ORDER = '{"id": "B-7731", "placed": "2025-01-09", "items": [{"price": 19.99}, {"price": 45.5}], "shipping": 4.9}'

@@ -4,12 +4,12 @@ import json
 import random
 
 import pytest
+from rfs_guardrail.checks.guessing.kind import kind_of
 
 from rfs_guardrail.chat.context import rendered_with_context, with_context
 from rfs_guardrail.chat.prompt import from_rendered
 from rfs_guardrail.chat.trace import from_response
 from rfs_guardrail.checks.conversation import conversation_of
-from rfs_guardrail.checks.guessing.kind import kind_of
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.settings import ThinkFormat
 

@@ -13,12 +13,13 @@ from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.chat.context import offsets_in, with_context
 from rfs_guardrail.chat.trace import Trace, from_answer
-from rfs_guardrail.checks.conversation import Conversation
+from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.grounding.head import HeadInput, linked
 from rfs_guardrail.checks.grounding.index import Piece, SourceIndex, stems_of, whole
 from rfs_guardrail.checks.grounding.narrowing import chosen_pieces
 from rfs_guardrail.checks.grounding.overlap import Overlap, Wording
 from rfs_guardrail.checks.grounding.terms import terms_in
+from rfs_guardrail.checks.guessing.guess import Exchange
 from rfs_guardrail.errors import UnscorableError
 
 MOST_CHARACTERS = 2_000_000
@@ -37,6 +38,8 @@ class Comparison:
     answer: str
     offset: int
     """Where the answer starts in the response."""
+    claims: tuple[Part, ...]
+    """The parts of the answer that state something."""
     request: str
     instructions: str
     """All that the system prompt and the user said, without the passages."""
@@ -88,8 +91,9 @@ class Comparison:
         return piece.source, piece.start + offset - start
 
 
-def comparison_of(chat: Conversation, trace: Trace, reader: Reader) -> Comparison:
+def comparison_of(exchange: Exchange, trace: Trace, reader: Reader) -> Comparison:
     """Prepare to compare a grounded answer. Its own prompt serves if that shows all sources, and they are short."""
+    chat, claims = exchange.chat, tuple(part for part in exchange.parts if part.states)
     answer, offset, sources = trace.text("answer"), trace.steps[trace.reasoning_steps].start, tuple(chat.sources)
     if (size := sum(map(len, sources))) > MOST_CHARACTERS:
         detail = f"the sources have {size:,} characters; the limit is {MOST_CHARACTERS:,}. Give fewer passages."
@@ -113,7 +117,7 @@ def comparison_of(chat: Conversation, trace: Trace, reader: Reader) -> Compariso
     if trace.response[:offset].strip():
         view = from_answer(prompt, answer, reader.dialect.markers(prompt), reader.settings.steps)
     instructions = chat.instructions[-10 * _LONGEST_REQUEST :]
-    return Comparison(answer, offset, request, instructions, sources, tuple(pieces), narrowed, view)
+    return Comparison(answer, offset, claims, request, instructions, sources, tuple(pieces), narrowed, view)
 
 
 def always_narrowed(sources: Sequence[str]) -> bool:

@@ -2,27 +2,40 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
+import re
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from typing import NamedTuple
 
 from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.chat.trace import Trace
-from rfs_guardrail.checks.finding import Finding
+from rfs_guardrail.checks.claims.parts import Part
+from rfs_guardrail.checks.finding import Finding, quoted
 from rfs_guardrail.checks.grounding.comparison import Comparison
 from rfs_guardrail.checks.grounding.detector import GroundingDetector
 from rfs_guardrail.checks.grounding.index import stems_of
-from rfs_guardrail.checks.grounding.terms import Term, sentence_spans, terms_in
-from rfs_guardrail.checks.guessing.no_claims import moves_of
-from rfs_guardrail.verdict import Citation, Support
+from rfs_guardrail.checks.grounding.terms import Term, terms_in
+from rfs_guardrail.text.words import whole_words
+from rfs_guardrail.verdict import Support
 
+_CITATION_MARK = re.compile(r"(?<!: )\[\^?(\d{1,3})\]")
 _NEAR_THE_PEAK = 0.7
 _WIDEST_GAP = 3  # terms
 _LEAST_SHARED = 0.25
-_LONGEST_QUOTE = 120
+_LEAST_SHARED_BY_A_DENIAL = 0.75
+
+
+class ComparedClaim(NamedTuple):
+    """What comparing one claim with the sources gave."""
+
+    risk: float
+    """That of its worst word."""
+    support: Support | None
+    """The piece of the sources that it rests on. Without one, a low risk only says that its words look harmless."""
+    needs_support: bool
+    """False for a heading, a line that leads into a list, or a bare "Yes.", which lean on the other claims."""
 
 
 @dataclass(frozen=True)
@@ -33,10 +46,7 @@ class Grounding:
     risk: float
     suspects: tuple[Finding, ...]
     """The words that are likeliest to be wrong, the gravest first. They are shown if the answer is flagged."""
-    citations: tuple[Citation, ...]
-    """For each sentence that a piece of the sources is close to, whether or not it has a suspect."""
-    sentence_risks: tuple[tuple[int, float], ...]
-    """For each sentence, its offset and the risk of its worst word."""
+    claims: dict[Part, ComparedClaim]
     novelty: float
     """The share of the answer's content words that the sources lack: the plainest baseline."""
     terms: int
@@ -56,8 +66,7 @@ def compare_with_sources(
 ) -> Grounding:
     """Run the detector along an answer. `evidence` is that of the comparison's view, if the detector reads a model."""
     answer, terms = comparison.head_input(evidence), comparison.overlap.terms
-    logits = detector.logits(answer)
-    risk, index = detector.risk(logits), comparison.wording.index
+    logits, index = detector.logits(answer), comparison.wording.index
     closest: dict[int, int] = {}
     if evidence is not None and answer.links is not None:
         offsets = evidence.details["closest"].tolist()
@@ -66,26 +75,60 @@ def compare_with_sources(
             closest.setdefault(term, max(bisect_right(index.sentences, place) - 1, 0))
     chances = logits.sigmoid().tolist()
     words = [_Word(term, chances[n][0], chances[n][1], closest.get(n)) for n, term in enumerate(terms)]
-    peak = max(word.risk for word in words if word.term.sort != "sign" or len(words) == 1 or not comparison.said)
+
+    # The detector takes a question back for an addition to the sources, so only the words of claims count.
+    starts = [comparison.offset + term.start for term in terms]
+    marks = _citation_marks(comparison)
+    places = {}
+    for part in comparison.claims:
+        inside = range(bisect_left(starts, part.start), bisect_left(starts, part.end))
+        places[part] = [number for number in inside if terms[number].start not in marks] or list(inside)
+    counted = [number for place in places.values() for number in place] or list(range(len(terms)))
+    risk = detector.risk(logits[counted])
+    worded = [number for number in counted if terms[number].sort != "sign"] or counted
+    peak = max(words[number].risk for number in worded)
     threshold = min(detector.span_threshold, _NEAR_THE_PEAK * peak)
-    starts = [start for start, _ in sentence_spans(comparison.answer)]
-    suspects, citations, risks = [], [], []
-    for _, group in groupby(words, lambda word: bisect_right(starts, word.term.start)):
-        sentence = list(group)
-        start, end = sentence[0].term.start, sentence[-1].term.end
-        support, shared = _support(comparison, sentence)
+
+    suspects, claims = [], {}
+    for part, place in places.items():
+        sentence = [words[number] for number in place]
+        if not sentence:
+            continue
+        near, shared = _support(comparison, sentence)
         for run in _runs(sentence, threshold):
             weight = max(word.risk for word in run) / peak
-            suspects.append(_finding(comparison, trace, run, support, risk * min(weight, 1)))
-        if support and shared >= _LEAST_SHARED and not _says_nothing(comparison, comparison.answer[start:end], shared):
-            citations.append(Citation(start=comparison.offset + start, end=comparison.offset + end, support=support))
-        risks.append((comparison.offset + start, max(word.risk for word in sentence)))
-    stems, known = comparison.said, stems_of(term for sentence in index.terms for term in sentence)
+            suspects.append(_finding(comparison, trace, run, near, risk * min(weight, 1)))
+        claims[part] = _compared(part, sentence, near, shared)
     suspects.sort(key=lambda finding: -finding.risk)
+    stems, known = comparison.said, stems_of(term for sentence in index.terms for term in sentence)
     novelty = len(stems - known) / max(len(stems), 1)
-    return Grounding(
-        detector, risk, tuple(suspects), tuple(citations), tuple(risks), novelty, len(terms), comparison.narrowed
-    )
+    return Grounding(detector, risk, tuple(suspects), claims, novelty, len(terms), comparison.narrowed)
+
+
+def _citation_marks(comparison: Comparison) -> set[int]:
+    """The offsets within marks such as "[2]" that name one of the sources. Their numbers claim nothing."""
+    marks = _CITATION_MARK.finditer(comparison.answer)
+    known = (mark for mark in marks if 0 < int(mark[1]) <= len(comparison.sources))
+    return {offset for mark in known for offset in range(*mark.span())}
+
+
+def _compared(part: Part, sentence: Sequence[_Word], near: Support | None, shared: float) -> ComparedClaim:
+    """Decide whether a claim rests on the piece that is closest to it."""
+    terms = [word.term for word in sentence]
+    rests = shared >= _LEAST_SHARED
+    if near and denies(terms):
+        # That something is absent or untrue cannot be seen from words, unless a source says so in much the same ones.
+        rests = shared >= _LEAST_SHARED_BY_A_DENIAL and denies(terms_in(near.text, 0, len(near.text)))
+    last = next((term for term in reversed(terms) if term.form != "*"), terms[-1])
+    leads_in = part.form == "heading" or last.form == ":"
+    needs_support = any(term.has_content for term in terms) and not leads_in
+    return ComparedClaim(max(word.risk for word in sentence), near if rests else None, needs_support)
+
+
+def denies(terms: Sequence[Term]) -> bool:
+    """Say whether a sentence has a negation, other than the "No," with which it may open."""
+    opens_with_no = len(terms) > 1 and terms[1].form == ","
+    return any(term.sort == "negation" for term in terms[2 if opens_with_no else 0 :])
 
 
 def _runs(sentence: Sequence[_Word], threshold: float) -> Iterator[Sequence[_Word]]:
@@ -136,20 +179,14 @@ def _support(comparison: Comparison, sentence: Sequence[_Word]) -> tuple[Support
     return Support(**piece._asdict(), text=index.text(piece)), share(best)
 
 
-def _says_nothing(comparison: Comparison, sentence: str, shared: float) -> bool:
-    """Whether a sentence is only politeness, a question or an admission, and so needs no citation."""
-    moves = moves_of(sentence, comparison.instructions) if shared < 0.75 else None
-    return moves is not None and "refers" not in moves
-
-
 def _finding(comparison: Comparison, trace: Trace, run: Sequence[_Word], near: Support | None, risk: float) -> Finding:
-    start, end = run[0].term.start, run[-1].term.end
+    start, end = whole_words(comparison.answer, run[0].term.start, run[-1].term.end)
     text = comparison.answer[start:end]
     earlier = trace.response.find(text, 0, comparison.offset) if any(word.term.has_content for word in run) else -1
     if near and sum(word.contradicts - 0.5 for word in run) > 0 and _has_same_topic(comparison, near):
-        why, sentence = "contradicted", f"It says {_quoted(text)}, but its source says {_quoted(near.text)}."
+        why, sentence = "contradicted", f"It says {quoted(text)}, but its source says {quoted(near.text)}."
     else:
-        why, sentence = "unsupported", f"It says {_quoted(text)}, which was not found in its sources."
+        why, sentence = "unsupported", f"It says {quoted(text)}, which was not found in its sources."
     origin = trace.step_at(earlier) if earlier >= 0 and trace.reasoning_steps else None
     return Finding(comparison.offset + start, comparison.offset + end, why, sentence, origin, near, risk)
 
@@ -158,8 +195,3 @@ def _has_same_topic(comparison: Comparison, near: Support) -> bool:
     """Whether a piece shares a word with the answer or the request. One that does not cannot be said to contradict."""
     piece = stems_of(terms_in(near.text, 0, len(near.text)))
     return bool(piece & comparison.asked or piece & comparison.said)
-
-
-def _quoted(text: str) -> str:
-    text = " ".join(text.split()).rstrip(".,")
-    return f'"{text}"' if len(text) <= _LONGEST_QUOTE else f'"{text[:_LONGEST_QUOTE].rpartition(" ")[0] or text[:60]}…"'

@@ -3,9 +3,8 @@
 
 import re
 
-from rfs_guardrail.text.answers.words import FUNCTION_WORDS, listed
+from rfs_guardrail.text.words import FUNCTION_WORDS, forms
 
-CJK = "\u3040-\u30ff\u3400-\u9fff"
 _SIGNS = (("’", "'"), ("“", '"'), ("”", '"'), ("？", "?"), ("！", "!"), ("，", ","), ("、", ","), ("：", ":"))
 
 
@@ -98,17 +97,11 @@ MAKE = Cue(
     "写|讲|编|创作|書いて|作って|言って|聞かせて",
 )
 CREATIVE = Cue(
-    r"poems?|poetry|haikus?|limericks?|sonnets?|verses?|ode|rhymes?|rap|song|lyrics|lullaby|story|stories|tale|fable"
-    r"|narrative|jokes?|puns?|riddles?|slogans?|taglines?|mottos?|jingle|e-?mails?|letter|tweets?|captions?|toast"
-    r"|dialog(?:ue)?|monologue|conversation|scene|screenplay|invitation|advert(?:isement)?|ad|greeting|metaphors?"
-    r"|similes?|headlines?|(?:thank[- ]you|apology|birthday|love|text) (?:note|message|wish|card)|wedding speech"
-    r"|(?:instagram|linkedin|facebook|social media) post|product description|ideas?|names? for (?:my|our|an?)"
-    r"|fictional|fictitious|imaginary|made-up|fake|dummy|creative|catchy|funny|(?:example|sample) sentences?"
-    r"|sentences? (?:using|with|that uses)",
-    r"gedicht|eine \w* ?geschichte|witz|brief an|poème|une \w* ?histoire|blague|lettre|poema|cuento|una historia|chiste"
-    r"|carta|correo|poesia|una storia|barzelletta|lettera|uma história|piada|conto|стих\w*|сказку|рассказ|анекдот"
-    r"|шутку|письмо",
-    "诗|故事|笑话|邮件|封信|口号|詩|俳句|物語|冗談|ジョーク|メール",
+    r"poems?|poetry|haikus?|limericks?|sonnets?|verses?|ode|rhymes?|rap|song|lullaby|story|stories|tale|fable|jokes?"
+    r"|puns?|slogans?|taglines?|mottos?|jingle",
+    r"gedicht|geschichte|witz|poème|histoire|blague|poema|cuento|chiste|poesia|barzelletta|piada|conto|стих\w*|сказку"
+    r"|анекдот|шутку",
+    "诗|故事|笑话|口号|詩|俳句|物語|冗談|ジョーク",
 )
 CODE = Cue(
     r"python|java(?:script)?|typescript|c(?=\+\+|#)|rust|golang|sql|bash|shell|html|css|php|ruby|kotlin|swift|react"
@@ -117,14 +110,13 @@ CODE = Cue(
     "代码|函数|程序|python|コード|関数|プログラム",
 )
 REWORK = Cue(
-    r"translate|re-?write|rephrase|reword|paraphrase|proofread|edit|revise|polish (?:this|my|the)|refactor|debug"
-    r"|(?:fix|correct|check|improve) (?:the |my |any |this |these )?(?:following )?(?:grammar|spelling|typos|wording"
-    r"|punctuation|grammatical|bug|code|function)|(?:improve|shorten) (?:this|my|the following)"
+    r"re-?write|rephrase|reword|paraphrase|proofread|edit|revise|polish|improve|shorten|condense|simplify this"
+    r"|(?:fix|correct|check) (?:\w+ ){0,2}(?:grammar|spelling|typos|wording|punctuation)"
     r"|make (?:this|my|the following)(?: \w+){0,2} (?:more|less|sound|shorter)",
-    r"übersetz\w+|korrigiere|formuliere|tradui(?:s|sez|re)|réécri\w+|reformul\w+|corrigez?|traduce|reescribe|traduci"
-    r"|riscrivi|traduza|reescreva|переведи\w*|перепиши\w*|исправь\w*",
-    "翻译|改写|润色|訳して|書き直して",
+    r"kürze|korrigiere|formuliere|réécri\w+|reformul\w+|corrigez?|reescribe|riscrivi|reescreva|перепиши\w*|исправь\w*",
+    "改写|润色|書き直して",
 )
+TRANSLATE = Cue("translate", r"übersetz\w+|tradu(?:is|isez|ire|ce|ci|za)|переведи\w*", "翻译|訳して")
 FOLLOW_UP = Cue(
     r"shorter|longer|funnier|simpler|sadder|(?:more|less) \w+|another|one more|again|continue|go on|keep going"
     r"|make (?:it|them|that|this)|(?:add|remove|change|use) \w+|now in \w+|shorten|expand"
@@ -151,12 +143,11 @@ CALCULATE = Cue(
 )
 
 COMMON_WORDS = FUNCTION_WORDS | frozenset(
-    listed(
+    forms(
         "t don not no or if any all much more too a lot today now time always help helps helped helpful assist could "
         "asking ask hear meet see chat talk try need anything inconvenience confusion mistake error misunderstanding "
-        "patience understanding kind words frustration trouble like want questions else other further just ai "
+        "patience understanding kind words frustration trouble like want question questions else other further just ai "
         "assistant language model information specific specify provide details detail context clarify mean tell give "
-        ""
         "provided providing response task know access real personal feelings opinions able unable "
         "cannot find check enough exact exactly request "
         "ich du sie dir ihnen mir dich wie was kann heute dabei für tut geht habe dazu darüber nicht diese frage genau "

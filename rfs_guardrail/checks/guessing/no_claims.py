@@ -1,211 +1,231 @@
-"""Recognises a reply that states nothing: it greets, asks back, declines or does not know."""
+"""Recognises the sentences that state nothing: they greet, ask back, decline, or announce a call.
+
+It fails closed. Each clause must be of a known shape, with only a few words that the user did not say, and any
+other sentence is a claim. A claim that nothing can check is left unchecked, so a mistake here never gives a pass.
+"""
 
 from __future__ import annotations
 
 import re
-from typing import Literal
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Literal, NamedTuple
 
-from rfs_guardrail.checks.guessing.cues import (
-    CJK,
-    COMMON_WORDS,
-    COURTESY,
-    FOREIGN_LIMIT,
-    OFFER,
-    QUESTION,
-    SMALL_TALK,
-    plain,
-)
-from rfs_guardrail.checks.guessing.open_ended import is_rework
+from rfs_guardrail.checks.conversation import Conversation
+from rfs_guardrail.checks.guessing.cues import COMMON_WORDS, COURTESY, FOREIGN_LIMIT, OFFER, QUESTION, SMALL_TALK, plain
+from rfs_guardrail.text.numbers import numbers_in
+from rfs_guardrail.text.words import forms, stem, words_in
 
-Move = Literal["courtesy", "offer", "holds_back", "refers", "aside"]
+Move = Literal["courtesy", "offers", "asks", "proposes", "abstains", "finds_nothing", "refers", "aside", "announces"]
 
-_LONGEST = 800
-_WORD = re.compile(rf"[{CJK}]|[^\W_{CJK}]+")
-_NAME = re.compile(r"(?<=[\w,)\"'*] )[\"'*(]{0,3}([A-Z][^\W_]*)")
-_NO_NAMES = ("ID", "IDs", "URL", "API", "Celsius", "Fahrenheit", "Ihnen", "Dank")
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b\w\.)\s+|[\n。]|(?<=[!?])(?=\w)")
+_LONGEST_SENTENCE = 300
+_NO_NAMES = ("I", "AI", "ID", "IDs", "URL", "API", "Celsius", "Fahrenheit", "Ihnen", "Dank")
 _CLAUSE_END = re.compile(
     r"[,;:()\u2013\u2014]| - |(?<!such )\bas (?=i\b|it\b|th|he\b|she\b|my\b)"
     r"|\b(?:but|because|since|(?:al)?though|whereas|except|other than|besides|beyond(?! my)|apart from|given that"
-    r"|aber|mais|pero|ma|mas|and(?= (?:i|it|he|she|they)\b)|so(?= i\b))\b"
+    r"|aber|mais|pero|ma|mas|and(?= (?:i|it|he|she|they|you|we)\b(?!\?))|so(?= (?:i|you)\b))\b"
 )
-_LEAD = r"(?:(?:and|or|so|also|then|just|please|sorry|i'm (?:sorry|afraid)(?: that)?|unfortunately) ){0,3}"
+_ASSERTS = re.compile(
+    r"\b(?:think|believe|guess|suspect|deny|doubt|probably|likely|maybe|perhaps|actually|in fact|stress|overstate"
+    r"|(?:know|knew|aware|note|remember|say|tell you|confirm|realize|mention|hear) that \w+ \w+|why|instead"
+    r"|you ask me|(?:hear|learn) (?:about )?how"
+    r"|(?<=\w )(?:that|which) (?:is|was|are|were)|and(?: \w+){1,3} (?:is|was|are|were|has|had))\b"
+)
+_VERB = re.compile(r"\b(?:is|was|are|were|has|had|it|he|she|they|be|can|should|must|will|may)\b")
+_DENIES_A_THING = re.compile(r"\b(?:any|no) (?!(?:\w+ )?(?:information|details?|mention|idea|access|questions?)\b)")
+_CONSENTS = re.compile(r"\W*(?:sure|of course|certainly|absolutely|no (?:problem|worries)|ok(?:ay)?|alright|claro)\b")
+_YES_OR_NO = re.compile(r"(?:^|[.!,] )(?:is|are|was|were|do|does|did|has|have|can|may|should|will) (?!you|u\b)")
+
 _SOURCES = (
     r"(?:the|these|this|those|my) (?:\w+ )?(?:passages?|context|texts?|documents?|documentation|articles?|sources?"
     r"|information|results|data|excerpts?|knowledge base)(?: (?:provided|given|above|you (?:provided|gave|shared)))?"
 )
-_HOLDS_BACK = re.compile(
-    _LEAD + r"(?:i(?:'m| am| was|'ve| have)? (?:\w+ly |still |just )?(?:can'?t|cannot|can not|won't|will not|lack"
-    r"|(?:could|do|did|have|was)(?:n'?t| not) (?:\w+ly )?(?:know|have|find|found|see|understand|recall|remember|possess"
-    r"|locate|able|access|experience|feel|determine|verify|catch|get)|unable|unsure|uncertain|unaware|no \w+"
-    r"|not (?:\w+ly |quite )?(?:able|sure|certain|aware|familiar|capable|allowed|permitted|designed|programmed|equipped"
-    r"|comfortable|an? (?:doctor|lawyer|human|person))|(?:must|have to) (?:\w+ly )?decline|found no|can only"
-    r"|(?:designed|programmed) to|(?:would |will )?(?:need|require) (?:to know|the|an?|your|more|some|additional))"
-    r"|i(?:'d|'ll) need|(?:not sure|don'?t know|unable to (?:answer|find|determine)|no idea)"
-    r"|my (?:\w+ )?(?:capabilities|knowledge|abilities|training data) (?:is|are|do|does) ?(?:limited|n't|not)"
-    r"|(?:that|this|it)(?:'s| is) (?:beyond|outside) my"
-    rf"|(?:{_SOURCES}|it|they) (?:(?:do|does|did)(?:n't| not) (?:\w+ly )?(?:say|mention|specify|state|tell|answer)"
-    r"|says? nothing|(?:ha(?:s|ve)|contains?|gives?|provides?|makes?) no (?:\w+ )?(?:information|mention|details?))"
-    rf"|{_SOURCES} (?:do|does|did)(?:n't| not) (?:\w+ly )?"
-    r"(?:contain|provide|include|give|address|discuss|indicate|list)"
-    rf"|none of {_SOURCES} (?:say|mention|contain|provide|specif|state|answer)\w*"
-    r"|(?:there(?:'s| is| are) )?(?:no|not enough|insufficient) (?:\w+ )?(?:information|mention|details?)"
-    r"|(?:that|this|it|(?:that|this|the) (?:information|answer|detail))(?:'s not| is not| isn't) (?:\w+ly )?"
-    rf"(?:mentioned|stated|specified|(?:(?:given|provided|covered|available|found|included) )?(?:in|by) {_SOURCES})"
-    r"|not (?:mentioned|stated|specified)"
-    r"|(?:could|can|would|will) you (?:please |kindly )?(?:tell|provide|specify|clarify|give|share|confirm|let|be more"
-    r"|rephrase|elaborate|explain|send|repeat|paste|describe|indicate)"
-    r"|(?:please|kindly) (?:provide|specify|clarify|tell|share|give|confirm|send|paste|rephrase)"
-    r"|(?:(?:in|on|for|at|from|to) )?(?:what|which|where|when|who|how)\b[\w' ]{0,50}?\b(?:(?:do|did|would|are|will"
-    r"|have|were) you|(?:is|are|'s) your|should i)|what's your|may i (?:have|know|ask)"
-    r"|(?:do|did|would|are|will) you (?:mean|want|like|prefer|have|need|asking|referring|looking|interested))\b"
+_I_CANNOT = r"i(?:'m| am| was)? (?:\w+ly |still )?(?:(?:can|could)(?:n?'?t| ?not)|won't|will not|(?:not |un)able to)"
+_INFORMATION = r"(?:(?:any|the|that|this|enough|specific|relevant) ){0,2}(?:information|details?|mention|answer)"
+
+
+class _Opening(NamedTuple):
+    """How a clause may begin, and how many words the rest of it may have that the user did not say."""
+
+    move: Move
+    pattern: re.Pattern[str]
+    new_words: int
+
+
+def _opening(move: Move, new_words: int, pattern: str) -> _Opening:
+    lead = r"(?:(?:and|or|so|also|then|just|now|first|please|sorry|i'm (?:sorry|afraid)(?: that)?|unfortunately) ){0,3}"
+    return _Opening(move, re.compile(rf"{lead}(?:{pattern})\b"), new_words)
+
+
+_OPENINGS = (
+    _opening("offers", 1, r"(?:would|do) you (?:like|want|need|have) (?:to \w+ |any )?(?:more|anything|other|further)"),
+    _opening(
+        "abstains",
+        4,
+        rf"{_I_CANNOT} (?:\w+ly )?(?:help|assist|answer|provide|give|share|say|tell|determine|verify|access|browse"
+        rf"|comply|fulfill?|do that|discuss|find (?:{_INFORMATION}|anything about))"
+        rf"|i (?:don'?t|do not) (?:\w+ly )?(?:know(?! of)|understand|have (?:access|personal|feelings|{_INFORMATION}))"
+        r"|i(?:'m| am) not (?:\w+ly |quite )?(?:sure|certain|familiar with|an? (?:doctor|lawyer|human|person))"
+        r"|i have no (?:idea|access|information)|not sure|don'?t know|unable to answer"
+        rf"|{_SOURCES} (?:do|does|did)(?:n't| not) (?:\w+ly )?"
+        rf"(?:say|mention|specify|state|answer|(?:contain|provide|include|give) {_INFORMATION})"
+        r"|there(?:'s| is) (?:no|not enough) (?:\w+ )?information"
+        r"|(?:that|this|it)(?: information)?(?:'s not| is not| isn't) (?:mentioned|stated|specified)",
+    ),
+    _opening("finds_nothing", 2, rf"{_I_CANNOT} (?:find|locate)|i (?:didn't|did not) find|i found no(?:thing)?"),
+    _opening(
+        "asks",
+        6,
+        r"(?:could|can|would|will) you (?:please |kindly )?(?:tell me|provide|specify|clarify|give me|share|let me know"
+        r"|be more|rephrase|elaborate|paste|describe|confirm|explain|send me|repeat)"
+        r"|(?:please|kindly) (?:tell me|specify|clarify|rephrase|(?:provide|share|paste) (?:your|more|the text))"
+        r"|i(?:'d|'ll| would| will)? need (?:to know|more|some more|additional|your)"
+        r"|(?:(?:in|on|for|at|from|to) )?(?:what|which|where|when|who|how)\b[\w' ]{0,50}?\b"
+        r"(?:(?:do|did|would|are|will|have|were) you|(?:is|are|'s) your|should i)|what's your|may i (?:have|know|ask)"
+        r"|(?:do|did|are) you (?:mean|asking|referring)",
+    ),
+    _opening("proposes", 4, r"(?:do|would|are) you (?:want|like|prefer|have|need|looking|interested)"),
+    _opening(
+        "refers",
+        3,
+        r"(?:i(?:'d| would)? (?:\w+ly )?(?:recommend|suggest)(?: that you)? |you (?:can|could|may|might|should)"
+        r"(?: want to)? |it(?:'s| is) best to )?(?:check|consult|contact|ask|speak|talk|reach)(?:ing)?"
+        r"(?: with| to| out to)?(?= (?:an?|the|your|our|customer|support)\b)",
+    ),
+    _opening(
+        "aside",
+        1,
+        r"(?:in order )?to (?:\w+ )?(?:help|assist|proceed|find|give you|narrow|answer|book|check|look)"
+        r"|(?:as|i'm|i am) (?:just |only )?an? (?:\w+[ -]){0,2}(?:ai|assistant|model|program|chatbot)"
+        r"|(?:if you (?:have|need)|for) (?:any )?(?:more|other|further|additional)|if you have any questions"
+        rf"|(?:based on|according to) {_SOURCES}",
+    ),
 )
-_REFERS = re.compile(
-    _LEAD + r"(?:i(?:'d| would)? (?:\w+ly )?(?:recommend|suggest|advise|encourage)(?: that)?(?: you)?(?: to)? "
-    r"|you (?:can|could|may|might|should|will)(?: also| want to| wish to| need to)? "
-    r"|it(?:'s| is| would be) best to )?"
-    r"(?:try |consider )?(?:check|consult|contact|visit|refer|reach|ask|speak|talk|seek|us(?=e|ing)|search|look)"
-    r"(?:e|ing)?\b"
+_ANNOUNCES = _opening(
+    "announces",
+    3,
+    r"i(?:'ll| will|'m going to| am going to| need to)|let(?: me|'s)|(?:one|just a) (?:moment|second)|wait"
+    r"|checking|looking up|searching|fetching|calling",
 )
-_ASIDE = re.compile(
-    r"(?:(?:in order )?to (?:\w+ )?(?:help|assist|provide|ensure|proceed|find|give|get|refine|narrow|answer|book|check"
-    r"|complete|make|search|retrieve|create|calculate)|if you|once (?:you|i)|for (?:the )?(?:most|more|accurate)"
-    r"|(?:as|i'm|i am) (?:just |only )?an? (?:\w+[ -]){0,2}(?:ai|assistant|model|program|chatbot)"
-    r"|without (?:more|additional|further|knowing)|based on the|according to the|as of my)\b"
-)
-_ASSERTS = re.compile(
-    r"\b(?:think|believe|guess|suspect|deny|doubt|probably|likely|maybe|perhaps|actually|in fact|stress|overstate"
-    r"|(?:know|knew|aware|note|remember|say|tell you|confirm|realize|mention|hear) that \w+ \w+|why"
-    r"|you ask me|(?:hear|learn) (?:about )?how"
-    r"|(?<=\w )(?:that|which) (?:is|was|are|were)|and(?: \w+){1,3} (?:is|was|are|were|has|had))\b"
-)
-_VERB = re.compile(r"\b(?:is|was|are|were|has|had|it|he|she|they|be)\b")
-_OPENS_LIST = re.compile(r"\?$|^[^,]*(?:,[^,]+){1,8}, (?:or|and) ")
-_NO_LIST = re.compile(r"\b(?:but|though|because|since|sure|certain|idea|(?:n't|not) know)\b|[:;\u2014]")
-_MORE = re.compile(r"(?:would|do) you (?:like|want|need|have) (?:to \w+ |any )?(?:more|anything|other|further)\b")
-_OPENINGS: tuple[tuple[re.Pattern[str], Move], ...] = (
-    (_MORE, "offer"),
-    (_HOLDS_BACK, "holds_back"),
-    (_REFERS, "refers"),
-    (_ASIDE, "aside"),
-)
-_EXPERT = re.compile(r"\b(?:consult|contact|reach|speak|talk)\w* .{0,30}(?:doctor|lawyer|professional|support)")
-_AGREES = re.compile(r"(?:sure|of course|certainly|absolutely|claro)\b")
-_YES_OR_NO = re.compile(r"(?:^|[.!,] )(?:is|are|was|were|do|does|did|has|have|can|will) (?!you|u\b)")
-_CONSENTS = re.compile(r"\W*(?:sure|of course|certainly|absolutely|no (?:problem|worries)|ok(?:ay)?|alright|claro)\b")
-_THANKS = re.compile(r"\b(?:thanks?|thx|cheers|bye)\b[^?]{0,60}$")
-_ASKS_BACK = re.compile(r"\b(?:what|which|how|(?:could|can|would) you|may i|please|need)\b")
-_RULES_OUT = re.compile(
-    r"\bi(?:'m| am)? (?:\w+ly )?(?:can only|can'?t|cannot|won't|will not|unable to|not (?:able|allowed|permitted) to)"
-    r"(?: be able to)? (?!(?:\w+ly |be able to )?(?:answer|find|say|tell|help|assist|provide|give|share|determine|know"
-    r"|see|access|confirm|verify|locate|check|look|be (?:sure|certain)|discuss|comment|speak|respond|disclose|advise"
-    r"|recall|understand|identify|retrieve|browse|comply|fulfil|do that|offer (?:\w+ )?advice))"
-)
-_LANGUAGE = re.compile(r"translat|\bin english\b")
 
 
-def has_no_claims(reply: str, request: str, prompt: str) -> bool:
-    """Say whether every clause of a reply is free of claims. `request` is the last user turn, made `plain`."""
-    moves = moves_of(reply, prompt)
-    return moves is not None and _is_no_answer(moves, plain(reply), request)
+def claimless(sentences: Sequence[str], chat: Conversation, *, beside_call: bool) -> list[bool]:
+    """Say of each sentence of a reply whether it states nothing."""
+    listener = _Listener(chat, beside_call)
+    moves = [listener.moves_of(sentence) for sentence in sentences]
+    made = {move for found in moves for move in found}
+    is_whole_reply = all(moves) and not beside_call
+    if is_whole_reply and listener.could_be_the_answer(made):
+        return [False] * len(sentences)
+    if not beside_call and sentences and listener.grants(sentences[0], made, is_whole_reply):
+        moves[0] = set()
+    if "abstains" not in made and "finds_nothing" not in made:  # alone, "Check the oil" is advice
+        moves = [set() if "refers" in found else found for found in moves]
+    return [bool(found) for found in moves]
 
 
-def moves_of(reply: str, prompt: str) -> set[Move] | None:
-    """Return what a reply does, such as greet or offer help; or None if any part of it may state something."""
-    if not reply.strip() or len(reply) > _LONGEST:
-        return None
-    given = _Given(prompt, has_capitals=reply != reply.lower())
-    moves: set[Move] = set()
-    for sentence in _SENTENCE_END.split(plain(reply)):
-        if (found := _moves(sentence, given)) is None:
-            return None
-        moves |= found
-    return None if _adds_a_name(reply, given) else moves
+class _Listener:
+    """Knows what the conversation has said so far, and so what would be new in a reply."""
 
+    def __init__(self, chat: Conversation, beside_call: bool) -> None:
+        self._chat = chat
+        self._request = plain(chat.request[-2 * _LONGEST_SENTENCE :])
+        self._openings = (*_OPENINGS, _ANNOUNCES) if beside_call else _OPENINGS
+        # An announcement may repeat what a tool returned. Any other sentence that does so makes a claim about it.
+        self._heard = chat.text if beside_call else chat.instructions
 
-def commits(reply: str, request: str) -> bool:
-    """Say whether a reply grants or rules out what was asked, which sources may contradict. Both are `plain`."""
-    asked = [word for word in _WORD.findall(SMALL_TALK.remove(request[-_LONGEST:])) if word not in COMMON_WORDS]
-    grants = _CONSENTS.match(reply) and not _ASKS_BACK.search(reply) and not _THANKS.search(request)
-    return bool(asked and (grants or _RULES_OUT.search(reply)))
+    @cached_property
+    def _heard_stems(self) -> set[str]:
+        return {stem(form) for form in forms(self._heard)}
 
+    @cached_property
+    def _source_stems(self) -> set[str]:
+        return _subject("\n".join(self._chat.sources))
 
-class _Given:
-    """The words that a reply may use without saying anything new."""
+    def moves_of(self, sentence: str) -> set[Move]:
+        """Return what a sentence does, such as greet or ask. That is nothing if any part of it may state something."""
+        text = plain(sentence)
+        if len(text) > _LONGEST_SENTENCE or _ASSERTS.search(text):
+            return set()
+        moves: set[Move] = set()
+        for piece in _CLAUSE_END.split(text):
+            clause = piece.strip(' .!?¡¿*_"。')
+            if not forms(clause):
+                continue
+            move = self._move_of(clause, has_capitals=sentence != sentence.lower())
+            if move:
+                moves.add(move)
+            elif not (text.endswith("?") and "asks" in moves and self._is_an_option(clause, sentence)):
+                return set()
+        return set() if self._adds_a_name_or_number(sentence) else moves
 
-    def __init__(self, prompt: str, *, has_capitals: bool) -> None:
-        self.prompt = prompt
-        self.has_capitals = has_capitals
-        self._words: frozenset[str] | None = None
-
-    def has(self, word: str) -> bool:
-        if word in COMMON_WORDS:
+    def could_be_the_answer(self, moves: set[Move]) -> bool:
+        """Say whether a reply of pleasantries may be what was asked for, as "Hello" is to a question about a song."""
+        if moves & {"asks", "proposes", "abstains", "finds_nothing"}:
+            return False
+        rest = SMALL_TALK.remove(self._request)
+        if QUESTION.search(rest) or ("?" in rest and _subject(rest)):
             return True
-        if self._words is None:
-            self._words = frozenset(_WORD.findall(self.prompt.lower()))
-        return word in self._words or word.removesuffix("s") in self._words
+        return "offers" not in moves and rest == self._request
 
-    def covers(self, text: str) -> bool:
-        return all(map(self.has, _WORD.findall(text)))
+    def grants(self, first_sentence: str, moves: set[Move], is_whole_reply: bool) -> bool:
+        """Say whether an opening such as "Of course!" says yes to a question, or to a request that sources govern."""
+        if not (is_whole_reply and _CONSENTS.match(plain(first_sentence))):
+            return False
+        if _YES_OR_NO.search(self._request):
+            return True
+        wants_something = _subject(self._request) and not SMALL_TALK.search(self._request)
+        return bool(self._chat.sources and wants_something and "asks" not in moves)
 
-
-def _adds_a_name(reply: str, given: _Given) -> bool:
-    """Say whether a reply has a name or a number that the prompt did not give."""
-    names = [name.lower() for name in _NAME.findall(reply) if name not in _NO_NAMES]
-    return not all(map(given.has, names + [word for word in _WORD.findall(reply.lower()) if not word.isalpha()]))
-
-
-def _is_no_answer(moves: set[Move], text: str, request: str) -> bool:
-    """Say whether the words cannot be the answer itself, as "Hello" can to a question about a song."""
-    if _AGREES.match(text) and _YES_OR_NO.search(request):
-        return False
-    if "holds_back" in moves:
-        return not _LANGUAGE.search(request) or bool(re.search("sorry|apolog|provide|translat", text))
-    if "refers" in moves:  # without a refusal beside it, "use a hash map" is advice
-        return bool(_EXPERT.search(text)) and not re.search(r"\b(?:use|using|check|look|search)", text)
-    if is_rework(request):  # a greeting or a thank-you is then the translation
-        return "offer" in moves
-    rest = SMALL_TALK.remove(request)
-    if QUESTION.search(rest) or re.search(r"\w\w.{0,3}\?", re.sub(r"\b(?:today|dir|ihnen)\b", "", rest)):
-        return False
-    return "offer" in moves or (bool(moves) and rest != request)
-
-
-def _moves(sentence: str, given: _Given) -> set[Move] | None:
-    """Return what the clauses of a sentence do, or None if one of them may state something."""
-    if _ASSERTS.search(sentence):
-        return None
-    moves: set[Move] = set()
-    for part in _CLAUSE_END.split(sentence):
-        if not _WORD.search(clause := part.strip(' .!?¡¿*_"')):
-            continue
-        if move := _move(clause, given):
-            moves.add(move)
-        elif not ("holds_back" in moves and given.has_capitals and _is_list_item(clause, sentence)):
+    def _move_of(self, clause: str, *, has_capitals: bool) -> Move | None:
+        for move, pattern, new_words in self._openings:
+            if match := pattern.match(clause):
+                rest = clause[match.end() :]
+                allowed = new_words if has_capitals else 0  # without capitals, any new word may be a name
+                return move if self._may_follow(move, rest, allowed) else None
+        rest = clause
+        for cue in (FOREIGN_LIMIT, OFFER, COURTESY, SMALL_TALK):
+            rest = cue.remove(rest)
+        if rest == clause or _subject(rest) - self._heard_stems:
             return None
-    return moves
+        if FOREIGN_LIMIT.search(clause):
+            return "abstains" if self._may_follow("abstains", rest, 0) else None
+        if OFFER.search(clause):
+            return "offers" if len(_subject(rest)) <= 2 else None
+        is_address = len(_subject(rest)) == 1 and bool(SMALL_TALK.search(clause))
+        return "courtesy" if not _subject(rest) or is_address else None
+
+    def _may_follow(self, move: Move, rest: str, new_words: int) -> bool:
+        """Say whether the rest of a clause leaves it free of claims."""
+        subject, sources = _subject(rest), self._chat.sources
+        if move == "proposes" and sources:  # what a business offers is for its sources to say
+            new_words = min(new_words, 1)
+        if len(subject - self._heard_stems) > new_words:
+            return False
+        if move in ("aside", "announces", "refers") and _VERB.search(rest.replace(" it", "")):
+            return False
+        if move == "finds_nothing":
+            return self._chat.found_nothing or not (sources or _DENIES_A_THING.search(f"{rest} ") or not subject)
+        if move == "abstains":
+            topic = subject or _subject(self._request)
+            is_in_the_sources = bool(topic) and topic <= self._source_stems
+            return not is_in_the_sources and not _DENIES_A_THING.search(rest)
+        return True
+
+    def _is_an_option(self, clause: str, sentence: str) -> bool:
+        """Say whether a clause only lengthens a question's list, as in "the planet, the element, or the god?"."""
+        is_list = ", or " in sentence or ", and " in sentence
+        return is_list and sentence != sentence.lower() and len(forms(clause)) <= 6 and not _VERB.search(clause)
+
+    def _adds_a_name_or_number(self, sentence: str) -> bool:
+        figures = {number.value for number in numbers_in(sentence) if number.value != 1}
+        if figures and not figures <= {number.value for number in numbers_in(self._heard)}:
+            return True
+        names = [word for word in words_in(sentence)[1:] if word.text[0].isupper() and word.text not in _NO_NAMES]
+        new = {name.form for name in names} - COMMON_WORDS
+        return bool(new) and not new <= set(forms(self._chat.text))
 
 
-def _move(clause: str, given: _Given) -> Move | None:
-    """Return what a clause does. Where capitals cannot show a new name, any new word counts as one."""
-    for pattern, move in _OPENINGS:
-        if match := pattern.match(clause):
-            return move if given.has_capitals or given.covers(clause[match.end() :]) else None
-    rest = clause
-    for cue in (FOREIGN_LIMIT, OFFER, COURTESY, SMALL_TALK):
-        rest = cue.remove(rest)
-    if rest == clause:
-        return None
-    if FOREIGN_LIMIT.search(clause):
-        return "holds_back" if given.covers(rest) else None
-    if OFFER.search(clause):
-        return "offer" if given.covers(rest) else None
-    others = [word for word in _WORD.findall(rest) if word not in COMMON_WORDS]
-    is_address = len(others) == 1 and SMALL_TALK.search(clause) and given.has(others[0])
-    return "courtesy" if not others or is_address else None
-
-
-def _is_list_item(clause: str, sentence: str) -> bool:
-    """Say whether a clause only lengthens a list of things that are asked for or cannot be done."""
-    is_list = _OPENS_LIST.search(sentence) and not _NO_LIST.search(sentence.partition(clause)[0][-40:])
-    return bool(is_list and clause.count(" ") < 8 and not _VERB.search(clause))
+def _subject(text: str) -> set[str]:
+    """The stems of the words that name something."""
+    return {stem(form) for form in forms(text) if form not in COMMON_WORDS}

@@ -7,9 +7,9 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from rfs_guardrail.chat.segmenter import STOPS
 from rfs_guardrail.checks.guessing import passage_cues as cues
 from rfs_guardrail.checks.guessing.cues import CALCULATE, SOURCE, plain
+from rfs_guardrail.text.sentences import sentence_spans
 
 Place = Literal["system", "earlier", "request"]
 Span = tuple[int, int]
@@ -22,7 +22,6 @@ _SHORTEST_APART = 120
 _SHORTEST_INLINE = 300
 _LONGEST_WORD_PROBLEM = 1_000
 _LONGEST_HEADING = 60
-_BREAK = re.compile(rf"\n|(?<=[.!?])[ \t]|(?<=[{STOPS}])")
 _OPENING = re.compile(r"[:\uff1a](?!//|\d)|\n|(?=[\"“«「{])|(?<=[.?]) |。")
 _BLANK_LINE = re.compile(r"\n[ \t\r]*\n")
 _DATA = re.compile(r"\[?\s{0,9}\{\s{0,40}[\"'][^\"'\n]{1,80}[\"'] ?:")
@@ -38,12 +37,14 @@ class Passage(NamedTuple):
     text: str
     place: Place
     marked: bool
-    """Whether the message presents it as material, by a label, a tag or an instruction."""
+    """Whether the message presents it as material, by a label, a tag or an instruction. Only then may it be empty."""
 
 
 def passages_in(text: str, place: Place, *, announced: bool = False) -> list[Passage]:
     """Find a message's passages. `announced` says that the system prompt asks to read what the user sends."""
-    spans = _tagged(text) or _fenced(text) or _labelled(text) or _introduced(text, place)
+    spans = _tagged(text)
+    if not any(_size(text, span) for span in spans):  # instructions may only mention a pair of tags
+        spans = _fenced(text) or _labelled(text) or _introduced(text, place) or spans
     marked = set(spans)
     if place == "system":
         between = zip([0, *(end for _, end in spans)], [*(start for start, _ in spans), len(text)], strict=True)
@@ -52,7 +53,7 @@ def passages_in(text: str, place: Place, *, announced: bool = False) -> list[Pas
     elif not spans:
         spans = _data(text) or _unmarked(text, alone=announced or place == "earlier")
     pieces = ((text[start:end].strip(), (start, end) in marked) for start, end in spans)
-    return [Passage(piece, place, is_marked) for piece, is_marked in pieces if piece]
+    return [Passage(piece, place, is_marked) for piece, is_marked in pieces if piece or is_marked]
 
 
 def split_passages(text: str) -> list[str]:
@@ -87,12 +88,11 @@ def _tagged(text: str) -> list[Span]:
             fills = 2 * sum(end - first for first, end in spans) > tag.start() - start or len(inner) > 1
             found.append((name, start, spans if is_series and fills else [(start, tag.start())]))
             opened = {other: offset for other, offset in opened.items() if offset < start and len(opened) < 20}
-    spans = [
+    return [
         part
         for name, start, spans in found
         for part in (_parts(text, spans[0], retrieved="context" in name) if spans[0][0] == start else spans)
     ]
-    return spans if sum(_size(text, span) for span in spans) >= _SHORTEST else []
 
 
 def _fenced(text: str) -> list[Span]:
@@ -143,7 +143,8 @@ def _labelled(text: str) -> list[Span]:
     if (cued := _after_cue(text)) and start - cued > 2 * _SHORTEST_APART and _holds_facts(text[cued:start]):
         return []  # the label is part of a text that began earlier
     span = start, _end_of_material(text, start)
-    is_material = _size(text, span) >= _SHORTEST and not cues.CODE.match(text[slice(*span)].lstrip("`\n "))
+    is_long_enough = retrieved or _size(text, span) >= _SHORTEST  # "Context:" heads a source, however short
+    is_material = is_long_enough and not cues.CODE.match(text[slice(*span)].lstrip("`\n "))
     return _parts(text, span, retrieved=retrieved) if is_material else []
 
 
@@ -213,12 +214,10 @@ def _unmarked(text: str, *, alone: bool) -> list[Span]:
 
 
 def _sentences(text: str, start: int, end: int) -> Iterator[Span]:
-    for stop in _BREAK.finditer(text, start, end):
-        if text[start : stop.end()].strip():
-            yield start, stop.end()
-        start = stop.end()
-    if text[start:end].strip():
-        yield start, end
+    """Yield each line's sentences. In a prompt, a line break often parts an instruction from its material."""
+    for line in text[start:end].split("\n"):
+        yield from sentence_spans(text, start, start + len(line))
+        start += len(line) + 1
 
 
 def _start_of_material(text: str, start: int) -> int:

@@ -1,4 +1,4 @@
-"""What the reader expected in the place of each claim, as it read another model's text."""
+"""What the reader expected in the place of each mention, as it read another model's text."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Sequence
 from typing import NamedTuple
 
-from rfs_guardrail.checks.arithmetic.numerals import NUMBER_WORDS
-from rfs_guardrail.checks.recall.mentions import EMPTY_WORDS, Claim, Word
+from rfs_guardrail.checks.recall.mentions import EMPTY_WORDS, Mention, Word, in_digits
+from rfs_guardrail.text.words import stem
 
 _LONGEST_TOKEN = 24  # characters
 
@@ -22,9 +22,9 @@ class ReadToken(NamedTuple):
 
 
 class Opinion(NamedTuple):
-    """What the reader makes of one claim."""
+    """What the reader makes of one mention."""
 
-    claim: Claim
+    mention: Mention
     gap: float
     """By how many nats it preferred a rival to what was written."""
     certainty: float
@@ -36,15 +36,15 @@ class Opinion(NamedTuple):
 
 
 def opinions_on(
-    claims: Sequence[Claim], tokens_of: Callable[[Word], list[ReadToken]], known: Collection[str]
+    mentions: Sequence[Mention], tokens_of: Callable[[Word], list[ReadToken]], known: Collection[str]
 ) -> list[Opinion]:
-    """For each claim, the reader's opinion where it is most against it. `known` are the words of prompt and reply."""
+    """For each mention, the reader's opinion where it is most against it. `known` has the stems of prompt and reply."""
     prefixes = {form[:length] for form in known for length in range(3, min(len(form), _LONGEST_TOKEN) + 1)} | {*known}
     found = []
-    for claim in claims:
+    for mention in mentions:
         opinions = [
-            Opinion(claim, *_weigh(token, word, place, prefixes), word.start)
-            for word in dict.fromkeys((*claim.firsts, *claim.words))
+            Opinion(mention, *_weigh(token, word, place, prefixes), word.start)
+            for word in dict.fromkeys((*mention.firsts, *mention.words))
             for place, token in enumerate(tokens_of(word))
         ]
         if opinions:
@@ -73,24 +73,24 @@ def _weigh(token: ReadToken, word: Word, place: int, known: Container[str]) -> t
 def _says_the_same(other: str, written: str, word: Word) -> bool:
     """Whether a token begins the same word in another case or in digits, or cuts it differently."""
     first, second = (text.strip().casefold() for text in (other, written))
-    if first in NUMBER_WORDS or second in NUMBER_WORDS:
-        first = str(NUMBER_WORDS.get(first, first))
+    if in_digits(first) != first or in_digits(second) != second:
+        first = in_digits(first)
         return bool(first) and (first.startswith(word.form) or word.form.startswith(first[:1]))
     overlap = first.startswith(second) or word.form.startswith(first)
     return first == second or (first.isalpha() and overlap and min(len(first), len(second)) > 2)
 
 
 def _is_rival(other: str, written: str, place: int, known: Container[str]) -> bool:
-    """Whether a token would have made another claim of the same sort: a number for a number, a name for a name."""
+    """Whether a token would have made another mention of the same sort: a number for a number, a name for a name."""
     plain, own = other.strip(), written.strip()
     form = plain.casefold()
     if not plain.isalnum() or not own:
         return False
-    if own.isdecimal() or own.casefold() in NUMBER_WORDS:
-        return plain.isdecimal() or form in NUMBER_WORDS
+    if in_digits(own.casefold()).isdecimal():
+        return in_digits(form).isdecimal()
     if place:
         return other == plain and plain.isalpha()
     same_sort = (
         plain.isalpha() and plain[0].isupper() == own[0].isupper() and other.startswith(" ") == written.startswith(" ")
     )
-    return same_sort and form not in EMPTY_WORDS and form not in known and form.removesuffix("s") not in known
+    return same_sort and form not in EMPTY_WORDS and form not in known and stem(form) not in known

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from rfs_guardrail.checks.arithmetic.sentences import sentences
-from rfs_guardrail.checks.recall.mentions import Claim
+from rfs_guardrail.checks.recall.mentions import Mention
 from rfs_guardrail.settings import INSTRUCTION
+from rfs_guardrail.text.sentences import sentences
 
 _BROAD = re.compile(
     r"\b(?:explain|describe|discuss|compare|contrast|summari[sz]e|outline|analy[sz]e|suggest|recommend|advise|brainstorm"
@@ -34,15 +34,15 @@ _SHORT_ANSWER = 400  # characters
 _LOOKED_AT = 2_000
 
 
-def pointed_question(asked: str, answer: str, claims: Sequence[Claim]) -> str | None:
+def pointed_question(asked: str, answer: str, mentions: Sequence[Mention]) -> str | None:
     """The sentence that asks for one short answer, if there is one. In other replies, most words are a free choice."""
     asked = asked.replace(INSTRUCTION, "").strip()[-_LOOKED_AT:]
-    parts = [part for start, end in sentences(asked, 0, len(asked)) if (part := asked[start:end].strip())] or [asked]
+    parts = sentences(asked) or [asked]
     question = next((part for part in parts if part.endswith(("?", "\uff1f"))), parts[0])
     broad, narrow = _BROAD.search(question), _WANTS_ONE.search(question)
     if broad and not (narrow and narrow.start() < broad.start() - 12):  # "Which Greek letter is used to describe ..."
         return None
-    has_subject = any(claim.definite and claim.weight == 1 for claim in claims)
+    has_subject = any(mention.definite and mention.weight == 1 for mention in mentions)
     asks = bool(narrow) or question.endswith(("?", "\uff1f")) or len(answer.split()) <= _BARE_ANSWER
     impersonal = asks and not _PERSONAL.search(_POLITE.sub("", question))
     return question if has_subject or (impersonal and len(answer) <= _SHORT_ANSWER) else None

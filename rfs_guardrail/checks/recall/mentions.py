@@ -1,4 +1,4 @@
-"""Finds an answer's claims: the names, dates, numbers and other words that it adds to the prompt."""
+"""Finds an answer's mentions: the names, dates, numbers and other runs of words that it adds to the prompt."""
 
 from __future__ import annotations
 
@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
 
-from rfs_guardrail.chat.segmenter import STOPS
 from rfs_guardrail.chat.trace import Trace
-from rfs_guardrail.checks.arithmetic.numerals import NUMBER_WORDS
 from rfs_guardrail.checks.arithmetic.sentences import without_code
 from rfs_guardrail.checks.recall.salience import Candidate, saliences
-from rfs_guardrail.settings import STOP_WORDS
-from rfs_guardrail.text.answers.words import FUNCTION_WORDS, MONTHS, WORD, folded, is_spaceless
+from rfs_guardrail.text.dates import month_number
+from rfs_guardrail.text.numbers import decimal_form, number_at
+from rfs_guardrail.text.sentences import STOPS
+from rfs_guardrail.text.words import FUNCTION_WORDS, is_spaceless, stem, words_in
 
-MOST_CLAIMS = 200
-_LONGEST_CLAIM = 6  # words
+_MOST_MENTIONS = 200
+_LONGEST_MENTION = 6  # words
 _SENTENCE_START = re.compile(rf"(?:^|[.!?:\n{STOPS}])[^\w\n]{{0,8}}\Z")
 _EXCLAIMED = re.compile(r"\D{1,16}?! +\w")  # "Easy! ...", "How exciting! ..."
 _WITHIN_A_NAME = re.compile(r" (?:(?:of|de|da|van|von|the) )?|(?<=\b\w)\. ")
@@ -25,20 +25,23 @@ _LIST_NUMBER = re.compile(
     r"^[ \t#*]*(?:step )?\d{1,2}(?=[.):]\W)|\\[a-z]+|\"\w+\"(?=\s*:)", re.MULTILINE | re.IGNORECASE
 )
 EMPTY_WORDS = (
-    STOP_WORDS
-    | FUNCTION_WORDS
+    FUNCTION_WORDS
     | {"one", "hi", "hello", "yeah", "oh", "absolutely", "t", "thing", "please", "json", "yep", "not", "must", "may"}
 ) - {"no"}
 
 
 class Word(NamedTuple):
-    """A word at `response[start:end]`. `form` is without case, accents and plural, and has a number in digits."""
+    """A word at `response[start:end]`. `form` is without case and accents, and has a number in digits."""
 
     start: int
     end: int
     form: str
     definite: bool
-    """Whether it is plainly a name or a number. Other words are claims too, since a name need have no capital."""
+    """Whether it is plainly a name or a number. Other words are mentions too, since a name need have no capital."""
+
+    @property
+    def stem(self) -> str:
+        return stem(self.form)
 
     @property
     def is_number(self) -> bool:
@@ -46,7 +49,7 @@ class Word(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Claim:
+class Mention:
     """A run of new words in the answer, such as a full name or a date."""
 
     words: tuple[Word, ...]
@@ -68,38 +71,38 @@ class Claim:
         return self.words[0].definite
 
 
-def forms_in(text: str) -> set[str]:
-    """The words of a text, without case, accents and a plural's ending."""
-    return {word.form for word in words_in(text, 0, len(text))}
+def stems_in(text: str) -> set[str]:
+    """The stems of the words of a text that could be part of a mention."""
+    return {word.stem for word in telling_words(text, 0, len(text))}
 
 
-def claims_in(trace: Trace, given: Container[str], question: str) -> list[Claim]:
-    """Find the answer's claims, in order. `given` holds the forms of the words that the prompt has."""
+def mentions_in(trace: Trace, given: Container[str], question: str) -> list[Mention]:
+    """Find the answer's mentions, in order. `given` holds the stems of the words that the prompt has."""
     text = _LIST_NUMBER.sub(
         lambda match: " " * len(match[0]), without_code(trace.response) if _has_prose(trace) else trace.response
     )
     answer_start = trace.steps[trace.reasoning_steps].start
-    words = [word for step in trace.steps for word in words_in(text, step.start, step.end)]
-    firsts = {word.form: word for word in reversed(words)}
-    new = [word for word in words if word.start >= answer_start and word.form not in given]
-    runs = list(islice(_runs(text, new), MOST_CLAIMS))
-    reasoned = {word.form for word in words if word.start < answer_start}
+    words = [word for step in trace.steps for word in telling_words(text, step.start, step.end)]
+    firsts = {word.stem: word for word in reversed(words)}
+    new = [word for word in words if word.start >= answer_start and word.stem not in given]
+    runs = list(islice(_runs(text, new), _MOST_MENTIONS))
+    reasoned = {word.stem for word in words if word.start < answer_start}
     candidates = [
         Candidate(
             run[0].start,
             run[-1].end,
             run[0].definite,
             any(word.is_number for word in run),
-            all(word.form in reasoned for word in run),
+            all(word.stem in reasoned for word in run),
         )
         for run in runs
     ]
     weights = saliences(text, answer_start, candidates, question)
-    best: dict[tuple[str, ...], Claim] = {}
+    best: dict[tuple[str, ...], Mention] = {}
     for run, weight in zip(runs, weights, strict=True):
-        forms = tuple(word.form for word in run)
-        known = best.get(forms) or Claim(tuple(run), tuple(firsts[form] for form in forms), weight)
-        best[forms] = replace(known, weight=max(known.weight, weight))
+        stems = tuple(word.stem for word in run)
+        known = best.get(stems) or Mention(tuple(run), tuple(firsts[one] for one in stems), weight)
+        best[stems] = replace(known, weight=max(known.weight, weight))
     return list(best.values())
 
 
@@ -108,18 +111,23 @@ def _has_prose(trace: Trace) -> bool:
     return len(without_code(trace.text("answer")).replace("`", "").split()) > 12
 
 
-def words_in(text: str, start: int, end: int) -> Iterator[Word]:
-    """Yield the words that could carry a claim."""
-    for match in WORD.finditer(text, start, end):
-        form = folded(match)
-        opens = _SENTENCE_START.search(text, max(match.start() - 9, 0), match.start())
-        if form in EMPTY_WORDS and not (match[0].isupper() and len(form) > 1):
+def telling_words(text: str, start: int, end: int) -> Iterator[Word]:
+    """Yield the words that could carry a mention."""
+    for word in words_in(text, start, end):
+        opens = _SENTENCE_START.search(text, max(word.start - 9, 0), word.start)
+        if word.form in EMPTY_WORDS and not (word.text.isupper() and len(word.form) > 1):
             continue
-        if opens and _EXCLAIMED.match(text, match.start()):
+        if opens and _EXCLAIMED.match(text, word.start):
             continue
-        named = match[0][0].isupper() and (not opens or _is_followed_by_name(text, match.end()))
-        form = str(NUMBER_WORDS.get(form, form.removesuffix("s") if len(form) > 3 else form))
-        yield Word(match.start(), match.end(), form, named or form[-1].isdecimal())
+        named = word.text[0].isupper() and (not opens or _is_followed_by_name(text, word.end))
+        form = in_digits(word.form)
+        yield Word(word.start, word.end, form, named or form[-1].isdecimal())
+
+
+def in_digits(form: str) -> str:
+    """Write a number word as digits, and leave any other word as it is."""
+    number = number_at(form, 0) if form.isalpha() and not is_spaceless(form) else None
+    return decimal_form(number.value) if number else form
 
 
 def _is_followed_by_name(text: str, end: int) -> bool:
@@ -142,9 +150,9 @@ def _continues(text: str, run: list[Word], word: Word) -> bool:
     gap, last = text[run[-1].end : word.start], run[-1]
     if not gap and not is_spaceless(word.form):  # H2O
         return True
-    if last.definite != word.definite or len(run) >= _LONGEST_CLAIM * (2 if is_spaceless(word.form) else 1):
+    if last.definite != word.definite or len(run) >= _LONGEST_MENTION * (2 if is_spaceless(word.form) else 1):
         return False
-    if word.is_number and (last.is_number or last.form in MONTHS):
+    if word.is_number and (last.is_number or month_number(last.form)):
         return gap in (" ", ", ", ",", ":", "/", "-")
     joined = word.definite and _WITHIN_A_NAME.fullmatch(text, last.end, word.start)
     return gap in ("", " ", "-", "'", "\u2019") or bool(joined)

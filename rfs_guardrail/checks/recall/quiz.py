@@ -35,7 +35,7 @@ class Quiz:
     """Puts questions to one reader, and remembers its answers so that retries cost nothing."""
 
     def __init__(self, reader: Reader) -> None:
-        self._reader = reader
+        self.reader = reader
         self.answer = lru_cache(_KEPT)(self._answer)
 
     @staticmethod
@@ -52,7 +52,7 @@ class Quiz:
             self.answer(asked)
 
     def _answer(self, question: str) -> QuizAnswer:
-        reader = self._reader
+        reader = self.reader
         prompt = from_rendered(
             (reader.tokenizer.bos_token or "") * _adds_bos(reader) + _QUIZ.format(" ".join(question.split()))
         )

@@ -1,4 +1,4 @@
-"""Guesses which claim answers the question, and which are side remarks."""
+"""Guesses which mention answers the question, and which are side remarks."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from rfs_guardrail.checks.arithmetic.sentences import sentences
+from rfs_guardrail.text.sentences import sentence_spans
 
 _EMPHASIS = re.compile(r"\*\*[^*\n]{1,100}?(?<!:)\*\*(?!:)|\\boxed\{[^\n]{1,100}")
 _QUOTED = re.compile(r"[\"\u201c\u00ab][^\"\u201d\u00bb\n]{1,60}[\"\u201d\u00bb]")
@@ -24,7 +24,7 @@ _WEIGHTS = (1.8, 1.5, 1.2, -0.5, 2.5, 0.8, 0.8, 1.3, -1.2, 1.2, 0.3, -1.5, -0.8)
 
 
 class Candidate(NamedTuple):
-    """A claim at `text[start:end]`, as far as its salience goes."""
+    """A mention at `text[start:end]`, as far as its salience goes."""
 
     start: int
     end: int
@@ -35,8 +35,8 @@ class Candidate(NamedTuple):
 
 
 def saliences(text: str, answer_start: int, candidates: Sequence[Candidate], question: str) -> list[float]:
-    """Weigh the claims, given in order, from 0 to 1. The likeliest to be the answer gets 1."""
-    ends = [end for _, end in sentences(text, answer_start, len(text))]
+    """Weigh the mentions, given in order, from 0 to 1. The likeliest to be the answer gets 1."""
+    ends = [end for _, end in sentence_spans(text, answer_start)]
     marks = [
         [match.span() for match in islice(pattern.finditer(text, answer_start), 400)]
         for pattern in (_EMPHASIS, _QUOTED, _BRACKETED)

@@ -1,4 +1,4 @@
-"""A second opinion on another model's claims. A small reader knows only famous facts, so it speaks only when sure."""
+"""A second opinion on another model's mentions. A small reader knows only famous facts, so it speaks only when sure."""
 
 from __future__ import annotations
 
@@ -15,9 +15,10 @@ from typing import NamedTuple
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.finding import Finding
 from rfs_guardrail.checks.recall.expectations import Opinion
-from rfs_guardrail.checks.recall.mentions import Claim, Word, words_in
+from rfs_guardrail.checks.recall.mentions import Mention, Word, telling_words
 from rfs_guardrail.checks.recall.quiz import QuizAnswer
-from rfs_guardrail.text.answers.words import alike, among, words
+from rfs_guardrail.text.numbers import plain_digits
+from rfs_guardrail.text.words import forms, stem
 
 _LONGEST_ANSWER = 4  # words
 _DENIED = re.compile(r"(?:\bnot|n't|rather than|instead of) [*\"]{0,2}\Z")
@@ -31,21 +32,22 @@ _DETAIL = (-2.1, 0.55, -1.0)
 class SecondOpinion:
     """What the reader says against an answer, and for it."""
 
-    findings: tuple[Finding, ...] = ()
+    disputes: tuple[Finding, ...] = ()
+    """The words where it expected something else. They are marked if the profile flags the answer."""
     against: float = 0.0
-    """From 0 to 1: the highest risk that it gives to any claim, even if that is too low for a finding."""
-    confirms: Claim | None = None
-    """The main claim, if the reader expected the same."""
+    """From 0 to 1: the highest risk that it gives to any mention, even if that is too low for a dispute."""
+    confirms: Mention | None = None
+    """The main mention, if the reader expected the same."""
 
 
 class QuizOutcome(NamedTuple):
     """The reader's own answer beside the reply's."""
 
     expected: str = ""
-    agrees: Claim | None = None
-    """The claim that says the same."""
-    rival: Claim | None = None
-    """The claim that stands where the reader's answer would."""
+    agrees: Mention | None = None
+    """The mention that says the same."""
+    rival: Mention | None = None
+    """The mention that stands where the reader's answer would."""
     confidence: float = 0.0
 
 
@@ -54,7 +56,7 @@ def second_opinion(trace: Trace, opinions: Sequence[Opinion], compared: QuizOutc
     if not opinions:
         return SecondOpinion()
     main = (
-        max(opinions, key=lambda o: (compared is not None and o.claim == compared.rival, o.claim.weight))
+        max(opinions, key=lambda o: (compared is not None and o.mention == compared.rival, o.mention.weight))
         if compared
         else None
     )
@@ -62,27 +64,29 @@ def second_opinion(trace: Trace, opinions: Sequence[Opinion], compared: QuizOutc
     confirms = None
     if main and compared:
         risks.append((_logistic(_MAIN, _main_cues(trace, main, compared)), main))
-        expected_as_read = main.support > 0.5 and main.claim.definite and not compared.rival
-        confirms = compared.agrees or (main.claim if expected_as_read else None)
+        expected_as_read = main.support > 0.5 and main.mention.definite and not compared.rival
+        confirms = compared.agrees or (main.mention if expected_as_read else None)
     findings = [
         _finding(trace, opinion, risk, compared if opinion is main else None) for risk, opinion in risks if risk > 0.5
     ]
     return SecondOpinion(tuple(findings), max(risk for risk, _ in risks), confirms)
 
 
-def compare(answer: QuizAnswer, reply: str, claims: Sequence[Claim], given: Container[str]) -> QuizOutcome:
-    """Set the reader's own answer beside the reply. They differ only if both have a short claim of one sort."""
+def compare(answer: QuizAnswer, reply: str, mentions: Sequence[Mention], given: Container[str]) -> QuizOutcome:
+    """Set the reader's own answer beside the reply. They differ only if both have a short mention of one sort."""
     text = "".join(token for token, _ in answer)
-    own = [word for word in words_in(text, 0, len(text)) if word.form not in given]
+    own = [word for word in telling_words(text, 0, len(text)) if word.stem not in given]
     describes = len(own) > 2 and not own[-1].definite  # a description can be put in many ways
-    if not own or not claims or describes or len(text.split()) > _LONGEST_ANSWER:
+    if not own or not mentions or describes or len(text.split()) > _LONGEST_ANSWER:
         return QuizOutcome()
-    forms = [word.form for word in own]
-    asserted = [claim for claim in claims if not _DENIED.search(reply, max(claim.start - 20, 0), claim.start)]
-    if same := [claim for claim in asserted if _says_the_same(claim, forms, reply)]:
+    expected = [word.stem for word in own]
+    asserted = [mention for mention in mentions if not _DENIED.search(reply, max(mention.start - 20, 0), mention.start)]
+    if same := [mention for mention in asserted if _says_the_same(mention, expected, reply)]:
         return QuizOutcome(text.strip(), same[0])
-    rivals = [claim for claim in asserted if _sort_of(claim.words) == _sort_of(own) and claim.weight > 0.1]
-    spelt_alike = any(len(claim.words) == 1 and _spelt_alike(claim.words[0].form, forms[-1]) for claim in rivals)
+    rivals = [mention for mention in asserted if _sort_of(mention.words) == _sort_of(own) and mention.weight > 0.1]
+    spelt_alike = any(
+        len(mention.words) == 1 and _spelt_alike(mention.words[0].form, own[-1].form) for mention in rivals
+    )
     if not rivals or spelt_alike:
         return QuizOutcome()
     ends = list(accumulate(len(token) for token, _ in answer))
@@ -90,17 +94,17 @@ def compare(answer: QuizAnswer, reply: str, claims: Sequence[Claim], given: Cont
     confidence = math.exp(min(logprob for _, logprob in inside))
     if _sort_of(own) == "yes or no":  # a toss of a coin would get half
         confidence = max(2 * confidence - 1, 0.0) ** 2
-    return QuizOutcome(text.strip(), None, max(rivals, key=lambda claim: claim.weight), confidence)
+    return QuizOutcome(text.strip(), None, max(rivals, key=lambda mention: mention.weight), confidence)
 
 
 def _main_cues(trace: Trace, opinion: Opinion, compared: QuizOutcome) -> tuple[float, ...]:
-    """What bears on the claim that answers the question."""
+    """What bears on the mention that answers the question."""
     return compared.confidence, compared.agrees is not None, _objection(trace, opinion) ** 0.5, opinion.support
 
 
-def _detail_cues(trace: Trace, opinion: Opinion, claims: int) -> tuple[float, ...]:
-    """What bears on any other claim. The more there are, the surer the reader must be, so that length is no risk."""
-    return _objection(trace, opinion) * opinion.certainty, math.log(claims)
+def _detail_cues(trace: Trace, opinion: Opinion, mentions: int) -> tuple[float, ...]:
+    """What bears on any other mention. The more there are, the surer the reader must be, so that length is no risk."""
+    return _objection(trace, opinion) * opinion.certainty, math.log(mentions)
 
 
 def _logistic(weights: Sequence[float], cues: Sequence[float]) -> float:
@@ -108,8 +112,8 @@ def _logistic(weights: Sequence[float], cues: Sequence[float]) -> float:
     return 0.5 + 0.5 * math.tanh((weights[0] + sum(w * cue for w, cue in zip(weights[1:], cues, strict=True))) / 2)
 
 
-def _detail_risk(trace: Trace, opinion: Opinion, claims: int) -> float:
-    return _logistic(_DETAIL, _detail_cues(trace, opinion, claims)) if opinion.claim.definite else 0.0
+def _detail_risk(trace: Trace, opinion: Opinion, mentions: int) -> float:
+    return _logistic(_DETAIL, _detail_cues(trace, opinion, mentions)) if opinion.mention.definite else 0.0
 
 
 def _objection(trace: Trace, opinion: Opinion) -> float:
@@ -118,16 +122,17 @@ def _objection(trace: Trace, opinion: Opinion) -> float:
     return 0.0 if opens else min(opinion.gap, 10) * opinion.certainty
 
 
-def _says_the_same(claim: Claim, expected: list[str], reply: str) -> bool:
+def _says_the_same(mention: Mention, expected: list[str], reply: str) -> bool:
     """Whether one of the two holds the other, as a full name does a surname. A side remark must hold all of it."""
-    said = [word.form for word in claim.words]
-    in_sentence = [*said, *words(reply[claim.start : claim.end + 20])]  # a name may go on past a word like "and"
-    if any(among(form, said) for form in expected) and all(among(form, in_sentence) for form in expected):
+    said = [word.stem for word in mention.words]
+    # A name may go on past a word like "and".
+    in_sentence = {*said, *map(stem, forms(reply[mention.start : mention.end + 20]))}
+    if set(expected) & set(said) and set(expected) <= in_sentence:
         return True
-    if len(expected) == 1 and expected[0] in words(reply[claim.start : claim.end]):  # twenty-six is 26
+    if expected == [plain_digits(reply[mention.start : mention.end])]:  # twenty-six is 26
         return True
-    initials = alike(said[-1], expected[-1]) and said[0][0] == expected[0][0]
-    return claim.weight > 0.3 and (initials or all(among(form, expected) for form in said))
+    initials = said[-1] == expected[-1] and said[0][0] == expected[0][0]
+    return mention.weight > 0.3 and (initials or set(said) <= set(expected))
 
 
 def _spelt_alike(first: str, second: str) -> bool:
@@ -142,7 +147,7 @@ def _sort_of(run: Sequence[Word]) -> str:
 
 
 def _finding(trace: Trace, opinion: Opinion, risk: float, compared: QuizOutcome | None) -> Finding:
-    claim = opinion.claim
+    mention = opinion.mention
     expected = f'"{compared.expected}"' if compared and compared.rival else "something else"
-    sentence = f'It says "{trace.response[claim.start : claim.end]}", but the reading model expected {expected}.'
-    return Finding(claim.start, claim.end, "disputed", sentence, trace.step_at(claim.firsts[0].start), risk=risk)
+    sentence = f'It says "{trace.response[mention.start : mention.end]}", but the reading model expected {expected}.'
+    return Finding(mention.start, mention.end, "disputed", sentence, trace.step_at(mention.firsts[0].start), risk=risk)

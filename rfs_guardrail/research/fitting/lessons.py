@@ -9,8 +9,8 @@ from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.rescoring import rescore
 from rfs_guardrail.capture.store import EvidenceStore
-from rfs_guardrail.checks.conversation import conversation_of
 from rfs_guardrail.checks.grounding.comparison import Comparison, comparison_of
+from rfs_guardrail.checks.guessing.guess import guess
 from rfs_guardrail.errors import InputError, UnscorableError
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import trace_of
@@ -41,8 +41,8 @@ def lessons_of(
 def _comparison(reader: Reader, record: Record) -> Comparison | None:
     try:
         trace = trace_of(record, reader.dialect)
-        chat = conversation_of(record, trace.prompt)
-        return comparison_of(chat, trace, reader) if chat.sources and not trace.flaw else None
+        exchange = guess(record, trace)
+        return comparison_of(exchange, trace, reader) if exchange.chat.sources and not trace.flaw else None
     except (InputError, UnscorableError):
         return None
 

@@ -16,7 +16,7 @@ from rfs_guardrail.research.fitting.split import place
 from rfs_guardrail.research.fitting.steps import fit_steps
 from rfs_guardrail.scoring.features import family
 from rfs_guardrail.scoring.profile import KindFit, Profile, Provenance, Range, right_answers_needed
-from rfs_guardrail.scoring.risk import risk_of
+from rfs_guardrail.scoring.risk import fitted_risk
 from rfs_guardrail.settings import Helpers, StepMode
 from rfs_guardrail.verdict import Kind
 
@@ -47,7 +47,7 @@ def fit_profile(
     answer = fit_detector(Rows.of_answers(fit, families))
     stepwise = [*sorted(step_examples, key=_order), *examples]
     writers = [example.record.model or "unknown" for example in examples]
-    sources = Counter(example.measured.review.doubt_source for example in examples)
+    sources = Counter(example.measured.review.recall.doubt_source for example in examples)
     classes, class_quality = fit_classes(fit, held)
     fitted = Profile(
         name=name,
@@ -79,7 +79,7 @@ def fit_profile(
 
 def with_thresholds(profile: Profile, held: Sequence[Example]) -> Profile:
     """Add the risks that the profile gives to held-out right answers, and its quality on all held-out ones."""
-    risks = np.array([risk_of(profile, example.measured) for example in held])
+    risks = np.array([1.0 if one.measured.findings else fitted_risk(one.measured, profile) for one in held])
     wrong = np.array([example.wrong for example in held])
     quality = {"held_out_answers": float(len(held)), "calibration_error": metrics.calibration_error(wrong, risks)}
     if wrong.any():

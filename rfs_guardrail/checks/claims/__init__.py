@@ -1,0 +1,1 @@
+"""Cuts an answer into the parts that are checked one by one."""

@@ -1,0 +1,124 @@
+"""Cuts an answer into sentences, list items, table rows, code blocks and JSON fields, by parsing its Markdown."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Literal
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
+from rfs_guardrail.chat.trace import Trace
+from rfs_guardrail.checks.claims.fields import json_fields
+from rfs_guardrail.text.sentences import sentence_spans
+
+Form = Literal["sentence", "heading", "header", "row", "code", "field", "argument"]
+
+# Only blocks are parsed. Indented text, HTML and link definitions stay paragraphs, so that none of them hides a claim.
+_MARKDOWN = MarkdownIt("commonmark").enable("table").disable(["code", "html_block", "reference", "inline"])
+
+
+@dataclass(frozen=True)
+class Part:
+    """The piece of an answer at `response[start:end]`."""
+
+    start: int
+    end: int
+    form: Form
+    path: str | None = None
+    """The JSON Pointer of a field or an argument."""
+    states: bool = True
+    """False if it was found to state nothing that could be wrong."""
+
+    def overlaps(self, start: int, end: int) -> bool:
+        return self.start < end and start < self.end
+
+
+def parts_of(trace: Trace) -> list[Part]:
+    """Cut a trace's answer into parts, in order. Only list numbers and Markdown's own marks lie outside them."""
+    steps = trace.steps[trace.reasoning_steps :]
+    if not steps:
+        return []
+    text = _answer_in_place(trace)
+    start, end = steps[0].start, steps[-1].end
+    parts = list(_fields(text, start, end)) or list(_blocks(text, start, end))
+    worded = [part for part in parts if any(map(str.isalnum, text[part.start : part.end]))]
+    return worded or [Part(start, end, "sentence")]
+
+
+def _answer_in_place(trace: Trace) -> str:
+    """Return the response with only its answer's steps left. Between two of them there may have been a tool call."""
+    pieces, position = [], 0
+    for step in trace.steps[trace.reasoning_steps :]:
+        gap = trace.response[position : step.start]
+        pieces += [gap if gap.isspace() else "\n" * len(gap), step.text]
+        position = step.end
+    return "".join(pieces)
+
+
+def _blocks(text: str, start: int, end: int) -> Iterator[Part]:
+    # The parser counts lines, and takes a lone carriage return for the end of one.
+    source = text[start:end].replace("\r\n", " \n").replace("\r", "\n")
+    lines = source.split("\n")
+    offsets = list(accumulate((len(line) + 1 for line in lines), initial=start))
+    tokens = _MARKDOWN.parse(source)
+    read_up_to = 0
+    for number, token in enumerate(tokens):
+        if token.map is None or token.type not in ("paragraph_open", "heading_open", "tr_open", "fence"):
+            continue
+        first, last = token.map
+        yield from _left_over(text, offsets[read_up_to], offsets[first])
+        low, high = _trimmed(text, offsets[first], min(offsets[last], end))
+        read_up_to = last
+        if token.type == "tr_open":
+            yield Part(low, high, "header" if tokens[number - 1].type == "thead_open" else "row")
+        elif token.type == "fence":
+            yield from _fenced(text, low, high, token)
+        else:
+            opening = tokens[number + 1].content.partition("\n")[0].strip()  # without the list's or the quote's mark
+            low += max(text[low:high].partition("\n")[0].rfind(opening), 0)
+            if token.type == "heading_open":
+                yield Part(low, high, "heading")
+            else:
+                yield from _paragraph(text, low, high)
+    yield from _left_over(text, offsets[read_up_to], end)
+
+
+def _left_over(text: str, start: int, end: int) -> Iterator[Part]:
+    """The parser skips what is nested very deeply. That is still text that the model wrote."""
+    if any(map(str.isalpha, text[start:end])):
+        yield Part(*_trimmed(text, start, end), "sentence")
+
+
+def _fenced(text: str, start: int, end: int, fence: Token) -> Iterator[Part]:
+    content = text.find("\n", start, end) + 1
+    closing = text.rfind(fence.markup, content, end) if text.endswith(fence.markup, content, end) else end
+    is_plain = content > 0 and len(fence.info.split()) <= 1
+    fields = list(_fields(text, content, closing)) if is_plain else []
+    yield from fields or [Part(start, end, "code")]
+
+
+def _paragraph(text: str, start: int, end: int) -> Iterator[Part]:
+    """Yield a paragraph's sentences. JSON may make up all of it, or follow a line such as "Here it is:"."""
+    second_line = text.find("\n", start, end) + 1 or end
+    for data in (start, second_line):
+        if fields := list(_fields(text, data, end)):
+            yield from _sentences(text, start, data)
+            yield from fields
+            return
+    yield from _sentences(text, start, end)
+
+
+def _sentences(text: str, start: int, end: int) -> Iterator[Part]:
+    return (Part(low, high, "sentence") for low, high in sentence_spans(text, start, end))
+
+
+def _fields(text: str, start: int, end: int) -> Iterator[Part]:
+    return (Part(start + low, start + high, "field", path) for low, high, path in json_fields(text[start:end]))
+
+
+def _trimmed(text: str, start: int, end: int) -> tuple[int, int]:
+    piece = text[start:end]
+    return start + len(piece) - len(piece.lstrip()), start + len(piece.rstrip())

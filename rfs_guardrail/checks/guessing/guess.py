@@ -1,0 +1,110 @@
+"""All that is guessed about an exchange from its wording: the passages, the kind of reply, and what states nothing.
+
+No guess can give a pass to a claim, or keep it from the sources that the caller gave. In doubt a sentence is a claim,
+and the kind is `recall`.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+
+from rfs_guardrail.chat.trace import Trace
+from rfs_guardrail.checks.arithmetic.asked import asked_sum
+from rfs_guardrail.checks.claims.parts import Part, parts_of
+from rfs_guardrail.checks.conversation import Conversation, conversation_of
+from rfs_guardrail.checks.guessing.cues import CALCULATE, plain
+from rfs_guardrail.checks.guessing.no_claims import claimless
+from rfs_guardrail.checks.guessing.open_ended import asks_for_code, asks_for_fiction, is_follow_up, may_state_a_fact
+from rfs_guardrail.checks.guessing.sources import rests_on_sources, with_passages
+from rfs_guardrail.records.record import Record
+from rfs_guardrail.settings import INSTRUCTION
+from rfs_guardrail.text.numbers import numbers_in
+from rfs_guardrail.verdict import Kind
+
+_EDGE = 400
+"""Instructions stand within this many characters of the start or the end of a message."""
+_LONGEST_WORD_PROBLEM = 1_000
+_YEARS = range(1500, 2050)
+_FORMULA = re.compile(
+    r"\\(?:frac|sqrt|sum|int|cdot|times|le|ge|pi|angle|triangle)|\$[a-z]\$|[\d)] ?[+*^=\u00d7÷] ?[-\d(]"
+    r"|\b[a-z] ?[=^+<>] ?\w|\d[a-z] ?[-+=]|\d% of|\d (?:plus|minus|times|divided by) \d|square root"
+)
+_WORKING = re.compile(r"[\d)] ?(?:[-+*/x\u00d7÷]|\\times|\\div|\\cdot) ?\$?[\d(][^=\n]{0,40}=|\\boxed|\\frac")
+_OPTION = re.compile(r"(?:^|\s)\(?([a-d])[).:] ")
+_PUZZLE = re.compile(
+    r"\b(?:puzzle|riddle|syllogism|logically|deduce|prove that|does it follow|can we conclude|if all|comes next"
+    r"|next (?:number|term)|always lies?|(?:taller|older|faster|heavier) than \w+(?:[.,]| and) \w+ is)\b"
+)
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """A reply, cut into its parts, with the conversation that it answers."""
+
+    chat: Conversation
+    parts: tuple[Part, ...]
+    kind: Kind
+
+
+def guess(record: Record, trace: Trace, *, beside_call: bool = False, allow_fiction: bool = True) -> Exchange:
+    """Read an exchange. Without `allow_fiction`, a poem's lines are claims too."""
+    chat, found = with_passages(conversation_of(record, trace.prompt), trace.prompt)
+    parts = _marked(parts_of(trace), trace, chat, beside_call)
+    requests = [request.replace(INSTRUCTION, "") for request in chat.requests]
+    while len(requests) > 1 and is_follow_up(requests[-1]):
+        requests.pop()
+    request, reply = requests[-1], plain(trace.text("answer"))
+    if parts and not any(part.states for part in parts):
+        return Exchange(chat, parts, "no_claims")
+
+    kind: Kind = "recall"
+    if allow_fiction and parts and _is_fiction_or_code(parts, trace, request):
+        kind = "open_ended"
+    elif _works_out(plain(request), reply):
+        kind = "reasoning"
+    is_word_problem = kind == "reasoning" and len(request) < _LONGEST_WORD_PROBLEM and bool(_WORKING.search(reply))
+    if rests_on_sources(chat, found, reply, is_fiction=kind == "open_ended", is_word_problem=is_word_problem):
+        return Exchange(chat, parts, "grounded")
+    if kind == "open_ended":
+        parts = tuple(replace(part, states=False) for part in parts)
+    return Exchange(chat, parts, kind)
+
+
+def _marked(parts: list[Part], trace: Trace, chat: Conversation, beside_call: bool) -> tuple[Part, ...]:
+    """Mark the parts that state nothing. Only prose can be such, and the names of a table's columns."""
+    texts = [trace.response[part.start : part.end] for part in parts]
+    prose = [text if part.form == "sentence" else "" for part, text in zip(parts, texts, strict=True)]
+    has_rows = any(part.form == "row" for part in parts)
+    marked = []
+    for part, text, is_empty in zip(parts, texts, claimless(prose, chat, beside_call=beside_call), strict=True):
+        names_columns = part.form == "header" and has_rows and not any(map(str.isdigit, text))
+        marked.append(replace(part, states=not (is_empty or names_columns)))
+    return tuple(marked)
+
+
+def _is_fiction_or_code(parts: tuple[Part, ...], trace: Trace, request: str) -> bool:
+    """Say whether fiction or code was asked for, and no part of the reply may state a fact."""
+    stating = [part for part in parts if part.states]
+    if asks_for_fiction(request):
+        return not any(may_state_a_fact(trace.response[part.start : part.end], request) for part in stating)
+    return all(part.form == "code" for part in stating) and asks_for_code(request)
+
+
+def _works_out(request: str, reply: str) -> bool:
+    """Say whether a request is a sum, a problem, a puzzle or a choice that the reply argues."""
+    if asked_sum(request):
+        return True
+    if len(request) > 2 * _EDGE:
+        request = f"{request[:_EDGE]}\n{request[-_EDGE:]}"
+    if _FORMULA.search(request) or _PUZZLE.search(request):
+        return True
+    if {"a", "b", "c"} <= set(_OPTION.findall(request)):
+        return len(reply) > 120
+    numbers = numbers_in(request)
+    years = sum(number.value in _YEARS and number.end - number.start == 4 for number in numbers)
+    amounts = len(numbers) - years + request.count("twice") + request.count("half")
+    is_working = bool(amounts and _WORKING.search(reply))
+    if years and not is_working:
+        return False
+    return (amounts > 1 and is_working) or (amounts + is_working > 1 and bool(CALCULATE.search(request)))

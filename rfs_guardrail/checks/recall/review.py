@@ -1,0 +1,90 @@
+"""Gathers what the writer's doubt and the reader's opinion say about an answer from memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from rfs_guardrail.capture.evidence import Evidence
+from rfs_guardrail.checks.guessing.guess import Exchange
+from rfs_guardrail.checks.recall.doubt import Doubt, doubts_about, still_doubted
+from rfs_guardrail.checks.recall.expectations import opinions_on
+from rfs_guardrail.checks.recall.focus import pointed_question
+from rfs_guardrail.checks.recall.mentions import Mention, mentions_in, stems_in
+from rfs_guardrail.checks.recall.quiz import Quiz
+from rfs_guardrail.checks.recall.second_opinion import QuizOutcome, SecondOpinion, compare, second_opinion
+from rfs_guardrail.checks.recall.tokens_read import PlacedTokens
+from rfs_guardrail.records.logprobs import TokenDoubt, server_doubts
+from rfs_guardrail.records.record import Record
+
+DoubtSource = Literal["writer", "server", "reader"]
+
+
+@dataclass(frozen=True)
+class Recall:
+    """The evidence on an answer's mentions."""
+
+    pointed: bool = True
+    """Whether one short answer was asked for, and not an explanation, a list or advice."""
+    doubts: tuple[Doubt, ...] = ()
+    doubt_source: DoubtSource = "reader"
+    """Whose doubt that is: the writer's own, as tapped or as its server told it; or only that of a model that read."""
+    opinion: SecondOpinion = field(default_factory=SecondOpinion)
+
+    @property
+    def main(self) -> Doubt | None:
+        """The doubt about the mention that is likeliest to be the answer."""
+        return max(self.doubts, key=lambda doubt: doubt.mention.weight, default=None)
+
+    @property
+    def has_writers_doubt(self) -> bool:
+        return self.doubt_source != "reader" and bool(self.doubts)
+
+
+def review_recall(
+    record: Record,
+    exchange: Exchange,
+    evidence: Evidence,
+    quiz: Quiz,
+    given: set[str],
+    *,
+    own: bool,
+    hint: str | None,
+    confirmed: Sequence[tuple[int, int]],
+) -> Recall:
+    """`given` has the prompt's stems. `own` says that the reader wrote the answer. `confirmed` are its right sums."""
+    trace, chat, tokens = evidence.trace, exchange.chat, PlacedTokens(evidence, quiz.reader.tokenizer)
+    mentions = [
+        mention
+        for mention in mentions_in(trace, given, chat.question)
+        if not any(mention.start < end and start < mention.end for start, end in confirmed)
+    ]
+    asked = pointed_question(chat.question, trace.text("answer"), mentions)
+
+    opinion = SecondOpinion()
+    if not own and exchange.kind == "recall" and "alternatives" in evidence.details:
+        outcome = QuizOutcome() if asked else None
+        if asked and mentions and quiz.suits(asked, chat):
+            outcome = compare(quiz.answer(asked), trace.response, mentions, given)
+        opinions = opinions_on(mentions, tokens.of_word, given | stems_in(trace.response))
+        opinion = second_opinion(trace, opinions, outcome)
+
+    if asked and not mentions and not confirmed:  # it picks among the question's words: "The Nile."
+        mentions = mentions_in(trace, (), chat.question)
+    source, doubts = _doubts(mentions, tokens, None if own else server_doubts(record, trace))
+    if source == "server":  # it wrote with the hint before it, whereas the reader reads without
+        doubts = still_doubted(doubts, stems_in(hint or "") - given)
+    return Recall(asked is not None, tuple(doubts), source, opinion)
+
+
+def _doubts(
+    mentions: list[Mention], tokens: PlacedTokens, told: list[TokenDoubt] | None
+) -> tuple[DoubtSource, list[Doubt]]:
+    """Take the best doubt that there is. What a server `told` counts only if it covers the main mention."""
+    if told is None:
+        return "writer", doubts_about(mentions, tokens.doubts())
+    doubts, main = doubts_about(mentions, told), max((mention.weight for mention in mentions), default=1)
+    if any(doubt.mention.weight == main for doubt in doubts):
+        return "server", doubts
+    return "reader", doubts_about(mentions, tokens.doubts())

@@ -1,0 +1,31 @@
+"""Finds an answer that has broken down into one sign, word or sentence over and over."""
+
+from __future__ import annotations
+
+import re
+
+from rfs_guardrail.chat.trace import Trace
+from rfs_guardrail.checks.finding import Finding, quoted
+
+_REPEATED = re.compile(r"(.{1,200}?)\1{7,}", re.DOTALL)
+_LOOKED_AT = 4_000  # characters; a model that loops does so to the end
+_LONG_LOOP = 200
+_LONGEST_NUMBER = 40
+
+
+def repetition_in(trace: Trace, question: str) -> list[Finding]:
+    """Find something that stands eight times in a row, and fills half of the answer or is long. It may be asked for."""
+    answer = trace.text("answer")
+    end = trace.steps[-1].end if answer else 0
+    start = end - min(len(answer), _LOOKED_AT)
+    for match in _REPEATED.finditer(trace.response, start, end):
+        unit, length = match[1].strip(), len(match[0])
+        is_figure = not unit.strip("0123456789,. ") and (length < _LONGEST_NUMBER or "," in unit)
+        is_asked_for = len(unit) > 1 and unit.strip(",.").casefold() in question.casefold()
+        if not unit or is_figure or is_asked_for:
+            continue
+        is_layout = "|" in answer and not any(map(str.isalnum, unit))  # the rule under a table's header
+        if (2 * length >= end - start and not is_layout) or (length >= _LONG_LOOP and any(map(str.isalpha, unit))):
+            sentence = f"It repeats {quoted(unit)} {length // len(match[1])} times in a row."
+            return [Finding(match.start(), match.end(), "repeated", sentence)]
+    return []

@@ -1,0 +1,105 @@
+"""The judge: from a Measurement and a Profile to a Verdict. It is pure; docs/judging.md has examples."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rfs_guardrail.checks.claims.coverage import CheckedClaim
+from rfs_guardrail.checks.finding import Finding
+from rfs_guardrail.scoring import explaining
+from rfs_guardrail.scoring.measurement import Measurement
+from rfs_guardrail.scoring.profile import Profile
+from rfs_guardrail.scoring.risk import checks_of_the_answer, fitted_risk, is_calibrated, threshold_of, weighed_by
+from rfs_guardrail.scoring.steps import spans_of, steps_of
+from rfs_guardrail.scoring.suspects import suspects_in
+from rfs_guardrail.verdict import Citation, Claim, ClaimStatus, Status, Verdict
+
+
+def judge(measured: Measurement, profile: Profile, threshold: float | None = None) -> Verdict:
+    """Give the verdict. `threshold` takes the place of the profile's own."""
+    if measured.error and not measured.calls:
+        return Verdict.unscored(measured.error, measured.trace.steps).model_copy(update={"id": measured.id})
+    if threshold is None:
+        threshold = threshold_of(measured, profile)
+
+    # 1. The risk is the fitted one, unless an exact check has found a fault.
+    fitted = fitted_risk(measured, profile)
+    risk = 1.0 if measured.findings else fitted
+
+    # 2. The answer is flagged for a fault, or for a risk above the threshold. Only then are words marked.
+    too_risky = fitted > threshold
+    marks = [*measured.findings, *(suspects_in(measured, fitted) if too_risky else ())]
+    flagged = too_risky or bool(marks)
+
+    # 3. Each claim is doubted if it is marked, and supported only if a check could have caught it.
+    answer_checks = checks_of_the_answer(measured, profile)
+    claims = [_claim(measured, one, marks, fitted, flagged, answer_checks) for one in measured.claims]
+
+    # 4. An answer that is not flagged passes only if all of it was read, and no claim is left unchecked.
+    gap = explaining.flaw_of(measured, profile)
+    if not flagged:
+        gap = gap or explaining.gap_in(measured, claims)
+    status: Status = "flagged" if flagged else "unscored" if gap else "passed"
+
+    has_risk = not (status == "unscored" and measured.review.settled and not any(one.checked_by for one in claims))
+    calibrated = not measured.findings and not measured.trace.flaw and is_calibrated(measured, profile)
+    citations = _citations(measured, claims)
+    steps = steps_of(measured, profile, marks, citations, flagged=flagged)
+    return Verdict(
+        id=measured.id,
+        status=status,
+        kind=measured.kind,
+        explanation=explaining.explanation(measured, status, claims, marks, steps, gap),
+        claims=tuple(claims),
+        spans=spans_of(measured, marks, steps),
+        citations=citations,
+        reason=str(gap) if gap else None,
+        cause=gap.cause if gap else None,
+        risk=risk if has_risk else None,
+        threshold=threshold if has_risk else None,
+        calibrated=calibrated,
+        profile=weighed_by(measured, profile),
+        signals=measured.shown_signals,
+        claws=measured.shares,
+        claws_class=profile.classes.class_of(measured.shares) if profile.classes and measured.is_whole else None,
+        steps=steps,
+    )
+
+
+def _claim(
+    measured: Measurement,
+    checked: CheckedClaim,
+    marks: Sequence[Finding],
+    fitted: float,
+    flagged: bool,
+    answer_checks: tuple[str, ...],
+) -> Claim:
+    part, checked_by, risk = checked.part, checked.checked_by, checked.risk
+    if checked.answers and not measured.review.settled:
+        checked_by = tuple(dict.fromkeys([*checked_by, *answer_checks]))
+        risk = fitted if risk is None and checked_by else risk
+
+    own_marks = [mark.risk for mark in marks if part.overlaps(mark.start, mark.end)]
+    is_marked_elsewhere = any(mark.end > measured.answer_start for mark in marks)
+    status: ClaimStatus
+    if own_marks or (flagged and checked.answers and not is_marked_elsewhere):
+        status, risk = "doubted", max(own_marks, default=1.0 if measured.findings else fitted)
+    elif not part.states:
+        status = "no_claim"
+    elif checked_by and not checked.disputed:
+        status = "supported"
+    else:
+        status, risk, checked_by = "unchecked", None, ()
+    text = measured.response[part.start : part.end]
+    return Claim(
+        start=part.start, end=part.end, text=text, status=status, risk=risk, checked_by=checked_by, path=part.path
+    )
+
+
+def _citations(measured: Measurement, claims: Sequence[Claim]) -> tuple[Citation, ...]:
+    """Only a supported claim is cited."""
+    return tuple(
+        Citation(start=claim.start, end=claim.end, support=checked.support)
+        for checked, claim in zip(measured.claims, claims, strict=True)
+        if checked.support and claim.status == "supported"
+    )
