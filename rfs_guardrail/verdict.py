@@ -92,9 +92,9 @@ class Verdict(Frozen, extra="ignore"):
     claims: tuple[Claim, ...] = ()
     """The parts of the answer, in order, each with what became of it."""
     spans: tuple[Span, ...] = ()
-    """The doubted words, in order. On a verdict that passed, they are side remarks."""
+    """The doubted words, in order. Only a flagged verdict has any."""
     citations: tuple[Citation, ...] = ()
-    """For a grounded reply, where its sound sentences come from."""
+    """For a grounded reply, where its supported claims come from."""
     reason: str | None = None
     """Why the answer could not be checked in full, and what to do about it."""
     cause: Cause | None = None
@@ -133,10 +133,17 @@ class Verdict(Frozen, extra="ignore"):
         return [step for step in self.steps if step.flagged]
 
     @property
+    def is_exact(self) -> bool:
+        """Whether an exact check has flagged it, so that no score had a say."""
+        return self.status == "flagged" and self.risk == 1 and not self.calibrated
+
+    @property
     def detail(self) -> str:
         """The numbers or the cause that the status rests on. Unlike `explanation`, it never quotes the answer."""
         if self.reason or self.risk is None or self.threshold is None:
             return self.reason or ""
+        if self.is_exact:
+            return "found by an exact check"
         kind = f"; looks {self.claws_class}" if self.claws_class else ""
         if self.calibrated:
             return f"{self.risk:.0%} risk of being wrong (threshold {self.threshold:.0%}){kind}"
@@ -168,7 +175,7 @@ def not_checked(error: UnscorableError) -> str:
 
 
 def goes_through(verdict: Verdict) -> bool:
-    """Whether this is an unchecked tool call or an open-ended reply with no fault found. Policies let those be."""
+    """Whether this is fiction, code or a call whose check is turned off, with no fault found. Policies let it be."""
     return verdict.status == "unscored" and verdict.cause in ("tool_call", "open_ended")
 
 
