@@ -57,7 +57,7 @@ def ask(
 ) -> None:
     """Have the model answer a question, and score every step."""
     messages = ([{"role": "system", "content": system}] if system else []) + as_messages(question)
-    passages = as_context([_passage(given) for given in context or ()]) or None
+    passages = as_context([_passage(given) for given in context]) if context else None
     chosen, server = named_policy(policy, max_attempts, fallback, on_unscored), upstream.client()
     sampling = writing.sampling()
     settings = scoring.settings(

@@ -88,7 +88,9 @@ class Choice:
         if self._blocked:
             emptied: Json = {"steps": [], "claims": [], "spans": [], "citations": []}
             return brief | emptied | {"explanation": self._why_withheld.sentence, "blocked": True}
-        if self._replaced or not self._request.details:
+        if self._replaced:
+            return brief | {"explanation": f"A fallback stands in for the answer. {self._why_withheld.sentence}"}
+        if not self._request.details:
             return brief
         verdicts = [attempt.verdict.model_dump(mode="json") for attempt in result.attempts]
         records = [

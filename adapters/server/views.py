@@ -1,6 +1,6 @@
 """Prepares a reply for the chat page: each attempt's state, marked text, findings and scores, as JSON."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import pairwise
 
 from pydantic import BaseModel, ValidationError
@@ -11,18 +11,18 @@ from rfs_guardrail.render.findings import cited, doubts, unchecked_claims
 from rfs_guardrail.render.marks import Marked
 from rfs_guardrail.render.scores import scores
 from rfs_guardrail.render.text import inert
-from rfs_guardrail.render.wording import Headline, headline, shows_risk
+from rfs_guardrail.render.wording import headline, shows_risk, withheld_headline
 from rfs_guardrail.upstream.wire import Json
 from rfs_guardrail.verdict import Status, Verdict
 
 from .prose import prose
 
 MOST_PARTS = 20_000
+_FARED = {"passed": "passed", "flagged": "doubted", "unscored": "not checked"}
 
 
 class _Brief(BaseModel):
     status: Status
-    risk: float | None = None
 
 
 class _Guard(Verdict):
@@ -59,6 +59,8 @@ def view_of(body: object) -> Json:
     attempts = [_attempt(verdict, reply.answer if verdict is guard else "") for verdict in verdicts]
     for before, after in pairwise(attempts):
         after["changes"] = [(kind, inert(text)) for kind, text in changes(before["text"], after["text"])]
+    if len(guard.attempts) > len(attempts):
+        attempts[chosen]["withheld"] = _history(guard)
     return {"attempts": attempts, "chosen": chosen}
 
 
@@ -84,14 +86,10 @@ def _attempt(verdict: Verdict, delivered: str) -> Json:
 
 
 def _withheld(guard: _Guard, stand_in: str) -> Json:
-    fared = [_fared(attempt) for attempt in guard.attempts]
-    return _attempt(guard, stand_in) | {
-        "headline": asdict(Headline.of("withheld", guard.explanation, headline(guard).figures)),
-        "withheld": [f"Attempt {number}: {label}" for number, label in enumerate(fared, 1)],
-    }
+    head = replace(withheld_headline(guard), sentence=guard.explanation)
+    return _attempt(guard, stand_in) | {"headline": asdict(head), "withheld": _history(guard)}
 
 
-def _fared(attempt: _Brief) -> str:
-    if attempt.status == "unscored":
-        return "not checked"
-    return headline(Verdict(status=attempt.status, risk=attempt.risk)).label.lower()
+def _history(guard: _Guard) -> list[str]:
+    """Say how each attempt fared, where their texts may not be shown."""
+    return [f"Attempt {number}: {_FARED[attempt.status]}" for number, attempt in enumerate(guard.attempts, 1)]

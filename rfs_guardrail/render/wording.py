@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Literal
 if TYPE_CHECKING:
     from rfs_guardrail.verdict import Verdict
 
-State = Literal["checked", "unsure", "doubted", "nothing", "no_evidence", "some_evidence", "unchecked", "withheld"]
+State = Literal[
+    "checked", "unsure", "doubted", "nothing", "no_evidence", "some_evidence", "unchecked", "withheld", "held_back"
+]
 _LABELS: dict[State, tuple[str, str]] = {
     "checked": ("\u2713", "Checked"),
     "unsure": ("~", "Checked, with some doubt"),
@@ -18,6 +20,7 @@ _LABELS: dict[State, tuple[str, str]] = {
     "some_evidence": ("\u2013", "Not fully checked"),
     "unchecked": ("?", "Could not check"),
     "withheld": ("\u2298", "Withheld"),
+    "held_back": ("\u2298", "Withheld"),  # only for lack of evidence, so it has no colour of an error
 }
 _REASONS = {
     "guessed": "looks guessed",
@@ -60,8 +63,8 @@ def headline(verdict: Verdict) -> Headline:
 def withheld_headline(verdict: Verdict) -> Headline:
     """Say why an answer was withheld, without any of its words."""
     if lacks_evidence(verdict):
-        sentence = _unchecked_count(verdict)
-    elif verdict.status == "unscored":
+        return Headline.of("held_back", _unchecked_count(verdict), _figures(verdict))
+    if verdict.status == "unscored":
         sentence = f"It could not be checked ({verdict.detail.rstrip('.')})."
     elif reasons := sorted({reason_for(span.why) for span in verdict.spans}):
         sentence = f"Something in it {', and something '.join(reasons)}."

@@ -8,6 +8,9 @@ import sys
 import pytest
 import tiny
 from helpers import QUESTION, RESPONSE, read_rows, write_lines
+from verdicts import without_evidence
+
+from rfs_guardrail.scoring.scorer import Scorer
 
 GOOD = {"id": "q1", "question": QUESTION, "response": RESPONSE}
 
@@ -30,6 +33,35 @@ def test_ask_retries_then_blocks(cli, model_folder, tokenizer, monkeypatch):
     assert "WITHHELD: It could not be checked" in out
     status, out, _ = cli(*command, "--json")
     assert (status, json.loads(out)["answer"]) == (0, None)
+
+
+@pytest.fixture
+def no_evidence(monkeypatch):
+    monkeypatch.setattr(Scorer, "judge", lambda *_, **__: without_evidence())
+
+
+def test_ask_withholds_an_answer_without_evidence_unless_told_to_deliver_it(
+    cli, model_folder, tokenizer, monkeypatch, no_evidence
+):
+    tiny.script(monkeypatch, tokenizer, RESPONSE)
+    command = ("ask", QUESTION, "--model", model_folder, "--policy", "block")
+    status, out, err = cli(*command)
+    assert status == 0
+    assert out.startswith("WITHHELD: 2 of 3 claims were not checked")
+    assert "1987" not in out
+    assert "--on-unscored flag" in err
+    status, out, _ = cli(*command, "--on-unscored", "flag", "--fail-on-flag")
+    assert status == 1
+    assert out.startswith("NOT FULLY CHECKED")
+
+
+def test_score_counts_an_answer_without_evidence_as_neither_a_pass_nor_a_failure(
+    cli, model_folder, tmp_path, no_evidence
+):
+    status, out, err = cli("score", write_lines(tmp_path / "two.jsonl", [GOOD] * 2), "--model", model_folder)
+    assert status == 0
+    assert out.count("NOT FULLY CHECKED: 2 of 3 claims") == 2
+    assert "0 passed, 0 flagged, 2 unscored (2 for lack of evidence)" in err
 
 
 def test_a_bad_record_names_its_line_and_the_rest_go_on(cli, model_folder, tmp_path):
@@ -76,6 +108,7 @@ def test_the_installed_command_reads_gzip_from_standard_input(model_folder):
         (["score", "good.jsonl", "--model", "."], "Cannot load"),
         (["score", "good.jsonl", "--profile", "good.jsonl"], "not an rfs-guardrail profile"),
         (["score", "good.jsonl", "--false-alarm-rate", "10"], "less than 1"),
+        (["serve", "--fixed-policy", "--allow-loosening"], "Give one of them"),
         (["ask", " "], "empty"),
         (["ask", "Q", "--policy", "ignore"], "not one of"),
     ],

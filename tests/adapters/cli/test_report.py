@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from helpers import write_lines
+from verdicts import verdict_on, without_evidence
 
 HOSTILE = "<script>alert(1)</script>\x1b[2J[red]"
 
@@ -47,6 +48,18 @@ def test_text_stays_text_in_the_tables_and_on_the_page(cli, log, tmp_path):
     assert all(
         part in text for text in (out, page) for part in ("grounded", "2 (67%)", "Right ones flagged", "deadline")
     )
+
+
+def test_an_answer_without_evidence_is_not_counted_as_passed_and_an_exact_finding_has_no_score(cli, tmp_path):
+    exact = verdict_on("2 + 2 = 5", doubted=[("5", {})], risk=1.0, calibrated=False, kind="reasoning")
+    rows = [{"verdict": verdict.model_dump(mode="json")} for verdict in (without_evidence(), exact)]
+    log = write_lines(tmp_path / "audit.jsonl", rows)
+    summary = json.loads(cli("report", log, "--json")[1])
+    assert summary["kinds"]["recall"] == {"unscored": 1}
+    assert summary["causes"] == {"no_evidence": 1}
+    out = cli("report", log)[1]
+    assert "exact" in out
+    assert "1.00" not in out
 
 
 def test_the_first_releases_log_opens_and_other_files_are_refused(cli, log, tmp_path):

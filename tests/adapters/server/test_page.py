@@ -7,7 +7,7 @@ import pytest
 from browser import HOSTILE, chromium, picture
 from playwright.sync_api import expect
 from servers import ChatServer, Stall, closed_port, delta, proxy, raw, sse
-from verdicts import PASSAGES, grounded, verdict_on
+from verdicts import PASSAGES, grounded, verdict_on, without_evidence
 
 from rfs_guardrail import Guard, Settings, Upstream
 from rfs_guardrail.records.files import read_records
@@ -157,6 +157,30 @@ def test_each_state_has_its_own_words_and_shape_and_enough_contrast(page):
         for width in (390, 1280):
             page.set_viewport_size({"width": width, "height": 800})
             picture(page, f"states-{scheme}-{width}")
+
+
+def test_an_answer_without_evidence_is_grey_and_names_its_unchecked_claims(page):
+    verdict = without_evidence()
+    withheld = {"claims": [], "steps": [], "blocked": True, "explanation": "2 of 3 claims were not checked."}
+    reply_with(page, verdict, without_evidence((HOSTILE, "unchecked")), verdict_on("Hello!", kind="no_claims"))
+    ask(page, state="Not fully checked")
+    expect(page.locator(".verdict")).to_contain_text("2 of 3 claims were not checked")
+    expect(page.locator(".claims blockquote")).to_contain_text(["Our shop opened in 1987.", "roof garden"])
+    expect(page.get_by_text("Give the passages")).to_be_hidden()
+    page.get_by_text("How to have it checked").click()
+    expect(page.get_by_text("Give the passages")).to_be_visible()
+    ask(page, state="Not checked")
+    ask(page, state="Nothing to check")
+    blocked = json.dumps({"choices": [], "guard": verdict.model_dump(mode="json") | withheld})
+    page.route("**/completions", lambda route: route.fulfill(body=f"data: {blocked}\n\ndata: [DONE]\n\n"))
+    ask(page, state="Withheld")
+    picture(page, "no-evidence")
+    colours = page.locator(".verdict strong, .figures").evaluate_all(
+        "all => all.map(one => getComputedStyle(one).color)"
+    )
+    assert len(set(colours)) == 1
+    assert page.locator(".meter").count() == 0
+    assert page.evaluate(LOWEST_CONTRAST) >= 4.5
 
 
 def test_attempts_are_compared_and_the_last_label_counts_for_the_one_shown(page, upstream, site):
