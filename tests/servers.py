@@ -46,7 +46,10 @@ def obliging(request):
 
 
 class ChatServer(ThreadingHTTPServer):
-    """Replies come from `script`, and once that is empty from `obliging`. A function there writes its own bytes."""
+    """Replies come from `script`, and once that is empty from `obliging`. A function there writes its own bytes.
+
+    If asked, it is sure of every token of the content. A reply with `"logprobs": False` has no log-probabilities.
+    """
 
     request_queue_size = 64
 
@@ -162,6 +165,14 @@ def answers(url):
         return False
 
 
+def sure_of(text, request, reply):
+    """The log-probabilities of a writer without doubt, if they are wanted."""
+    if not (request.get("logprobs") and reply.get("logprobs", True)):
+        return []
+    tokens = [{"token": piece, "logprob": -0.001, "bytes": None} for piece in pieces(text)]
+    return [token | {"top_logprobs": [token] if request.get("top_logprobs") else []} for token in tokens]
+
+
 def openai(request, reply):
     calls = [
         {"index": 0, "id": "call_1", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
@@ -170,15 +181,21 @@ def openai(request, reply):
     finish = {"index": 0, "finish_reason": reply.get("finish", "tool_calls" if calls else "stop")}
     head = {"id": "chat-1", "created": 0, "model": request["model"]}
     usage = {"usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}}
+
+    def logprobs(text):
+        entries = sure_of(text, request, reply)
+        return {"logprobs": {"content": entries}} if entries else {}
+
     if not request.get("stream"):
         message = {"role": "assistant", "content": reply.get("content"), "reasoning_content": reply["reasoning"]}
         choice = finish | {"message": message | ({"tool_calls": calls} if calls else {})}
+        choice |= logprobs(reply.get("content"))
         return "application/json", json.dumps(head | usage | {"object": "chat.completion", "choices": [choice]})
     deltas = [{"role": "assistant"}, *({"reasoning_content": piece} for piece in pieces(reply["reasoning"]))]
     deltas += [{"content": piece} for piece in pieces(reply.get("content"))] + [
         {"tool_calls": [call]} for call in calls
     ]
-    events = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+    events = [{"choices": [{"index": 0, "delta": delta} | logprobs(delta.get("content"))]} for delta in deltas]
     events += [{"choices": [finish | {"delta": {}}]}, usage | {"choices": []}]
     lines = [json.dumps(head | {"object": "chat.completion.chunk"} | event) for event in events]
     return "text/event-stream", "".join(f"data: {line}\n\n" for line in [*lines, "[DONE]"])
@@ -189,6 +206,9 @@ def ollama(request, reply):
     parts += [{"content": piece} for piece in pieces(reply.get("content"))]
     head = {"model": request["model"], "message": {"role": "assistant", "content": ""}}
     lines = [head | {"message": head["message"] | part, "done": False} for part in parts]
+    for line in lines:
+        if entries := sure_of(line["message"]["content"], request, reply):
+            line["logprobs"] = entries
     lines.append(
         head | {"done": True, "done_reason": reply.get("finish", "stop"), "prompt_eval_count": 10, "eval_count": 5}
     )

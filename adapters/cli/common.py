@@ -48,7 +48,7 @@ def print_json(value: object) -> None:
 def load_profile(name: str | None) -> Profile | None:
     if name is None:
         return None
-    from rfs_guardrail.scoring.selection import find_profile
+    from rfs_guardrail.scoring.profile import find_profile
 
     return find_profile(name)
 

@@ -103,22 +103,23 @@ def _device(reader: Reader, dtype: str) -> Diagnosis:
 
 
 def _profiles(reader: Reader, name: str | None) -> Iterator[Diagnosis]:
-    from rfs_guardrail.scoring.selection import ProfileSelector
+    from rfs_guardrail.scoring.assessor import Assessor
 
     try:
-        selector = ProfileSelector(reader.card, reader.settings, common.load_profile(name))
+        assessor = Assessor(reader.card, reader.settings, common.load_profile(name))
     except GuardError as error:
         yield Diagnosis("FAILED", "Profile", str(error))
         return
-    if fitted := [profile for profile in selector.profiles if profile.model]:
-        rest = "" if name else f" Answers that suit none of them go to {selector.portable.name}."
+    if fitted := [profile for profile in assessor.profiles if profile.model]:
+        rest = "" if name else f" Answers that suit none of them go to {assessor.profiles[-1].name}."
         yield Diagnosis("ok", "Profile", f"Fitted for this model: {_by_writer(fitted)}.{rest}")
     else:
         remedy = "Its risk ranks answers, but is no probability. `rfs-guard calibrate` fits one on your answers."
-        yield Diagnosis("note", "Profile", f"{selector.profiles[0].name}, not fitted for this model. {remedy}")
-    if (grounding := selector.grounding) and grounding.model:
+        yield Diagnosis("note", "Profile", f"{assessor.profiles[0].name}, not fitted for this model. {remedy}")
+    grounding = assessor.grounding
+    if grounding.model:
         yield Diagnosis("ok", "Grounding", f"{grounding.name}, for answers from passages; fitted for this model.")
-    elif grounding:
+    else:
         yield Diagnosis("note", "Grounding", f"{grounding.name}, for answers from passages; not fitted for this model.")
 
 

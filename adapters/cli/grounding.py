@@ -52,14 +52,10 @@ def fit_detector(reader: Reader, own: Sequence[Record], scenes: int | None, out:
 def _profile_at(out: Path, name: str, reader: Reader) -> Profile:
     """Return the profile that gets the detector: the one at `out`, or else the portable one under this name."""
     from rfs_guardrail.scoring.profile import Profile, shipped
-    from rfs_guardrail.scoring.risk import weighs_checks
 
     profile = Profile.load(out) if out.is_file() else shipped()["portable"].model_copy(update={"name": name})
-    if not (profile.fits(reader.card) and weighs_checks(profile)):
-        raise InputError(
-            f"{out} is a profile for another model, or from an earlier release, and would be lost. "
-            "Name another file with --out, or calibrate it again first."
-        )
+    if not profile.fits(reader.card):
+        raise InputError(f"{out} is a profile for another model, and would be lost. Name another file with --out.")
     return profile
 
 

@@ -21,7 +21,7 @@ from .maths import Tree, tree_of
 
 _LONGEST, _DEEPEST = 100_000, 20  # past these, a text is shown as it was written
 _PARSER = parser(_DEEPEST + 4)
-_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
+_LINK_SCHEMES = ("http://", "https://", "mailto:")
 _DESTINATION = re.compile(r"\]\((?:[^()]|\([^()]*\))*\)")
 Children = list[Tree | str]
 
@@ -74,7 +74,7 @@ class _Builder:
         if tag == "a":
             href = str(token.attrs["href"])
             link = {"href": href, "title": href, "rel": "noopener noreferrer", "target": "_blank"}
-            tag, attributes = ("a", link) if _LINK.match(href) else ("span", {})
+            tag, attributes = ("a", link) if href.lower().startswith(_LINK_SCHEMES) else ("span", {})
         elif alignment := token.attrs.get("style"):
             attributes = {"class": str(alignment).removeprefix("text-align:")}
         self._open.append(self._element(tag, attributes))

@@ -79,7 +79,7 @@ def _attempt(verdict: Verdict, delivered: str) -> Json:
             if step.phase == "reasoning"
         ],
         "doubts": [asdict(doubt) | {"trail": doubt.trail} for doubt in doubts(verdict)],
-        "unchecked": [inert(claim) for claim in unchecked_claims(verdict)],
+        "unchecked": [prose(Marked(claim)) for claim in unchecked_claims(verdict)],
         "citations": [asdict(one) for one in cited(verdict)],
         "scores": [asdict(score) for score in scores(verdict)],
     }

@@ -10,7 +10,7 @@ from rich.text import Text
 from rfs_guardrail.records.log_summary import LogSummary, Worst
 from rfs_guardrail.render.html import escape, to_html
 from rfs_guardrail.render.text import inert, shortened
-from rfs_guardrail.render.wording import headline, is_exact, lacks_evidence
+from rfs_guardrail.render.wording import headline, lacks_evidence
 
 _STATUSES = ("passed", "flagged", "unscored")
 _PAGE = """<!doctype html>
@@ -99,7 +99,7 @@ def _tables(summary: LogSummary) -> Iterator[_Table]:
 def _row(one: Worst) -> tuple[str, ...]:
     answer = " ".join(step.text for step in one.verdict.steps if step.phase == "answer")
     texts = (shortened(text, 160) for text in (one.question, answer, headline(one.verdict).sentence))
-    if is_exact(one.verdict):
+    if one.verdict.is_exact:
         return "exact", *texts
     if lacks_evidence(one.verdict):
         return f"{one.verdict.risk:.2f}, unscored", *texts

@@ -83,14 +83,9 @@ def lacks_evidence(verdict: Verdict) -> bool:
     return verdict.status == "unscored" and verdict.cause == "no_evidence"
 
 
-def is_exact(verdict: Verdict) -> bool:
-    """Whether an exact check flagged it. Its risk of 1 is then no estimate, and the threshold played no part."""
-    return verdict.status == "flagged" and verdict.risk == 1 and not verdict.calibrated
-
-
 def shows_risk(verdict: Verdict) -> bool:
     """Whether the risk tells a person anything. A low one would reassure about claims that nothing has checked."""
-    return verdict.status != "unscored" and not is_exact(verdict) and not _claims_nothing(verdict)
+    return verdict.status != "unscored" and not verdict.is_exact and not _claims_nothing(verdict)
 
 
 def _claims_nothing(verdict: Verdict) -> bool:
@@ -130,6 +125,6 @@ def _capitalised(sentence: str) -> str:
 def _figures(verdict: Verdict) -> str:
     if verdict.status == "unscored":  # its sentence has the reason
         return f"unscored, {verdict.cause.replace('_', ' ')}" if verdict.cause else ""
-    if is_exact(verdict):
+    if verdict.is_exact:
         return "flagged by an exact check"
     return verdict.summary if verdict.detail and shows_risk(verdict) else verdict.status

@@ -43,8 +43,7 @@ function scoresOf(scores) {
 }
 
 function uncheckedClaims(claims) {
-  const quotes = claims.map((claim) => make("blockquote", "", claim));
-  for (const quote of quotes) quote.dir = "auto";
+  const quotes = claims.map((claim) => make("blockquote", "", fromTree(claim)));
   return make("figure", "claims", make("figcaption", "", "Not checked"), ...quotes);
 }
 

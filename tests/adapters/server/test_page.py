@@ -165,7 +165,7 @@ def test_an_answer_without_evidence_is_grey_and_names_its_unchecked_claims(page)
     reply_with(page, verdict, without_evidence((HOSTILE, "unchecked")), verdict_on("Hello!", kind="no_claims"))
     ask(page, state="Not fully checked")
     expect(page.locator(".verdict")).to_contain_text("2 of 3 claims were not checked")
-    expect(page.locator(".claims blockquote")).to_contain_text(["Our shop opened in 1987.", "roof garden"])
+    expect(page.locator(".claims blockquote")).to_have_text(["Our shop opened in 1987.", "It has a roof garden."])
     expect(page.get_by_text("Give the passages")).to_be_hidden()
     page.get_by_text("How to have it checked").click()
     expect(page.get_by_text("Give the passages")).to_be_visible()
@@ -228,7 +228,7 @@ def test_the_history_is_what_the_page_shows(page, upstream):
 def test_a_failed_second_attempt_leaves_the_first(page, upstream, policy, state):
     upstream.script += [{"content": "It is 1984."}, raw({"error": "boom"}, 500)]
     ask(page, policy=policy, state=state)
-    expect(page.locator(".reply .error")).to_contain_text("boom")
+    expect(page.locator(".reply .error")).to_contain_text("HTTP 500")
     assert ("1984" in page.locator("#log").text_content()) == (policy == "retry")
 
 
