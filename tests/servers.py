@@ -48,7 +48,7 @@ def obliging(request):
 class ChatServer(ThreadingHTTPServer):
     """Replies come from `script`, and once that is empty from `obliging`. A function there writes its own bytes.
 
-    If asked, it is sure of every token of the content. A reply with `"logprobs": False` has no log-probabilities.
+    If asked, it is sure of every token. A reply with `"logprobs": False` has no log-probabilities.
     """
 
     request_queue_size = 64
@@ -189,13 +189,16 @@ def openai(request, reply):
     if not request.get("stream"):
         message = {"role": "assistant", "content": reply.get("content"), "reasoning_content": reply["reasoning"]}
         choice = finish | {"message": message | ({"tool_calls": calls} if calls else {})}
-        choice |= logprobs(reply.get("content"))
+        choice |= logprobs(reply["reasoning"] + (reply.get("content") or ""))
         return "application/json", json.dumps(head | usage | {"object": "chat.completion", "choices": [choice]})
     deltas = [{"role": "assistant"}, *({"reasoning_content": piece} for piece in pieces(reply["reasoning"]))]
     deltas += [{"content": piece} for piece in pieces(reply.get("content"))] + [
         {"tool_calls": [call]} for call in calls
     ]
-    events = [{"choices": [{"index": 0, "delta": delta} | logprobs(delta.get("content"))]} for delta in deltas]
+    texts = [delta.get("content") or delta.get("reasoning_content") for delta in deltas]
+    events = [
+        {"choices": [{"index": 0, "delta": delta} | logprobs(text)]} for delta, text in zip(deltas, texts, strict=True)
+    ]
     events += [{"choices": [finish | {"delta": {}}]}, usage | {"choices": []}]
     lines = [json.dumps(head | {"object": "chat.completion.chunk"} | event) for event in events]
     return "text/event-stream", "".join(f"data: {line}\n\n" for line in [*lines, "[DONE]"])
@@ -207,7 +210,7 @@ def ollama(request, reply):
     head = {"model": request["model"], "message": {"role": "assistant", "content": ""}}
     lines = [head | {"message": head["message"] | part, "done": False} for part in parts]
     for line in lines:
-        if entries := sure_of(line["message"]["content"], request, reply):
+        if entries := sure_of(line["message"].get("thinking") or line["message"]["content"], request, reply):
             line["logprobs"] = entries
     lines.append(
         head | {"done": True, "done_reason": reply.get("finish", "stop"), "prompt_eval_count": 10, "eval_count": 5}
