@@ -8,6 +8,7 @@ import numpy as np
 from rfs_guardrail.capture.evidence import ModelCard
 from rfs_guardrail.errors import ProfileError
 from rfs_guardrail.research.fitting import metrics
+from rfs_guardrail.research.fitting.agreement import fit_agreement
 from rfs_guardrail.research.fitting.classes import fit_classes
 from rfs_guardrail.research.fitting.example import Example, Rows
 from rfs_guardrail.research.fitting.fusion import fit_detector
@@ -70,6 +71,7 @@ def fit_profile(
         right_risks=(),
         answer=answer,
         step=fit_steps(stepwise, portable=card is None),
+        agreement=fit_agreement(examples),
         kinds=_fit_kinds(fit, families if card else None),
         helpers=helpers,
         classes=classes,
