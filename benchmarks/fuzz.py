@@ -16,8 +16,7 @@ from rfs_guardrail.chat.splitter import StepSplitter
 from rfs_guardrail.errors import InputError, UpstreamError
 from rfs_guardrail.records.files import read_rows
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.upstream.ollama import Ollama
-from rfs_guardrail.upstream.protocols import OpenAI
+from rfs_guardrail.upstream.protocols import Ollama, OpenAI
 from rfs_guardrail.upstream.reply import Reply
 from rfs_guardrail.upstream.wire import json_events
 

@@ -9,11 +9,11 @@ from langchain_core.messages.ai import UsageMetadata
 from langchain_core.messages.tool import invalid_tool_call, tool_call
 
 from rfs_guardrail.chat.formats import THINK
+from rfs_guardrail.chat.message import new_call_id
 from rfs_guardrail.chat.tool_calls import without_calls, written_calls
 from rfs_guardrail.decoding.instructions import turns_for
 from rfs_guardrail.errors import CUT_OFF
 from rfs_guardrail.guarding.writer import Writer
-from rfs_guardrail.upstream.protocols import new_call_id
 from rfs_guardrail.verdict import Chunk, Result
 
 from .messages import as_turns, metadata_of

@@ -6,34 +6,25 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any, TypeVar
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall
 from langchain_core.messages.ai import add_usage
 
-from rfs_guardrail.chat.codecs import read_messages
-from rfs_guardrail.chat.content import content_text, surrounded, unseen_parts
-from rfs_guardrail.chat.context import context_block
+from rfs_guardrail.chat.codecs import read_messages, write_messages
+from rfs_guardrail.chat.content import surrounded
+from rfs_guardrail.chat.context import context_block, shown_texts
 from rfs_guardrail.chat.message import Message
+from rfs_guardrail.chat.prompt import question_index
 from rfs_guardrail.verdict import Result
 
 KEY = "guard"
 """The key in `response_metadata` that holds the verdict as a dictionary."""
 MessageT = TypeVar("MessageT", bound=AIMessage)
-_ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant", "HumanMessageChunk": "user"}
 
 
 def as_turns(messages: Sequence[BaseMessage]) -> list[dict[str, Any]]:
-    """Convert LangChain's messages to the dictionaries that chat templates take. Pictures and files stay as parts."""
-    turns = []
-    for message in messages:
-        role = getattr(message, "role", None) or _ROLES.get(message.type, message.type)
-        content = message.content if unseen_parts(message.content) else content_text(message.content)
-        turn: dict[str, Any] = {"role": role, "content": content}
-        if isinstance(message, ToolMessage):
-            turn["tool_call_id"] = message.tool_call_id
-        if isinstance(message, AIMessage) and message.tool_calls:
-            turn["tool_calls"] = as_function_calls(message.tool_calls)
-        turns.append(turn)
-    return turns
+    """Convert a conversation to what chat templates take. LangChain's clients send no earlier reasoning."""
+    turns = read_messages(map(dict, messages))
+    return write_messages(replace(turn, reasoning="", finish_reason=None).plain() for turn in turns)
 
 
 def read_reply(message: AIMessage) -> Message:
@@ -61,23 +52,20 @@ def structured_text(message: AIMessage) -> str:
 
 def hinted(messages: Sequence[BaseMessage], hint: str | None) -> list[BaseMessage]:
     """Return a new list of messages, with the hint added to a copy of the last user message."""
-    copies = list(messages)
-    users = [index for index, message in enumerate(copies) if isinstance(message, HumanMessage)]
-    if hint and users:
-        new = surrounded(copies[users[-1]].content, after=f"\n\n{hint}")
-        copies[users[-1]] = copies[users[-1]].model_copy(update={"content": new})
-    return copies
+    return _around_question(messages, after=f"\n\n{hint}") if hint else list(messages)
 
 
 def with_passages(messages: Sequence[BaseMessage], passages: Sequence[str] | None) -> list[BaseMessage]:
     """Return a new list of messages, with the passages that they lack put before a copy of the last question."""
+    block = context_block(passages, shown_texts(read_messages(map(dict, messages))))
+    return _around_question(messages, before=block) if block else list(messages)
+
+
+def _around_question(messages: Sequence[BaseMessage], before: str = "", after: str = "") -> list[BaseMessage]:
     copies = list(messages)
-    if passages and copies:
-        turns = as_turns(messages)
-        shown = (content_text(turn["content"]) for turn in turns if turn["role"] != "assistant")
-        last = max((index for index, turn in enumerate(turns) if turn["role"] == "user"), default=0)
-        new = surrounded(copies[last].content, before=context_block(passages, shown))
-        copies[last] = copies[last].model_copy(update={"content": new})
+    if copies:
+        last = question_index([read_messages([dict(message)])[-1] for message in copies]) or 0
+        copies[last] = copies[last].model_copy(update={"content": surrounded(copies[last].content, before, after)})
     return copies
 
 

@@ -3,15 +3,19 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.messages.tool import tool_call_chunk
 
+from rfs_guardrail.chat.codecs import harmony
+from rfs_guardrail.chat.message import Message
+from rfs_guardrail.chat.tool_calls import with_calls
 from rfs_guardrail.upstream.live import LiveText
 from rfs_guardrail.verdict import Attempt
 
-from .messages import KEY, MessageT
+from .messages import KEY, MessageT, read_reply
 
 PROVIDER = {"model_provider": "rfs_guardrail"}
 """Metadata that names us as the provider. Under another name, `content_blocks` may leave the reasoning out."""
@@ -26,6 +30,9 @@ def separated(message: MessageT, attempt: Attempt) -> MessageT:
     inline = _has_inline_reasoning(message.content, attempt)
     extras = message.additional_kwargs | ({REASONING: attempt.reasoning} if attempt.reasoning else {})
     content = attempt.answer if inline and not message.tool_calls else message.content
+    reply = replace(read_reply(message), refusal="", tool_calls=())
+    if (split := harmony.with_channels_apart(reply)) is not reply:
+        content = with_calls(split.text, split.tool_calls)
     metadata = message.response_metadata | PROVIDER
     return message.model_copy(update={"content": content, "additional_kwargs": extras, "response_metadata": metadata})
 
@@ -77,6 +84,7 @@ class LiveSeparator:
     def __init__(self, text: LiveText) -> None:
         self._text = text
         self._chunks: list[AIMessageChunk] = []
+        self._channels = harmony.ChannelStream()
 
     @property
     def whole(self) -> AIMessage:
@@ -102,4 +110,9 @@ class LiveSeparator:
                 yield rest
 
     def split(self, text: str, *, final: bool = False) -> Iterator[AIMessageChunk]:
-        return (text_chunk(chunk.phase, chunk.text) for chunk in self._text.split(text, final=final))
+        finish_reason = (read_reply(self.whole).finish_reason or "stop") if final else None
+        delta = self._channels.feed(Message("assistant", text, finish_reason=finish_reason))
+        if delta.reasoning:
+            yield text_chunk("reasoning", delta.reasoning)
+        for chunk in self._text.split(with_calls(delta.text, delta.tool_calls), final=final):
+            yield text_chunk(chunk.phase, chunk.text)

@@ -2,16 +2,12 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
-
-from rfs_guardrail.errors import InputError, explain
-from rfs_guardrail.upstream.wire import Json
+from rfs_guardrail.chat.fields import Json
+from rfs_guardrail.chat.fields import checked as checked
+from rfs_guardrail.errors import InputError
 
 from .failures import Refusal
-
-Fields = TypeVar("Fields", bound=BaseModel)
 
 
 class ChatApi:
@@ -55,21 +51,3 @@ class ChatApi:
         verdicts = [{"guard": choice.get("guard", reply["guard"])} for choice in choices]
         pairs = zip(choices, verdicts, strict=True)
         return reply | {"choices": [c | {"logprobs": (c.get("logprobs") or {}) | verdict} for c, verdict in pairs]}
-
-
-def checked(fields: type[Fields], body: object) -> Fields:
-    """Validate the fields of a request that we read."""
-    try:
-        return fields.model_validate(body)
-    except ValidationError as error:
-        raise InputError(f"{explain(error)}.") from None
-
-
-def given(fields: Json) -> Json:
-    """Leave out the fields that are null."""
-    return {key: value for key, value in fields.items() if value is not None}
-
-
-def text_of(message: Json) -> str:
-    """What a message or a delta says, for an API that has no field for a refusal."""
-    return str(message.get("content") or message.get("refusal") or "")

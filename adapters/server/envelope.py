@@ -4,8 +4,8 @@ import time
 import uuid
 from collections.abc import Iterator
 
-from rfs_guardrail.upstream.reply import REASONING_KEYS
-from rfs_guardrail.upstream.wire import Json
+from rfs_guardrail.chat.codecs.openai import REASONING_KEYS, logprobs_in
+from rfs_guardrail.chat.fields import Json, filled, without
 
 from .requests import ChatRequest
 
@@ -28,7 +28,7 @@ class Envelope:
         if not self._identity:
             own = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": self._model}
             self._identity = {key: given.get(key) or value for key, value in own.items()}
-        return _without(self.shown(given), "choices", "usage") | self._identity | {"object": kind}
+        return without(self.shown(given), "choices", "usage") | self._identity | {"object": kind}
 
     def id_of(self, given: Json) -> str:
         """Return the reply's id. If it has none yet, it takes that of the `given` head."""
@@ -36,23 +36,22 @@ class Envelope:
 
     def shown(self, part: Json) -> Json:
         """Remove the token ids and the likeliest tokens that we asked for and the client did not."""
-        tokens = part["logprobs"].get("content") if isinstance(part.get("logprobs"), dict) else None
-        entries = [token for token in tokens or () if isinstance(token, dict)]
+        entries = [token for token in logprobs_in(part) if isinstance(token, dict)]
         if self._hides_likeliest and any(entry.get("top_logprobs") for entry in entries):
             bare = part["logprobs"] | {"content": [entry | {"top_logprobs": []} for entry in entries]}
-            part = _without(part, "logprobs") if self._hides_logprobs else part | {"logprobs": bare}
-        return _without(part, *self._hidden)
+            part = without(part, "logprobs") if self._hides_logprobs else part | {"logprobs": bare}
+        return without(part, *self._hidden)
 
     def chunks(self, given: Json, choice: Json) -> Iterator[Json]:
         """Turn a delta into chunks. Reasoning and content go apart, since some UIs give each chunk one type."""
         head, index, delta = self.head(given, CHUNK), choice["index"], _as_delta(choice["delta"])
         thought = {key: delta[key] for key in REASONING_KEYS if key in delta}
-        pieces = [{"delta": piece} for piece in (thought, _without(delta, *REASONING_KEYS, "role")) if piece]
+        pieces = [{"delta": piece} for piece in (thought, without(delta, *REASONING_KEYS, "role")) if piece]
         if index not in self._begun:
             self._begun.add(index)
             pieces = pieces or [{"delta": {}}]
             pieces[0]["delta"] = {"role": "assistant"} | pieces[0]["delta"]
-        extras = _without(self.shown(choice), "index", "delta", "finish_reason")
+        extras = without(self.shown(choice), "index", "delta", "finish_reason")
         if any(extras.values()):
             pieces = pieces or [{"delta": {}}]
             pieces[-1] |= extras
@@ -62,8 +61,4 @@ class Envelope:
 def _as_delta(message: Json) -> Json:
     """Turn a message into a stream's delta: number its tool calls, and drop its empty fields."""
     calls = [{"index": index, **call} for index, call in enumerate(message.get("tool_calls") or ())]
-    return {key: value for key, value in (message | {"tool_calls": calls}).items() if value}
-
-
-def _without(part: Json, *keys: str) -> Json:
-    return {key: value for key, value in part.items() if key not in keys}
+    return filled(message | {"tool_calls": calls})

@@ -9,9 +9,10 @@ from fastapi import APIRouter, Request, Response
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from rfs_guardrail.chat.fields import mapping_in
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.upstream.client import Upstream
-from rfs_guardrail.upstream.protocols import as_mapping, named_entries
+from rfs_guardrail.upstream.protocols import named_entries
 from rfs_guardrail.upstream.wire import Json, loads
 
 from .failures import Refusal, json_response
@@ -165,7 +166,7 @@ class _Relayed(StreamingResponse):
 
 async def _fetched(upstream: Upstream, path: str, body: str | None = None) -> Json:
     _, *parts = [part async for part in upstream.client.relay(path, body)]
-    return as_mapping(loads(b"".join(parts)))
+    return mapping_in(loads(b"".join(parts)))
 
 
 def _body(request: Request) -> Json:

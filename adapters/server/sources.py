@@ -5,9 +5,11 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
+from rfs_guardrail.chat.codecs import openai
 from rfs_guardrail.chat.context import with_context
 from rfs_guardrail.chat.formats import THINK
-from rfs_guardrail.chat.prompt import RENDERER_OPTIONS, as_messages, with_hint
+from rfs_guardrail.chat.message import ToolCall
+from rfs_guardrail.chat.prompt import RENDERER_OPTIONS, with_hint
 from rfs_guardrail.chat.tool_calls import without_calls, written_calls
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.decoding.completion import Completion
@@ -17,10 +19,8 @@ from rfs_guardrail.guarding.guard import Guard
 from rfs_guardrail.guarding.models import Call, LocalWriter
 from rfs_guardrail.guarding.resampling import resampled_request
 from rfs_guardrail.guarding.writer import Assignment, Draft
-from rfs_guardrail.records.requests import template_arguments_in
 from rfs_guardrail.scoring.scorer import Scorer
 from rfs_guardrail.upstream.client import Upstream
-from rfs_guardrail.upstream.protocols import tool_call, usage_of, with_parsed_arguments
 from rfs_guardrail.upstream.requests import continuing_fields, scoring_fields, served_model
 from rfs_guardrail.upstream.wire import Json
 
@@ -105,7 +105,7 @@ class LocalSource:
             raise Refusal(413, f"The messages are too long: {outcome}")
         rest = _with_parsed_calls(draft.value.before_stop(trace.text("answer")), trace) if offered else {}
         finish = "tool_calls" if "tool_calls" in rest else "length" if cause in CUT_OFF else "stop"
-        return self._chunk(rest, finish) | {"usage": usage_of(*draft.usage)}
+        return self._chunk(rest, finish) | {"usage": openai.usage_of(*draft.usage)}
 
     def _call(self, request: Json) -> Call:
         options = {key: request[key] for key in (*_SAMPLING, "context") if request.get(key) is not None}
@@ -115,7 +115,7 @@ class LocalSource:
             options["seed"] %= 2**63
         if options.get("top_k") == -1:  # vLLM's way to turn it off
             options["top_k"] = 0
-        options["template_arguments"] = template_arguments_in(request)
+        options["template_arguments"] = openai.template_arguments_in(request)
         if options["template_arguments"].keys() & RENDERER_OPTIONS:
             raise InputError(f"chat_template_kwargs may not set {', '.join(sorted(RENDERER_OPTIONS))}.")
         if (limit := request.get("max_completion_tokens") or request.get("max_tokens") or 0) > 0:
@@ -126,14 +126,12 @@ class LocalSource:
         form = request.get("response_format") or {}
         schema = form["json_schema"].get("schema") if isinstance(form.get("json_schema"), dict) else None
         schema = schema or ({"type": "object"} if form.get("type", "text") != "text" else None)
-        turns = [with_parsed_arguments(turn) for turn in as_messages(request["messages"])]
-        turns = [turn | {"role": "system"} if turn["role"] == "developer" else turn for turn in turns]
-        turns = turns_for(turns, schema, request.get("tool_choice"))
+        turns = turns_for(request["messages"], schema, request.get("tool_choice"))
         return Call.of(turns, options, self._guard.sampling, self._reader.settings)
 
 
 def _with_parsed_calls(answer: str, trace: Trace) -> Json:
     """Split an answer into content and tool calls. A call that does not parse stays text."""
     calls = [] if trace.flaw == "truncated" else [call for call in written_calls(answer, THINK.tool_calls) if call.name]
-    parsed = [tool_call(index, call.name, call.arguments) for index, call in enumerate(calls)]
+    parsed = [openai.write_call(openai.for_the_wire(ToolCall(call.name, call.arguments))) for call in calls]
     return {"content": without_calls(answer, calls) or None, "tool_calls": parsed} if calls else {"content": answer}

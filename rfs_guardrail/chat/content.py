@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from rfs_guardrail.errors import InputError
@@ -12,7 +12,6 @@ _REASONING = re.compile("think|thought|reasoning|summary_text")
 _ASIDES = re.compile("tool|call$|^mcp_|^function|^cache_?point$", re.IGNORECASE)
 _MEDIA = re.compile("^(?:image|audio|video|document|(?:inline|file)_?data)$", re.IGNORECASE)
 """The keys of the parts that have no `type`, as Gemini's and Bedrock's."""
-_ATTACHMENTS = ("images", "audio", "audios", "videos")
 _CONTAINERS = ("tool_result", "search_result", "content")
 _GOES_ON = re.compile(r"\s|[.,;:!?%)\]}…”]++(?![\w\[])|[、。」\uff01\uff09\uff0c\uff1a\uff1b\uff1f]")
 """Space, or punctuation that ends a phrase and begins no word or number."""
@@ -94,21 +93,6 @@ def unseen_types(content: object) -> list[str]:
     """Name the parts that are pictures, sound, video or files."""
     parts = [part for part in content if isinstance(part, Mapping)] if isinstance(content, list | tuple) else []
     return [part.text for part in parts_of(parts) if part.kind == "unseen"]
-
-
-def unseen_parts(content: object) -> list[Part]:
-    """Return the parts that a writer perceives and a reader of text does not: pictures, sound, video and files."""
-    return [part for part in parts_of(content) if part.kind == "unseen"]
-
-
-def first_unseen(messages: Iterable[Mapping[str, Any]]) -> str | None:
-    """Name the first thing in these messages that is not text: a part's type, or a key such as Ollama's `images`."""
-    for message in messages:
-        content = message.get("content")
-        parts = [part for part in content if isinstance(part, Mapping)] if isinstance(content, list | tuple) else []
-        if names := [*(part.text for part in unseen_parts(parts)), *filter(message.get, _ATTACHMENTS)]:
-            return names[0]
-    return None
 
 
 def surrounded(content: Content, before: str = "", after: str = "") -> Content:

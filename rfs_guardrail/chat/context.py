@@ -1,37 +1,39 @@
 """The passages that a caller gives as `context`: reading them, and putting them into a prompt that lacks them."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import is_dataclass
+from numbers import Number
 from typing import Any
 
-from rfs_guardrail.chat.content import content_text, surrounded
-from rfs_guardrail.chat.prompt import Messages, copied_messages, last_user_turn
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from rfs_guardrail.chat.codecs import write_messages
+from rfs_guardrail.chat.fields import Json, mapping_in, without_nulls
+from rfs_guardrail.chat.message import Message
+from rfs_guardrail.chat.prompt import Messages, checked_messages, last_user_turn, question_index
 from rfs_guardrail.errors import InputError
 
-Context = str | Sequence[Any]
-"""One passage or a list of them. A passage is text, or a document with `page_content`, `text` or `content`."""
+Context = str | Mapping[str, Any] | Sequence[Any]
+"""One passage or a list of them. A passage is text, a document, or data such as a row of a table."""
 
 MOST_PASSAGES = 10_000
-_TEXT_NAMES = ("page_content", "text", "content")
+_TEXT_KEYS = ("page_content", "text", "content")
+_BOOKKEEPING = {"id", "type", "metadata", "meta", "score", "embedding"}
 _HEADING = "Answer from this context."
 
 
-def passages_of(value: object) -> list[str] | None:
-    """Return the text of each passage, or None if the value is something else, such as token ids or a chat."""
-    texts = [document_text(item) for item in (value if isinstance(value, list | tuple) else [value])]
-    return None if None in texts else [text or "" for text in texts]
-
-
 def as_context(value: object) -> list[str] | None:
-    """Check the `context` option of a call, and return its passages."""
+    """Check a `context`, and return its passages. They are none or blank if a search found nothing."""
     if value is None:
         return None
-    if (passages := passages_of(value)) is None:
-        raise InputError(
-            "`context` must be a string, or a list of strings or of documents with `page_content`, `text` or "
-            "`content`. Give other data as text, such as json.dumps(data)."
-        )
-    if len(passages) > MOST_PASSAGES:
-        raise InputError(f"`context` has {len(passages):,} passages, and the limit is {MOST_PASSAGES:,}. Give fewer.")
+    if not isinstance(value, list | tuple):
+        passages = [] if isinstance(value, Mapping) and not value else [_passage(value, "`context`")]
+    elif len(value) > MOST_PASSAGES:
+        raise InputError(f"`context` has {len(value):,} passages, and the limit is {MOST_PASSAGES:,}. Give fewer.")
+    else:
+        passages = [_passage(item, f"`context[{index}]`") for index, item in enumerate(value)]
     try:
         "".join(passages).encode()
     except UnicodeEncodeError:
@@ -39,14 +41,55 @@ def as_context(value: object) -> list[str] | None:
     return passages
 
 
-def with_context(messages: Messages, passages: Sequence[str] | None) -> list[dict[str, Any]]:
+def _passage(item: object, place: str) -> str:
+    remedy = "Give text, a document or JSON data there, or leave it out."
+    if (text := document_text(item)) is not None:
+        return text
+    if item is None or (isinstance(item, float) and item != item):
+        raise InputError(f"{place} is null. {remedy}")
+    is_row = isinstance(item, Mapping | list | tuple | Number) or is_dataclass(item) or isinstance(item, BaseModel)
+    if not is_row or isinstance(item, bool):
+        raise InputError(f"{place} is of the type {type(item).__name__}, which cannot be read. {remedy}")
+    try:
+        return json.dumps(item, ensure_ascii=False, default=_as_json)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"{place} cannot be written as JSON ({error}). {remedy}") from None
+
+
+def _as_json(value: object) -> object:
+    """Convert what the json module does not know, such as a date, or a document inside a row."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    return document_text(value) or to_jsonable_python(value)
+
+
+def document_text(item: object) -> str | None:
+    """Return a string, or the text of a document. A mapping that has other facts beside its text is not a document."""
+    if isinstance(item, str):
+        return item
+    if not isinstance(item, Mapping):
+        fields = {key: getattr(item, key, None) for key in _TEXT_KEYS}
+    elif "lc" in item:  # as LangChain serializes a Document
+        fields = mapping_in(item.get("kwargs"))
+    else:
+        fields = without_nulls(item)
+        if "page_content" not in fields and len(fields.keys() - _BOOKKEEPING) > 1:
+            return None
+    return next((fields[key] for key in _TEXT_KEYS if isinstance(fields.get(key), str)), None)
+
+
+def with_context(messages: Messages, passages: Sequence[str] | None) -> list[Json]:
     """Return a copy of the messages, with the passages that they lack put before the last question."""
-    turns = copied_messages(messages)
-    shown = (content_text(turn["content"]) for turn in turns if turn["role"] != "assistant")
-    if block := context_block(passages, shown):
-        last = next((turn for turn in reversed(turns) if turn["role"] == "user"), turns[0])
-        last["content"] = surrounded(last["content"], before=block)
-    return turns
+    turns = checked_messages(messages)
+    if block := context_block(passages, shown_texts(turns)):
+        last = question_index(turns) or 0
+        turns[last] = turns[last].surrounded(before=block)
+    return write_messages(turns)
+
+
+def shown_texts(turns: Iterable[Message]) -> Iterator[str]:
+    """Yield the texts that may hold passages already. The model's own words do not count."""
+    return (turn.text for turn in turns if turn.role != "assistant")
 
 
 def rendered_with_context(prompt: str, passages: Sequence[str] | None) -> str:
@@ -75,15 +118,3 @@ def offsets_in(text: str, passages: Iterable[str]) -> Iterator[int]:
             offset = text.find(passage, 0, position + len(passage))
         position = offset + len(passage) if offset >= 0 else position
         yield offset
-
-
-def document_text(item: object) -> str | None:
-    if isinstance(item, str):
-        return item
-    fields: Mapping[str, Any]
-    fields = item if isinstance(item, Mapping) else {name: getattr(item, name, None) for name in _TEXT_NAMES}
-    if "role" in fields:
-        return None
-    if isinstance(fields.get("kwargs"), Mapping) and "lc" in fields:  # as LangChain serializes a Document
-        fields = fields["kwargs"]
-    return next((fields[name] for name in _TEXT_NAMES if isinstance(fields.get(name), str)), None)

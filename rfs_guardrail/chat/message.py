@@ -96,6 +96,10 @@ class Message:
         """Return a copy whose content is one string, unless it has a part that is no text."""
         return self if unseen_types(self.content) else replace(self, content=self.text)
 
+    def with_function_calls(self, *, as_text: bool = False) -> Message:
+        """Return a copy with each call as `ToolCall.as_function` gives it."""
+        return replace(self, tool_calls=tuple(call.as_function(as_text=as_text) for call in self.tool_calls))
+
     def surrounded(self, before: str = "", after: str = "") -> Message:
         """Return a copy with text added at the start and at the end of its content."""
         return replace(self, content=surrounded(self.content or "", before, after))

@@ -5,16 +5,18 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from jinja2 import TemplateError
 from pydantic import BaseModel, ConfigDict
 
-from rfs_guardrail.chat.chat_shapes import chat_messages, is_message, with_arguments
+from rfs_guardrail.chat.codecs import is_message, read_messages, write_messages
 from rfs_guardrail.chat.codecs.openai import tool_name as tool_name
-from rfs_guardrail.chat.content import content_text, first_unseen, surrounded, unseen_parts
+from rfs_guardrail.chat.fields import Json
 from rfs_guardrail.chat.formats import detect_format
+from rfs_guardrail.chat.message import Message
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.settings import PromptTail, ThinkFormat
 
@@ -112,39 +114,51 @@ class Prompt(BaseModel):
         return self.sections[bisect_right(self.sections, offset, key=lambda section: section[0]) - 1][1]
 
 
-def copied_messages(messages: Messages) -> list[dict[str, Any]]:
-    """Check a question or chat messages, and return copies. Content that is only text becomes a string."""
-    turns = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
-    if not isinstance(turns, Sequence) or not all(map(is_message, turns)):
+def checked_messages(messages: Messages) -> list[Message]:
+    """Check and read a question, or chat messages of any API. Content that is only text becomes a string."""
+    given = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+    if not isinstance(given, Sequence) or not all(map(is_message, given)):
         raise InputError("Give a string, or a list of messages such as {'role': 'user', 'content': '...'}.")
-    copies = chat_messages(turns)
-    texts = [content_text(message.get("content")) for message in copies]
-    if not any(map(str.strip, texts)) and not first_unseen(copies):
+    turns = [turn.plain() for turn in read_messages(given)]
+    if not any(turn.text.strip() or turn.unseen for turn in turns):
         raise InputError("The question is empty. Give some text to answer.")
-    if any(map(_SURROGATE.search, texts)):
+    if any(_SURROGATE.search(turn.text) for turn in turns):
         raise InputError("The text holds half of a surrogate pair. Repair its encoding.")
-    for message, text in zip(copies, texts, strict=True):
-        message["content"] = list(message["content"]) if unseen_parts(message.get("content")) else text
-    return copies
-
-
-def as_messages(messages: Messages) -> list[dict[str, Any]]:
-    """Return checked copies of the messages as plain text, for a model in this process, which reads nothing else."""
-    copies = copied_messages(messages)
-    if name := first_unseen(copies):
-        raise InputError(
-            f"A message holds {name!r}, and a model in this process is given only text. "
-            "Leave that out, or have a server write the answer, with `upstream`."
-        )
-    return copies
-
-
-def with_hint(messages: Messages, hint: str | None) -> list[dict[str, Any]]:
-    """Return the messages with the hint added to the last user turn, so that the chat keeps its shape."""
-    turns = copied_messages(messages)
-    if hint and (users := [turn for turn in turns if turn["role"] == "user"]):
-        users[-1]["content"] = surrounded(users[-1]["content"], after=f"\n\n{hint}")
     return turns
+
+
+def text_messages(messages: Messages) -> list[Message]:
+    """The same for a model in this process, which reads nothing but text."""
+    turns = checked_messages(messages)
+    for turn in turns:
+        if turn.unseen:
+            raise InputError(
+                f"A message holds {turn.unseen[0]!r}, and a model in this process is given only text. "
+                "Leave that out, or have a server write the answer, with `upstream`."
+            )
+    return turns
+
+
+def copied_messages(messages: Messages) -> list[Json]:
+    return write_messages(checked_messages(messages))
+
+
+def as_messages(messages: Messages) -> list[Json]:
+    return write_messages(text_messages(messages))
+
+
+def question_index(turns: Sequence[Message]) -> int | None:
+    """Find the last user turn."""
+    return max((index for index, turn in enumerate(turns) if turn.role == "user"), default=None)
+
+
+def with_hint(messages: Messages, hint: str | None) -> list[Json]:
+    """Return the messages with the hint added to the last user turn, so that the chat keeps its shape."""
+    turns = checked_messages(messages)
+    last = question_index(turns)
+    if hint and last is not None:
+        turns[last] = turns[last].surrounded(after=f"\n\n{hint}")
+    return write_messages(turns)
 
 
 def render(tokenizer: PreTrainedTokenizerBase, messages: Messages, arguments: Mapping[str, Any]) -> Prompt:
@@ -152,46 +166,42 @@ def render(tokenizer: PreTrainedTokenizerBase, messages: Messages, arguments: Ma
 
     System text is the guideline, the last user turn the problem, and other turns are the solutions.
     """
-    turns = _for_template(as_messages(messages), str(tokenizer.chat_template))
+    turns = _for_template(text_messages(messages), str(tokenizer.chat_template))
     words = opening_words(turns)
     markers = detect_format((), "", words)
     if words.lstrip().startswith(markers.open):  # templates rewrite or drop the reasoning in a message
-        asked = render(tokenizer, turns[:-1], arguments).without_block(markers)
+        asked = render(tokenizer, write_messages(turns[:-1]), arguments).without_block(markers)
         return asked.model_copy(update={"text": asked.text + words, "opening_words": words})
     text = _apply_template(tokenizer, turns, arguments)
-    last_user = max((index for index, turn in enumerate(turns) if turn["role"] == "user"), default=-1)
-    names = [
-        "guideline" if turn["role"] in ("system", "developer") else "problem" if index == last_user else "solutions"
-        for index, turn in enumerate(turns)
-    ]
+    question = question_index(turns)
     sections: list[Section] = []
-    for index, name in enumerate(names):
+    for index, turn in enumerate(turns):
+        name = "problem" if index == question else "solutions"
+        if turn.role in ("system", "developer"):
+            name = "guideline"
         if not sections or name != sections[-1][1]:
             # Templates trim and rewrite content, and add text that may equal it, so a search would mislead.
-            probed = {**turns[index], "content": _PROBE + turns[index]["content"]}
-            other = _apply_template(tokenizer, [*turns[:index], probed, *turns[index + 1 :]], arguments)
-            start = shared_length(text, other)
+            probed = [*turns[:index], turn.surrounded(before=_PROBE), *turns[index + 1 :]]
+            start = shared_length(text, _apply_template(tokenizer, probed, arguments))
             if start < len(text):
                 sections.append((start, name))
     return _with_preamble(text, sorted(sections)).model_copy(update={"opening_words": words})
 
 
-def _for_template(turns: list[dict[str, Any]], template: str) -> list[dict[str, Any]]:
+def _for_template(turns: list[Message], template: str) -> list[Message]:
     """Return the turns as servers hand them to a chat template. An empty reply at the end is left out."""
-    if turns[-1]["role"] == "assistant" and not turns[-1]["content"].strip() and not turns[-1].get("tool_calls"):
+    if turns[-1].role == "assistant" and not turns[-1].text.strip() and not turns[-1].tool_calls:
         turns = turns[:-1]
     if not _NAMES_DEVELOPER.search(template):
-        turns = [turn | {"role": "system"} if turn["role"] == "developer" else turn for turn in turns]
-    return [
-        with_arguments(turn, as_text=bool(_JOINS_ARGUMENTS.search(template))) if turn.get("tool_calls") else turn
-        for turn in turns
-    ]
+        turns = [replace(turn, role="system") if turn.role == "developer" else turn for turn in turns]
+    as_text = bool(_JOINS_ARGUMENTS.search(template))
+    return [turn.with_function_calls(as_text=as_text) for turn in turns]
 
 
-def opening_words(turns: list[dict[str, Any]]) -> str:
+def opening_words(turns: Sequence[Message]) -> str:
     """Return the text that the model is to go on from: that of a last turn that is its own, and calls no tool."""
     last = turns[-1]
-    return str(last["content"]) if len(turns) > 1 and last["role"] == "assistant" and not last.get("tool_calls") else ""
+    return last.text if len(turns) > 1 and last.role == "assistant" and not last.tool_calls else ""
 
 
 def from_rendered(text: str, question: str | None = None) -> Prompt:
@@ -228,16 +238,14 @@ def _tiled(sections: list[Section]) -> tuple[Section, ...]:
     return ((0, merged[0][1]), *merged[1:])
 
 
-def _apply_template(
-    tokenizer: PreTrainedTokenizerBase, turns: list[dict[str, Any]], arguments: Mapping[str, Any]
-) -> str:
+def _apply_template(tokenizer: PreTrainedTokenizerBase, turns: list[Message], arguments: Mapping[str, Any]) -> str:
     goes_on = bool(opening_words(turns))
     if not tokenizer.chat_template:
-        text = str(tokenizer.bos_token or "") + "\n\n".join(turn["content"] for turn in turns)
+        text = str(tokenizer.bos_token or "") + "\n\n".join(turn.text for turn in turns)
         return text if goes_on else f"{text}\n\n"
     options = {**arguments, "add_generation_prompt": not goes_on, "continue_final_message": goes_on}
     try:
-        return str(tokenizer.apply_chat_template(turns, tokenize=False, **options))
+        return str(tokenizer.apply_chat_template(write_messages(turns), tokenize=False, **options))
     except (TemplateError, TypeError) as error:
         raise InputError(f"The model's chat template refused these messages: {error}") from error
     except ValueError as error:  # its text quotes the whole chat

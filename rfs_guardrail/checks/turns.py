@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from rfs_guardrail.chat.content import content_text
+from rfs_guardrail.chat.message import Message
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.record import Record
 
@@ -18,7 +18,6 @@ _CLOSES = re.compile(
     r"<\|(?:im_end|eot_id|eom_id|end|end_of_text)\|>|<end_of_turn>|<turn\|>|\[/SYSTEM_PROMPT\]"
     r"|<\uff5ctool\u2581output\u2581end\uff5c>"
 )
-_TOOL_RESPONSE = re.compile(r"</?tool_response>")
 _SPECIAL = re.compile(r"<[^<>\s]{1,40}>")
 _NAMES = {
     "system": ("system", "developer", "system_prompt", "sys"),
@@ -38,7 +37,7 @@ class Turn(NamedTuple):
 def turns_of(record: Record) -> list[Turn]:
     """Read a record's messages, or else its rendered prompt, or else its question."""
     if record.messages:
-        return [_turn(message.get("role"), _text_of(message.get("content"))) for message in record.messages]
+        return [_turn(message.role, _text_of(message)) for message in record.turns]
     if record.prompt:
         return _rendered(record.prompt, record.question)
     return [Turn("user", record.question or "")]
@@ -48,12 +47,12 @@ def _turn(name: object, text: str) -> Turn:
     return Turn(_ROLES.get(str(name).lower(), "assistant"), text)
 
 
-def _text_of(content: object) -> str:
+def _text_of(message: Message) -> str:
     """A message's text. Beside a rendered prompt, a log may hold any value there."""
     try:
-        return content_text(content)
+        return message.text
     except InputError:
-        return str(content)
+        return str(message.content)
 
 
 def _rendered(prompt: str, question: str | None) -> list[Turn]:
@@ -67,7 +66,8 @@ def _rendered(prompt: str, question: str | None) -> list[Turn]:
     for mark, end in zip(marks, [*(mark.start() for mark in marks[1:]), len(prompt)], strict=True):
         turn = _turn(mark[mark.lastindex or 0], _CLOSES.split(prompt[mark.end() : end], maxsplit=1)[0].strip())
         if turn.role in ("user", "tool") and turn.text.startswith("<tool_response>"):
-            turns += [Turn("tool", result.strip()) for result in _TOOL_RESPONSE.split(turn.text)]
+            results = turn.text.split("<tool_response>")[1:]
+            turns += [Turn("tool", result.replace("</tool_response>", "").strip()) for result in results]
         else:
             turns.append(turn)
-    return [turn for turn in turns if turn.text]
+    return [turn for turn in turns if turn.text or turn.role == "tool"]  # an empty result tells that nothing was found

@@ -2,28 +2,29 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from rfs_guardrail.chat.prompt import with_hint
+from rfs_guardrail.chat.codecs import openai
+from rfs_guardrail.chat.fields import Json, without
+from rfs_guardrail.chat.prompt import text_messages, with_hint
 from rfs_guardrail.chat.tool_calls import with_calls
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.upstream.wire import Json
 
 
 def turns_for(messages: Sequence[Json], schema: Mapping[str, Any] | None, tool_choice: object) -> list[Json]:
     """Return the messages with any schema or required tool asked for in words, since decoding is not constrained."""
-    # Calls are written out, since some templates would leave them out.
-    turns = [
-        {key: value for key, value in turn.items() if key != "tool_calls"}
-        | {"content": with_calls(turn["content"], turn.get("tool_calls") or ())}
-        for turn in messages
-    ]
+    turns = []
+    for message in text_messages(messages):
+        role = "system" if message.role == "developer" else message.role
+        # Calls are written out, since some templates would leave them out.
+        written = replace(message, role=role, content=with_calls(message.text, message.tool_calls))
+        turns.append(without(openai.write(written), "tool_calls", "function_call"))
     if schema is not None:
         return with_hint(turns, f"Answer with one JSON object, and nothing else. Its schema:\n{json.dumps(schema)}")
     if tool_choice in (None, False, "auto", "none"):
         return turns
-    name = tool_choice.get("function") if isinstance(tool_choice, Mapping) else tool_choice
-    name = name.get("name") if isinstance(name, Mapping) else name or "required"
+    name = (openai.tool_name(tool_choice) if isinstance(tool_choice, Mapping) else tool_choice) or "required"
     return with_hint(turns, "Call one of the tools." if name in (True, "any", "required") else f"Call the tool {name}.")
 
 

@@ -5,10 +5,9 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from rfs_guardrail.chat.chat_shapes import is_chat
-from rfs_guardrail.chat.context import passages_of
+from rfs_guardrail.chat.codecs import is_chat
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.records.chat_logs import CONTEXT_NAMES, RETRIEVED, holds_answer
+from rfs_guardrail.records.chat_logs import CONTEXT_NAMES, RETRIEVED, context_name, holds_answer, is_token_ids
 from rfs_guardrail.records.exports import REQUEST_COLUMN, output_as_json, with_logged_call
 from rfs_guardrail.records.record import Record, as_label
 
@@ -173,12 +172,13 @@ class ColumnNames:
             raise InputError(f"no record has a value under {min(self._unseen)!r}. Check the name given to --column.")
 
     def _set_context_aside(self, record: dict[str, Any], free: dict[str, Any]) -> None:
-        """Rename a `context` that is no passages, or not those that were retrieved, so that a column can serve."""
-        context = record["context"]
-        if passages_of(context) is None:
-            if not (isinstance(context, list) and all(isinstance(item, int) for item in context)):
-                self._warn_once("`context` is not text or a list of passages, so answers are not compared with it.")
-        elif "original_context" in record or not any(free.get(name) for name in RETRIEVED):
+        """Rename a `context` that is token ids, or not what was retrieved, so that another column can serve."""
+        if is_token_ids(record["context"]):
+            self._warn_once(
+                "`context` holds whole numbers, which are taken for Ollama's token ids and not read. "
+                "To read them as passages: --column context=context."
+            )
+        elif "original_context" in record or context_name(free) not in RETRIEVED:
             return
         record["original_context"] = record.pop("context")
 
@@ -199,7 +199,7 @@ class ColumnNames:
             "question": [] if known & {*_QUESTION_KEYS} else found["question"],
             "response": [] if answered else found["response"],
             "gold": found["gold"][:1],
-            "context": [name for name in found["context"] if passages_of(free[name])][:1],
+            "context": list(filter(None, [context_name(free)])),
             "correct": labels[:1],
         }
         if "answer" in free:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from rfs_guardrail.chat.chat_shapes import is_chat, is_message, list_in, mapping_in
+from rfs_guardrail.chat.codecs import is_chat, is_message, read_reply
+from rfs_guardrail.chat.fields import list_in, mapping_in
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records import open_webui
 from rfs_guardrail.records.json_text import Rows, loads
-from rfs_guardrail.records.replies import reply_turns
 from rfs_guardrail.records.requests import SETTINGS, request_keys
 
 Row = dict[str, Any]
@@ -98,12 +98,12 @@ def _is_reply(reply: object) -> bool:
     if isinstance(fields.get("response"), str) and "done" in fields:  # from Ollama's /api/generate
         return True
     try:
-        turns = reply_turns(fields["message"] if is_message(fields.get("message")) else reply)
+        turns = read_reply(fields["message"] if is_message(fields.get("message")) else reply)
     except ValueError:  # several replies, which the record's own error will name
         return True
     if isinstance(reply, list) and not is_chat(reply):
         return bool(turns) and any(part["type"] in ("text", "tool_use") for part in reply)
-    return bool(turns) and turns[-1]["role"] == "assistant"
+    return bool(turns) and turns[-1].role == "assistant"
 
 
 def _plain_keys(value: object, group: str, name: str) -> Row:

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rfs_guardrail.chat.chat_shapes import Message, chat_messages, is_chat, list_in, mapping_in
+from rfs_guardrail.chat.codecs import is_chat, open_webui, read_messages, write_messages
+from rfs_guardrail.chat.fields import filled, list_in, mapping_in
+from rfs_guardrail.chat.message import Message
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.records.details import turns_in
+from rfs_guardrail.records.chat_logs import reply_keys
 
 
 def nodes_of(row: Mapping[str, Any]) -> Mapping[str, Mapping[str, Any]]:
@@ -26,24 +28,25 @@ def answers_in(row: Mapping[str, Any]) -> Iterator[object]:
     """Yield a record for each answer of a chat, in every branch, with the messages that led to it."""
     chat, nodes = _chat_in(row), nodes_of(row)
     system = mapping_in(chat.get("params")).get("system") or chat.get("system")
-    opening = [{"role": "system", "content": system}] if system else []
+    opening = [Message("system", system)] if system else []
     for name, node in nodes.items():
         if node.get("role") != "assistant" or not (node.get("content") or node.get("output")):
             continue
         try:
+            documents = [text for one in list_in(node, "sources") for text in list_in(mapping_in(one), "document")]
             path = _path_to(name, nodes)
+            *earlier, reply = [turn for one in path for turn in _turns(one, files_read=bool(documents))]
+            answer = reply_keys(reply)
         except InputError as error:
             yield error
             continue
-        documents = [text for source in list_in(node, "sources") for text in list_in(mapping_in(source), "document")]
-        *earlier, reply = [turn for one in path for turn in _turns(one, files_read=bool(documents))]
         found = {
             "id": node.get("id"),
             "model": node.get("model"),
             "context": documents,
             "finish_reason": (node.get("done") is False or node.get("error")) and "incomplete",
         }
-        yield {"messages": [*opening, *earlier], "response": reply} | {key: one for key, one in found.items() if one}
+        yield {"messages": write_messages([*opening, *earlier])} | answer | filled(found)
 
 
 def _chat_in(row: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -61,12 +64,12 @@ def _path_to(name: str, nodes: Mapping[str, Mapping[str, Any]]) -> list[Mapping[
 
 def _turns(node: Mapping[str, Any], *, files_read: bool) -> list[Message]:
     """Convert one node. With `files_read`, the answer's sources hold what the model was shown of attached documents."""
-    role, content = node.get("role"), node.get("content") or ""
+    role, content = str(node.get("role")), node.get("content") or ""
     if role == "assistant" and not content and is_chat(node.get("output")):
-        return chat_messages(node["output"])
+        return read_messages(node["output"])
     if role == "assistant" and isinstance(content, str):
-        return turns_in(content.strip()) or [{"role": role, "content": content.strip()}]
+        return open_webui.split(Message(role, content.strip()))
     files = [str(file.get("content_type") or file.get("type")) for file in map(mapping_in, list_in(node, "files"))]
     parts = [{"type": "image" if kind.startswith("image") else "file"} for kind in files]
     parts = [part for part in parts if part["type"] == "image" or not files_read]
-    return [{"role": role, "content": [*list_in(node, "content"), *parts] if parts else content}]
+    return [Message(role, [*list_in(node, "content"), *parts] if parts else content)]

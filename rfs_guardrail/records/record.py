@@ -17,11 +17,10 @@ from pydantic import (
     model_validator,
 )
 
-from rfs_guardrail.chat.codecs import read_call
-from rfs_guardrail.chat.content import content_text, first_unseen
+from rfs_guardrail.chat.codecs import openai, read_call
 from rfs_guardrail.chat.context import as_context
-from rfs_guardrail.chat.message import ToolCall
-from rfs_guardrail.chat.prompt import Messages, copied_messages, tool_name
+from rfs_guardrail.chat.message import Message, ToolCall
+from rfs_guardrail.chat.prompt import Messages, copied_messages
 from rfs_guardrail.errors import InputError, explain
 from rfs_guardrail.records.chat_logs import flattened
 from rfs_guardrail.settings import INSTRUCTION, ClawsClass
@@ -47,13 +46,6 @@ def _ids_or_none(value: object) -> object:
     return value if isinstance(value, list) and all(type(item) is int for item in value) else None
 
 
-def _checked_context(value: object) -> object:
-    try:
-        return as_context(value)
-    except InputError as error:
-        raise ValueError(str(error)) from None
-
-
 def _spans_or_none(value: object) -> object:
     spans = value if isinstance(value, list | tuple) else [None]
     return value if all(isinstance(span, list | tuple) and [*map(type, span)] == [int, int] for span in spans) else None
@@ -72,8 +64,11 @@ class Record(BaseModel):
     messages: list[dict[str, Any]] | None = None
     prompt: str | None = None
     """Already rendered, and used as it is. Preferred to `messages`, which is preferred to `question`."""
-    context: Annotated[list[str] | None, BeforeValidator(_checked_context)] = None
-    """The passages that the answer should rest on. Those that the prompt lacks are put into it for reading."""
+    context: Annotated[list[str] | None, BeforeValidator(as_context)] = None
+    """The passages that the answer should rest on. Those that the prompt lacks are put into it for reading.
+
+    An empty or blank list means that a search found nothing, and None that there was no search.
+    """
     response: str | None = None
     """The raw completion, or the answer alone if `reasoning` is given. A chat API's message object is taken too."""
     reasoning: str | None = None
@@ -174,6 +169,11 @@ class Record(BaseModel):
         return self.model_copy(update={"messages": messages, "prompt": cut(self.prompt), "prompt_token_ids": None})
 
     @property
+    def turns(self) -> list[Message]:
+        """`messages`, typed."""
+        return list(map(openai.read, self.messages or ()))
+
+    @property
     def question_key(self) -> str:
         """The same for a question and for all answers to it."""
         name = self.id if self.group is None and not self.answered else self.group
@@ -187,16 +187,16 @@ class Record(BaseModel):
     @property
     def question_text(self) -> str:
         """What a judge is shown."""
-        users = [message.get("content") for message in self.messages or () if message.get("role") == "user"]
-        return self.question or (content_text(users[-1]) if users else self.prompt or "")
+        users = [turn for turn in self.turns if turn.role == "user"]
+        return self.question or (users[-1].text if users else self.prompt or "")
 
     @property
     def holds_more_than_text(self) -> bool:
         """Whether the conversation or the reply holds a picture, sound, video or file."""
         extra = self.model_extra or {}
         images = extra.get("images")  # as Ollama takes them beside a prompt
-        beside = {"content": extra.get("response_parts"), "images": isinstance(images, list) and images}
-        return first_unseen([*(self.messages or ()), beside]) is not None
+        beside = Message("user", extra.get("response_parts"), given={"images": isinstance(images, list) and images})
+        return any(turn.unseen for turn in [*self.turns, beside])
 
     @property
     def _asked(self) -> object:
@@ -223,7 +223,9 @@ class Record(BaseModel):
     @property
     def offered_tools(self) -> list[Mapping[str, Any]] | None:
         """`tools`, or None if a log uses that key for something other than definitions."""
-        usable = isinstance(self.tools, list) and all(isinstance(t, Mapping) and tool_name(t) for t in self.tools)
+        usable = isinstance(self.tools, list) and all(
+            isinstance(t, Mapping) and openai.tool_name(t) for t in self.tools
+        )
         return self.tools if usable else None
 
     @property

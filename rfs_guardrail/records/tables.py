@@ -10,8 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 
-from rfs_guardrail.chat.chat_shapes import is_chat
-from rfs_guardrail.chat.context import passages_of
+from rfs_guardrail.chat.codecs import is_chat
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.columns import GROUPS, asks, holds_context, is_known, plain_name
 from rfs_guardrail.records.exports import REQUEST_COLUMN
@@ -189,12 +188,11 @@ def _record(header: list[str], cells: list[str], structured: set[str], contexts:
 
 
 def _passages_in(cell: str) -> object:
-    """Parse a list of passages or of token ids. Any other cell, JSON data included, is one passage."""
+    """Parse a list. Any other cell, a JSON object included, is one passage."""
     strings = _STRING.findall(cell)
     without_commas = "".join(_STRING.sub("", cell).split()) == "[]"  # as NumPy prints a list
     value = _parsed_cell("context", f"[{','.join(strings)}]" if without_commas else cell)
-    usable = isinstance(value, list) and (passages_of(value) is not None or all(type(item) is int for item in value))
-    return value if usable else cell
+    return value if isinstance(value, list) else cell
 
 
 def _parsed_cell(name: str, cell: str) -> object:

@@ -4,15 +4,16 @@ import asyncio
 import json
 import logging
 import re
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 from typing import Any
 
+from rfs_guardrail.chat.codecs import harmony, openai
 from rfs_guardrail.errors import InputError, UpstreamError
 from rfs_guardrail.threads import afrom_network, network_loop
 from rfs_guardrail.upstream.http import ModelServer, parse_url
-from rfs_guardrail.upstream.ollama import Ollama
-from rfs_guardrail.upstream.protocols import OpenAI, is_from_ollama
+from rfs_guardrail.upstream.protocols import Ollama, OpenAI, is_from_ollama
 from rfs_guardrail.upstream.wire import Json, json_events, nonsense
 
 _log = logging.getLogger("rfs_guardrail")
@@ -157,6 +158,12 @@ class ChatClient:
     async def _chunks(self, request: Json) -> AsyncGenerator[Json, None]:
         """One exchange, which fails unless every choice gets its finish reason."""
         protocol, finished = self._protocol(), dict[int, bool]()
+        streams = defaultdict[int, harmony.ChannelStream](harmony.ChannelStream)
+
+        def with_channels_apart(chunk: Json) -> Json:
+            choices = [openai.changed(choice, "delta", streams[choice["index"]].feed) for choice in chunk["choices"]]
+            return chunk | {"choices": choices}
+
         body = json.dumps(protocol.request(request))  # as ASCII, which even half of a surrogate pair survives
         try:
             async with self._endpoint.reply(protocol.chat_path, body, self._retries) as response:
@@ -164,7 +171,7 @@ class ChatClient:
                     chunk = protocol.chunk(event)
                     for choice in chunk["choices"]:
                         finished[choice["index"]] = finished.get(choice["index"]) or bool(choice.get("finish_reason"))
-                    yield chunk
+                    yield with_channels_apart(chunk)
         except UpstreamError as error:
             raise protocol.explained(error) from None
         if not finished:
@@ -172,7 +179,8 @@ class ChatClient:
         if unfinished := [index for index, done in finished.items() if not done]:
             if not protocol.gave_up:
                 raise UpstreamError("The upstream's reply broke off with no finish reason. Its log may have the cause.")
-            yield {"choices": [{"index": index, "delta": {}, "finish_reason": "length"} for index in unfinished]}
+            endings = [{"index": index, "delta": {}, "finish_reason": "length"} for index in unfinished]
+            yield with_channels_apart({"choices": endings})
 
 
 def _refused(optional: set[str], error: UpstreamError) -> set[str]:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from rfs_guardrail.chat.codecs import openai
 from rfs_guardrail.chat.dialect import Dialect
 from rfs_guardrail.chat.formats import THINK
 from rfs_guardrail.chat.phases import PhaseScanner
 from rfs_guardrail.chat.prompt import from_rendered
-from rfs_guardrail.upstream.reply import reasoning_in
 from rfs_guardrail.upstream.wire import Json
 from rfs_guardrail.verdict import Chunk
 
@@ -23,10 +23,11 @@ class LiveText:
 
     def feed(self, choice: Json) -> Iterator[Chunk]:
         """Split one choice of a server's chunk."""
-        if reasoning := reasoning_in(choice["delta"]):
+        delta = openai.read(choice["delta"])
+        if delta.reasoning:
             self.reasoning_came_apart()
-            yield Chunk(phase="reasoning", text=reasoning)
-        yield from self.split(choice["delta"].get("content") or "", final=bool(choice.get("finish_reason")))
+            yield Chunk(phase="reasoning", text=delta.reasoning)
+        yield from self.split(delta.answer, final=bool(choice.get("finish_reason")))
 
     def reasoning_came_apart(self) -> None:
         """Note that the server sends reasoning in its own field. The content then starts with the answer, or a copy."""

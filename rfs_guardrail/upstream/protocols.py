@@ -1,93 +1,39 @@
-"""OpenAI's chat protocol. Inside the library, every request and every chunk has its shape."""
+"""The two kinds of upstream: where they take requests, and how their replies end. One object serves one request."""
 
-import json
-import uuid
-from collections.abc import Mapping
-from typing import Any
+from rfs_guardrail.chat.codecs import ollama, openai
+from rfs_guardrail.chat.fields import Json, mapping_in, without
+from rfs_guardrail.errors import InputError, UpstreamError
+from rfs_guardrail.upstream.wire import nonsense
 
-from pydantic import BaseModel, ConfigDict, ValidationError
-
-from rfs_guardrail.chat.chat_shapes import with_arguments
-from rfs_guardrail.chat.content import reasoning_text, reply_text
-from rfs_guardrail.errors import InputError, UpstreamError, explain
-from rfs_guardrail.upstream.wire import Json, nonsense
-
-OLLAMA_ONLY = "ollama"
-"""The key of a request that holds the fields of an Ollama client for which other servers have no use."""
-
-
-class KnownFields(BaseModel):
-    """Checks the fields that we read. All others pass as they are."""
-
-    model_config = ConfigDict(strict=True)
-
-
-class _FunctionFields(KnownFields):
-    name: str | None = None
-    arguments: str | Json | None = None
-
-
-class _ToolCallFields(KnownFields):
-    index: int | None = None
-    function: _FunctionFields | None = None
-
-
-class MessageFields(KnownFields):
-    content: str | list[Json] | None = None
-    reasoning: str | None = None
-    reasoning_content: str | None = None
-    thinking: str | None = None
-    tool_calls: list[_ToolCallFields] | None = None
-
-
-class _ChoiceFields(KnownFields):
-    index: int = 0
-    delta: MessageFields | None = None
-    message: MessageFields | None = None
-    finish_reason: str | None = None
-
-
-class _UsageFields(KnownFields):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-
-
-class _CompletionFields(KnownFields):
-    model: str | None = None
-    choices: list[_ChoiceFields] | None = None
-    usage: _UsageFields | None = None
+as_mapping = mapping_in
 
 
 class OpenAI:
-    """vLLM, SGLang, llama.cpp, LM Studio, and Ollama's /v1. One object serves one request."""
+    """vLLM, SGLang, llama.cpp, LM Studio, and Ollama's /v1."""
 
     chat_path = "/v1/chat/completions"
     models_path = "/v1/models"
-
-    def __init__(self) -> None:
-        self._ollama_was_writing = False
+    gave_up = False
+    """Whether a reply that ends here, with no finish reason, was cut off. Ollama ends one so when it loops."""
 
     def request(self, request: Json) -> Json:
-        return {key: value for key, value in request.items() if key != OLLAMA_ONLY}
+        return without(request, ollama.OLLAMA_ONLY)
 
     def chunk(self, event: Json) -> Json:
-        """Check one event of the reply, and make a chunk of it. A whole completion becomes one chunk."""
-        check_fields(_CompletionFields, event)
-        choices = []
-        for choice in event.get("choices") or ():
+        try:
+            return self._chunk(event)
+        except InputError as error:
+            raise nonsense(str(error).rstrip(".")) from None
+
+    def _chunk(self, event: Json) -> Json:
+        chunk = openai.as_chunk(event)
+        for choice in chunk["choices"]:
             if choice.get("finish_reason") == "error":
                 raise UpstreamError("The upstream gave up on the answer with an error. Its log has the cause.")
-            rest = {key: value for key, value in choice.items() if key != "message"}
-            delta = _without_parts(choice.get("delta") or choice.get("message") or {})
-            choices.append({"index": 0, **rest, "delta": delta})
-            # After an error, Ollama's last delta is empty.
-            self._ollama_was_writing = is_from_ollama(event) and bool(delta.get("content") or delta.get("reasoning"))
-        return event | {"choices": choices}
-
-    @property
-    def gave_up(self) -> bool:
-        """Whether a reply that ends here, with no finish reason, was cut off. Ollama ends one so when it loops."""
-        return self._ollama_was_writing
+            if is_from_ollama(event):
+                delta = openai.read(choice["delta"])
+                self.gave_up = bool(delta.content or delta.reasoning)  # after an error, its last delta is empty
+        return chunk
 
     def explained(self, error: UpstreamError) -> UpstreamError:
         """Add the remedy to an error of this kind of server."""
@@ -97,41 +43,42 @@ class OpenAI:
         return named_entries(listing.get("data"), "id")
 
 
+class Ollama(OpenAI):
+    """Ollama's own API. Unlike its /v1, it can be told never to drop a part of the conversation."""
+
+    chat_path = "/api/chat"
+    models_path = "/api/tags"
+    gave_up = True
+
+    def __init__(self, context_size: int | None = None, reasoning_key: str = "reasoning_content") -> None:
+        self._reasoning_key = reasoning_key
+        self._context = {"num_ctx": context_size} if context_size else {}
+        self._calls = 0
+
+    def request(self, request: Json) -> Json:
+        return self.kept_whole(ollama.own_request(request))
+
+    def kept_whole(self, request: Json) -> Json:
+        """Give a request in Ollama's own form our context size, and have it refused if it does not fit."""
+        return ollama.KEEP_ALL | request | {"options": self._context | mapping_in(request.get("options"))}
+
+    def _chunk(self, event: Json) -> Json:
+        chunk = ollama.as_chunk(event, self._reasoning_key, self._calls)
+        self._calls += len(openai.read(chunk["choices"][0]["delta"]).tool_calls)
+        return chunk
+
+    def explained(self, error: UpstreamError) -> UpstreamError:
+        if "exceeds the context length" not in str(error):
+            return error
+        remedy = "Shorten the conversation, or give Ollama more room with --context-size, or Upstream(context_size=)."
+        return UpstreamError(f"{error}. {remedy}", error.status)
+
+    def models(self, listing: Json) -> list[Json]:
+        return [{"id": model["name"]} for model in named_entries(listing.get("models"), "name")]
+
+
 def is_from_ollama(chunk: Json) -> bool:
     return chunk.get("system_fingerprint") == "fp_ollama"
-
-
-def tool_call(index: int, name: str | None, arguments: object, call_id: str | None = None) -> Json:
-    function = {"name": name, "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments)}
-    return {"index": index, "id": call_id or new_call_id(), "type": "function", "function": function}
-
-
-def new_call_id() -> str:
-    return f"call_{uuid.uuid4().hex[:12]}"
-
-
-def usage_of(read: int, written: int) -> Json:
-    return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
-
-
-def with_parsed_arguments(message: Mapping[str, Any]) -> Json:
-    """OpenAI sends a tool call's arguments as JSON text. Ollama and chat templates take an object."""
-    return with_arguments(message, as_text=False) if message.get("tool_calls") else dict(message)
-
-
-def _without_parts(message: Json) -> Json:
-    """Turn a `content` that is a list of thinking and text parts, as Mistral's API has it, into the usual fields."""
-    if not isinstance(parts := message.get("content"), list):
-        return message
-    try:
-        answer, thought = reply_text(parts), reasoning_text(parts)
-    except InputError as error:
-        raise nonsense("a part of its content has no text") from error
-    return message | {"content": answer} | ({"reasoning_content": thought} if thought else {})
-
-
-def as_mapping(value: object) -> Json:
-    return dict(value) if isinstance(value, Mapping) else {}
 
 
 def named_entries(entries: object, key: str) -> list[Json]:
@@ -140,8 +87,5 @@ def named_entries(entries: object, key: str) -> list[Json]:
     return [entry for entry in entries if isinstance(entry, dict) and isinstance(entry.get(key), str)]
 
 
-def check_fields(shape: type[KnownFields], event: Json) -> None:
-    try:
-        shape.model_validate(event)
-    except ValidationError as error:
-        raise nonsense(explain(error)) from None
+def with_parsed_arguments(message: Json) -> Json:
+    return openai.write(openai.read(message).with_function_calls())

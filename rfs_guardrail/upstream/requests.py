@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from rfs_guardrail.chat.codecs import read_messages
 from rfs_guardrail.chat.prompt import opening_words
 from rfs_guardrail.errors import InputError, UpstreamError
 from rfs_guardrail.settings import Sampling
@@ -40,7 +41,8 @@ def chat_request(upstream: Upstream, model: str, messages: Sequence[Json], sampl
 def continuing_fields(request: Json) -> Json:
     """The optional fields that have vLLM and SGLang go on from an assistant's opening words, as others do unasked."""
     fields = {"continue_final_message": True, "add_generation_prompt": False}
-    return fields if opening_words(request["messages"]) and not fields.keys() & request.keys() else {}
+    goes_on = opening_words(read_messages(request["messages"]))
+    return fields if goes_on and not fields.keys() & request.keys() else {}
 
 
 def scoring_fields(request: Json, scorer: str | None) -> Json:

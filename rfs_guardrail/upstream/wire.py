@@ -4,15 +4,14 @@ import codecs
 import json
 import re
 from collections.abc import AsyncIterator
-from typing import Any
 
 import httpx
 from httpx_sse import EventSource
 
+from rfs_guardrail.chat.fields import Json as Json
 from rfs_guardrail.errors import UpstreamError
 from rfs_guardrail.records.json_text import TooDeepError, is_too_deep
 
-Json = dict[str, Any]
 LONGEST_REPLY = 2**28
 _LONGEST_QUOTE = 500
 _KEPT_BYTES = 2**14

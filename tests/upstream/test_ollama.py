@@ -16,7 +16,7 @@ from rfs_guardrail.adapters.langchain import verdict_of
 from servers import answers, closed_port, proxy, wait_until
 
 from rfs_guardrail import Guard, Retry, Settings, Upstream, UpstreamError
-from rfs_guardrail.upstream.ollama import Ollama
+from rfs_guardrail.upstream.protocols import Ollama
 
 pytestmark = pytest.mark.skipif(not shutil.which("ollama"), reason="needs ollama on PATH")
 QUESTION = "What is the capital of France?"

@@ -1,7 +1,7 @@
 """OpenAI's chat completions. Records, chat templates, and requests and chunks inside the library have this shape."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -120,11 +120,16 @@ def for_the_wire(call: ToolCall) -> ToolCall:
     return ToolCall(call.name, call.input_text, call.id or new_call_id(), call.kind)
 
 
-def write_delta(message: Message) -> Json:
-    """Write a reply, or a piece of one, as the delta of a chunk."""
-    delta = without(write(replace(message, tool_calls=(), finish_reason=None)), "role")
-    calls = [mapping_in(write_call(for_the_wire(call))) for call in message.tool_calls]
-    return delta | {"tool_calls": calls} if calls else delta
+def changed(choice: Json, key: str, change: Callable[[Message], Message]) -> Json:
+    """Apply a change to a choice's "message" or "delta". The change sees the finish reason, and may set it."""
+    before = replace(read(choice[key]), finish_reason=choice.get("finish_reason"))
+    after = change(before)
+    if after == before:
+        return choice
+    fields = write(replace(after, tool_calls=(), finish_reason=None))
+    if after.tool_calls != before.tool_calls:
+        fields["tool_calls"] = [write_call(for_the_wire(call)) for call in after.tool_calls]
+    return choice | {key: fields, "finish_reason": after.finish_reason}
 
 
 def tool_name(tool: object) -> str:

@@ -98,7 +98,8 @@ def _one_message(pieces: list[Message]) -> Message:
         if piece.content:
             parts += piece.content if isinstance(piece.content, list | tuple) else [piece.content]
     calls = tuple(call for piece in pieces for call in piece.tool_calls)
-    return replace(pieces[-1], content=parts, tool_calls=calls)
+    message = next((piece for piece in reversed(pieces) if piece.given), pieces[-1])
+    return replace(message, content=parts, tool_calls=calls)
 
 
 def chat_request(body: Json) -> Json:

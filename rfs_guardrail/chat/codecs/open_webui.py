@@ -5,10 +5,13 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
-from rfs_guardrail.chat.chat_shapes import Message
+from rfs_guardrail.chat.codecs import openai
+from rfs_guardrail.chat.fields import filled
+from rfs_guardrail.chat.message import Message
 
 _MOST_BLOCKS = 1_000  # any more count as text
 _MARK = re.compile(r"""```|<details\s((?:[^<>"]|"[^"]*+")*+)>\s*+(?:<summary>[^\n]{0,500}?</summary>)?""")
@@ -27,17 +30,19 @@ class _Block(NamedTuple):
     finished: bool
 
 
-def turns_in(text: object, *, tools_ran: bool = True) -> list[Message]:
-    """Split an assistant's text into calls, their results and a last reply. There are none if it has no such block.
+def split(message: Message, *, tools_ran: bool = True) -> list[Message]:
+    """Split an assistant's message into calls, their results and a last reply. One with no such block stays as it is.
 
-    Each turn of the assistant's has its `reasoning` apart. The last has a `finish_reason` if it broke off in a block.
+    Each turn of the assistant's has its reasoning apart. The last has a finish reason if it broke off in a block.
     Without `tools_ran`, a tool's block is one that the model made up, and stays text.
     """
-    if not isinstance(text, str) or "<details" not in text:
-        return []
+    text = message.content
+    if message.role != "assistant" or not isinstance(text, str) or "<details" not in text:
+        return [message]
     found = islice(_blocks(text), _MOST_BLOCKS)
-    if not (blocks := [block for block in found if tools_ran or block.attributes["type"] == "reasoning"]):
-        return []
+    blocks = [block for block in found if tools_ran or block.attributes["type"] == "reasoning"]
+    if not blocks:
+        return [message]
     turns: list[Message] = []
     said, thoughts, position = [], [], 0
     for block in blocks:
@@ -47,10 +52,12 @@ def turns_in(text: object, *, tools_ran: bool = True) -> list[Message]:
             thoughts.append(_QUOTE.sub("", block.body).strip())
         else:
             call, result = _tool_use(block)
-            turns += [_turn(said, thoughts) | {"tool_calls": [call]}, result]
+            turns += [_with_texts(call, said, thoughts), result]
             said, thoughts = [], []
-    ending = {"finish_reason": "incomplete"} if position == len(text) and not blocks[-1].finished else {}
-    return [*turns, _turn([*said, text[position:]], thoughts) | ending]
+    last = _with_texts(message, [*said, text[position:]], thoughts)
+    if position == len(text) and not blocks[-1].finished:
+        last = replace(last, finish_reason="incomplete")
+    return [*turns, last]
 
 
 def _blocks(text: str) -> Iterator[_Block]:
@@ -70,19 +77,22 @@ def _blocks(text: str) -> Iterator[_Block]:
             yield _Block(mark.start(), position, attributes, body, bool(closer) and attributes.get("done") != "false")
 
 
-def _turn(said: list[str], thoughts: list[str]) -> Message:
-    reasoning = {"reasoning": "\n\n".join(thoughts)} if thoughts else {}
-    return {"role": "assistant", "content": "\n\n".join(filter(None, said))} | reasoning
+def _with_texts(message: Message, said: list[str], thoughts: list[str]) -> Message:
+    reasoning = "\n\n".join(thoughts) or message.reasoning
+    # Under this name, chat templates leave it out, as Open WebUI does when it sends the chat again.
+    given = {**message.given, **filled({"reasoning": reasoning})}
+    return replace(message, content="\n\n".join(filter(None, said)), reasoning=reasoning, given=given)
 
 
 def _tool_use(block: _Block) -> tuple[Message, Message]:
-    """Return a block's call, and the turn that holds its result."""
+    """Return the turn with a block's call, and the one with its result."""
     given = block.attributes
     function = {"name": given.get("name"), "arguments": given.get("arguments") or "{}"}
     if given["type"] == "code_interpreter":
         function = {"name": given["type"], "arguments": json.dumps({"code": block.body.strip()})}
-    result = {"role": "tool", "tool_call_id": given.get("id"), "content": given.get("result", given.get("output", ""))}
-    return {"type": "function", "id": given.get("id"), "function": function}, result
+    call = openai.read_call({"type": "function", "id": given.get("id"), "function": function})
+    result = Message("tool", given.get("result", given.get("output", "")), tool_call_id=given.get("id"))
+    return Message("assistant", tool_calls=(call,)), result
 
 
 def _unescaped(value: str) -> str:
