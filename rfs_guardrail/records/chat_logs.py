@@ -47,7 +47,7 @@ def holds_answer(data: Json) -> bool:
 
 def flattened(data: Json) -> Json:
     """Convert a chat log to a record: the turns before the answer as `messages`, and its parts under their keys."""
-    data = _with_context(_with_calls(_with_system(_with_messages(data))))
+    data = _with_calls(_with_system(_with_context(_with_messages(data))))
     data = _with_reply(_with_completion(data))
     stop_reason = text_in(data, "stop_reason")
     found = {
@@ -88,7 +88,8 @@ def _with_context(data: Json) -> Json:
     context = data.get("context")
     columns = {str(key).lower(): value for key, value in data.items()}
     name = context_name(columns)
-    is_ollamas = is_token_ids(context) and any(key in data or key in _completion_in(data) for key in _OLLAMA_KEYS)
+    keys = {*data, *_body(data.get("request")), *_body(data.get("response"))}
+    is_ollamas = is_token_ids(context) and not keys.isdisjoint(_OLLAMA_KEYS)
     is_state = name and isinstance(context, Mapping) and document_text(context) is None
     is_nan = isinstance(context, float) and context != context  # an empty cell, as pandas has it
     if is_ollamas or is_state:
@@ -144,8 +145,8 @@ def _with_system(data: Json) -> Json:
     if system and is_chat(data.get("messages")):
         return data | {"messages": with_system(data["messages"], system)}
     if isinstance(system, str) and isinstance(prompt, str) and system not in prompt and not data.get("question"):
-        if found := request_keys({"system": system, "prompt": prompt, "raw": data.get("raw")}):
-            return without(data, "prompt") | found
+        found = request_keys({"system": system, "prompt": prompt, "raw": data.get("raw")})
+        return without(data, "prompt") | found if found else data
     return data
 
 

@@ -1,6 +1,7 @@
 """A server's reply, put together from its chunks, as records."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from rfs_guardrail.chat.codecs import harmony, openai
@@ -36,7 +37,7 @@ class Reply(openai.Chunks):
         """Make a record of one choice, with all that its writer was shown. Text that none can hold gives an error."""
         tools = [*list_in(request, "tools"), *list_in(request, "functions")]
         found = {
-            "messages": request["messages"],
+            "messages": list(map(_with_parsed_arguments, request["messages"])),
             "template_arguments": openai.template_arguments_in(request),
             "sections": sections,
             "logprobs": choice.get("logprobs"),
@@ -52,6 +53,12 @@ class Reply(openai.Chunks):
             return Record.of(reply_keys(openai.read(choice["message"])) | keys)
         except InputError as error:
             return error
+
+
+def _with_parsed_arguments(fields: Json) -> Json:
+    message = openai.read(fields)
+    calls = tuple(call.as_function() if call.kind == "function" else call for call in message.tool_calls)
+    return openai.write(replace(message, tool_calls=calls))
 
 
 def reasoning_in(message: Json) -> str:
