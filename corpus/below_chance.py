@@ -11,7 +11,7 @@ from rfs_guardrail.records.files import read_records
 from rfs_guardrail.records.tracing import answer_steps
 from rfs_guardrail.research.evaluation.scores import cross_validated
 from rfs_guardrail.research.fitting.metrics import auroc
-from rfs_guardrail.signals.baselines.checking import step_questions
+from rfs_guardrail.research.baselines.checking import step_questions
 
 DRAWS = 1_000
 

@@ -62,7 +62,7 @@ def label(
         records = with_labels(records, by, relabel=relabel)
     if judge:
         from rfs_guardrail.research.labelling.judging import Panel
-        from rfs_guardrail.signals.baselines.judges import judge_of
+        from rfs_guardrail.research.baselines.judges import judge_of
 
         common.report_loading()
         judges = [

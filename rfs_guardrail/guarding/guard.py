@@ -18,6 +18,7 @@ from rfs_guardrail.scoring.profile import Profile
 from rfs_guardrail.scoring.scorer import Scorer
 from rfs_guardrail.scoring.selection import find_profile
 from rfs_guardrail.settings import DType, Sampling, Settings, as_threshold, default_model, validated
+from rfs_guardrail.signals.registry import check_signals
 from rfs_guardrail.threads import in_thread
 from rfs_guardrail.upstream.client import Upstream
 from rfs_guardrail.verdict import Attempt, Chunk, Result, Verdict
@@ -49,13 +50,22 @@ class Guard:
         self.policy = as_policy(Flag() if policy is None else policy)
         self.sampling = validated(Sampling, sampling or {})
         settings, fitted = validated(Settings, settings or {}), find_profile(profile)
-        self.upstream = upstream if upstream is None or isinstance(upstream, Upstream) else Upstream(upstream)
-        model = default_model(upstream is not None) if model is None else model
-        if (pipeline := _pipeline_in(model)) is not None:
-            model, tokenizer = pipeline.model, pipeline.tokenizer if tokenizer is None else tokenizer
+        check_signals(settings, fitted.signals if fitted else ())
+        if upstream is not None and not isinstance(upstream, Upstream):
+            upstream = Upstream(upstream)
+        self.upstream = upstream
+
+        if model is None:
+            model = default_model(upstream is not None)
+        pipeline = _pipeline_in(model)
+        if pipeline is not None:
+            model = pipeline.model
+            if tokenizer is None:
+                tokenizer = pipeline.tokenizer
         if isinstance(model, str | Path):
             model, own_tokenizer = load(str(model), dtype, device, trust_remote_code=trust_remote_code)
-            tokenizer = own_tokenizer if tokenizer is None else tokenizer
+            if tokenizer is None:
+                tokenizer = own_tokenizer
         elif tokenizer is None:
             raise InputError("A loaded model needs its tokenizer: Guard(model, tokenizer).")
         elif (dtype, device) != ("auto", "auto"):
@@ -142,12 +152,11 @@ def writer_of(guard: Guard, messages: Messages, options: Mapping[str, Any]) -> W
 def _ending(loop: AttemptLoop[Chunk, Any]) -> Iterator[Event]:
     """Yield the chosen text if it was held back, and then the Result."""
     result = loop.result
-    held = (
-        ()
-        if loop.live
-        else (Chunk(phase="reasoning", text=result.reasoning), Chunk(phase="answer", text=result.answer))
-    )
-    yield from (chunk for chunk in held if chunk.text)
+    if not loop.live:
+        if result.reasoning:
+            yield Chunk(phase="reasoning", text=result.reasoning)
+        if result.answer:
+            yield Chunk(phase="answer", text=result.answer)
     yield result
 
 

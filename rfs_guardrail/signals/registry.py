@@ -1,7 +1,6 @@
 """Looks up signals by name: the baselines, RFS with other settings, and the user's own."""
 
 import math
-import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, get_args
@@ -10,10 +9,9 @@ import numpy as np
 
 from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.capture.plan import CapturePlan, Detail
-from rfs_guardrail.errors import InputError
-from rfs_guardrail.settings import PUBLISHED, RFSSettings, validated
+from rfs_guardrail.errors import InputError, require
+from rfs_guardrail.settings import PUBLISHED, RFSSettings, Settings, validated
 from rfs_guardrail.signals import claws, uncertainty
-from rfs_guardrail.signals.baselines import checking, consistency, inner
 from rfs_guardrail.signals.case import Case
 
 Tool = Literal["nli", "embedder", "ner", "judge"]
@@ -41,7 +39,9 @@ class Signal:
     def measure(self, case: Case, *, stepwise: bool = False) -> np.ndarray | None:
         """Compute the signal's values. Return None if it does not apply, or if it failed, which `case` records."""
         function = self.steps if stepwise else self.score
-        found = None if function is None or ("samples" in self.needs and not case.others) else function(case)
+        if function is None or ("samples" in self.needs and not case.others):
+            return None
+        found = function(case)
         if found is None:
             return None
         values = np.atleast_1d(np.asarray(found, np.float64))
@@ -53,34 +53,34 @@ class Signal:
         return None
 
 
-def _plain(function: Callable[[Evidence], Any]) -> Callable[[Case], Any]:
+def of_evidence(function: Callable[[Evidence], Any]) -> Callable[[Case], Any]:
+    """Turn a function of an answer's evidence into one of its Case."""
     return lambda case: function(case.evidence)
 
 
-_BASELINES = (
-    Signal("length", _plain(uncertainty.length), steps=_plain(Evidence.step_tokens)),
-    Signal("perplexity", _plain(uncertainty.perplexity), steps=_plain(uncertainty.step_perplexities)),
-    Signal("logit_entropy", _plain(uncertainty.logit_entropy)),
-    Signal("window_entropy", _plain(uncertainty.window_entropy)),
-    Signal("claws", _plain(claws.five_shares)),
-    Signal("hidden_score", _plain(inner.hidden_score), needs=["spectrum"]),
-    Signal(
-        "attention_score", _plain(inner.attention_score), needs=["diagonal"], steps=_plain(inner.step_attention_scores)
-    ),
-    Signal("uqac", _plain(inner.uqac), needs=["chain"]),
-    Signal("rhd", _plain(inner.rhd), needs=["lens"]),
-    Signal("p_true", checking.p_true, steps=checking.step_p_true),
-    Signal("ccp", checking.ccp, needs=["alternatives", "nli"], steps=checking.step_ccp),
-    Signal("lnpe", consistency.lnpe, needs=["samples"]),
-    Signal("eigenscore", consistency.eigenscore, needs=["samples"], steps=consistency.step_eigenscores),
-    Signal("sindex", consistency.sindex, needs=["samples", "embedder"]),
-    Signal(
-        "selfcheck",
-        consistency.selfcheck,
-        needs=["samples", "nli"],
-        steps=lambda case: case.once(consistency.step_selfcheck),
-    ),
-    Signal("race", consistency.race, needs=["samples", "embedder", "nli", "ner"]),
+_BUILT_IN = {
+    signal.name: signal
+    for signal in (
+        Signal("length", of_evidence(uncertainty.length), steps=of_evidence(Evidence.step_tokens)),
+        Signal("perplexity", of_evidence(uncertainty.perplexity), steps=of_evidence(uncertainty.step_perplexities)),
+        Signal("logit_entropy", of_evidence(uncertainty.logit_entropy)),
+        Signal("window_entropy", of_evidence(uncertainty.window_entropy)),
+        Signal("claws", of_evidence(claws.five_shares)),
+    )
+}
+# Only the names are here, so that nobody imports research/ who does not ask for one of them.
+_IN_RESEARCH = (
+    "hidden_score",
+    "attention_score",
+    "uqac",
+    "rhd",
+    "p_true",
+    "ccp",
+    "lnpe",
+    "eigenscore",
+    "sindex",
+    "selfcheck",
+    "race",
 )
 _ABLATIONS: dict[str, list[object]] = {
     "rounds": [0],
@@ -94,32 +94,60 @@ _ABLATIONS: dict[str, list[object]] = {
     "similarity": [0.8, 0.95],
 }
 _SETS = {
-    "baselines": [signal.name for signal in _BASELINES],
+    "baselines": [*_BUILT_IN, *_IN_RESEARCH],
     "ablations": [f"rfs:{key}={value}" for key, values in _ABLATIONS.items() for value in values],
 }
-_registered = {signal.name: signal for signal in _BASELINES}
+_registered: dict[str, Signal] = {}
 
 
 def register_signal(signal: Signal) -> None:
     """Make a signal's name known to `Settings.signals`, profiles and `--signal`. Registering again replaces it."""
-    if not re.fullmatch(r"[a-z]\w*", signal.name, re.ASCII) or signal.name in (*_RESERVED, *_SETS["baselines"]):
-        raise InputError(f"{signal.name!r} is taken, or not a lower-case word. Give the signal another name.")
-    if unknown := set(signal.needs) - _NEEDS:
+    name = signal.name
+    is_word = name.isascii() and name.isidentifier() and name[0].islower()
+    if not is_word or name in _RESERVED or name in _SETS["baselines"]:
+        raise InputError(f"{name!r} is taken, or not a lower-case word. Give the signal another name.")
+    unknown = set(signal.needs) - _NEEDS
+    if unknown:
         raise InputError(f"Unknown need {unknown.pop()!r}. Choose from {', '.join(sorted(_NEEDS))}.")
-    _registered[signal.name] = signal
+    _registered[name] = signal
 
 
 def is_registered_by_user(signal: Signal) -> bool:
-    return signal.name in _registered and signal.name not in _SETS["baselines"]
+    return signal.name in _registered
 
 
 def resolve(names: Iterable[str]) -> list[Signal]:
-    """Look up signals by name. Also takes "baselines", "ablations", and RFS variants as in "rfs:heads=16,links=1"."""
-    every = dict.fromkeys(one for name in names for one in _SETS.get(name, [name]) if one not in ("rfs", "entropy"))
-    if unknown := [name for name in every if name not in _registered and not name.startswith("rfs:")]:
-        choices = ", ".join([*_SETS, *_registered, "rfs:SETTING=VALUE"])
-        raise InputError(f"Unknown signal {unknown[0]!r}. Register it first (--plugin), or choose from {choices}.")
-    return [_registered.get(name) or _variant(name) for name in every]
+    """Look up signals by name. Also takes "baselines", "ablations", and RFS variants as in "rfs:heads=16,links=1".
+
+    Raises MissingExtraError if one of them needs a library that is not installed.
+    """
+    expanded = dict.fromkeys(one for name in names for one in _SETS.get(name, [name]))
+    signals = [_named(name) for name in expanded if name not in ("rfs", "entropy")]  # every verdict has these two
+    if "embedder" in tools_of(signals):
+        require("baselines", "sentence_transformers")
+    return signals
+
+
+def check_signals(settings: Settings, fused: Iterable[str] = ()) -> None:
+    """Raise before any model loads if a signal of the settings, or one that a profile has `fused`, cannot be had."""
+    resolve([*settings.signals, *fused])
+    if settings.rfs.semantic_map == "embedder":
+        require("baselines", "sentence_transformers")
+
+
+def _named(name: str) -> Signal:
+    if name in _BUILT_IN:
+        return _BUILT_IN[name]
+    if name in _registered:
+        return _registered[name]
+    if name in _IN_RESEARCH:
+        from rfs_guardrail.research.baselines.catalogue import BASELINES
+
+        return BASELINES[name]
+    if name.startswith("rfs:"):
+        return _variant(name)
+    choices = ", ".join([*_SETS, *_SETS["baselines"], *_registered, "rfs:SETTING=VALUE"])
+    raise InputError(f"Unknown signal {name!r}. Register it first (--plugin), or choose from {choices}.")
 
 
 def plan_for(signals: Iterable[Signal], base: CapturePlan, depth: int) -> CapturePlan:
@@ -127,7 +155,8 @@ def plan_for(signals: Iterable[Signal], base: CapturePlan, depth: int) -> Captur
     for signal in signals:
         if not -depth - 1 <= signal.rfs.layer <= depth:
             raise InputError(f"The signal {signal.name} reads layer {signal.rfs.layer}. Choose one from 0 to {depth}.")
-        base = replace(base, rfs=base.rfs | {signal.rfs}, details=base.details | {*signal.needs} & {*get_args(Detail)})
+        details = {*signal.needs} & {*get_args(Detail)}
+        base = replace(base, rfs=base.rfs | {signal.rfs}, details=base.details | details)
     return base
 
 
@@ -143,7 +172,9 @@ def _variant(name: str) -> Signal:
 
     def score(case: Case) -> float | None:
         routing = case.routing(settings)
-        return routing.score if routing else math.nan if case.evidence.trace.reasoning_steps else None
+        if routing:
+            return routing.score
+        return math.nan if case.evidence.trace.reasoning_steps else None  # with reasoning, it applies but has failed
 
     def steps(case: Case) -> list[float] | None:
         routing = case.routing(settings)

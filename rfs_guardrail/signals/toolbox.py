@@ -12,11 +12,10 @@ from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.rescoring import rescore
 from rfs_guardrail.chat.trace import from_steps
-from rfs_guardrail.errors import InputError
+from rfs_guardrail.errors import InputError, require
 from rfs_guardrail.model.devices import working_on
 from rfs_guardrail.model.failures import loading_errors
 from rfs_guardrail.settings import Helpers
-from rfs_guardrail.signals.baselines.judges import Judge, judge_of, numbers_in
 
 _CLASSES = {
     "nli": "AutoModelForSequenceClassification",
@@ -38,8 +37,12 @@ class Toolbox:
         """Load a helper once: a model and its tokenizer for "nli" and "ner", a SentenceTransformer, or a Judge."""
         with self._lock:
             if kind not in self._loaded:
-                own = self._judge if kind == "judge" else self._embedder
-                self._loaded[kind] = self._pretrained(kind) if kind in _CLASSES else own()
+                if kind == "judge":
+                    self._loaded[kind] = self._judge()
+                elif kind == "embedder":
+                    self._loaded[kind] = self._embedder()
+                else:
+                    self._loaded[kind] = self._pretrained(kind)
             return self._loaded[kind]
 
     def entailment(self, pairs: Sequence[tuple[str, str]]) -> Tensor:
@@ -87,18 +90,16 @@ class Toolbox:
 
         Return their indices, or None if a reply cannot be read, and the tokens that it took.
         """
-        listing = "\n\n".join(f"[{number}] {text}" for number, text in enumerate(reasoning, 1))
-        ask = "Which reasoning steps lead directly to this statement? Reply only with their numbers as a list, or []."
-        requests = [f"Reasoning:\n{listing}\n\nStatement:\n{step}\n\n{ask}" for step in answer]
-        replies = list(self.load("judge").ask(requests))
-        chosen = [numbers_in(reply.text, len(reasoning)) for reply in replies]
-        rows = [row for row in chosen if row is not None]
-        return rows if len(rows) == len(chosen) else None, sum(reply.tokens for reply in replies)
+        found: tuple[list[set[int]] | None, int] = self.load("judge").relevant_steps(reasoning, answer)
+        return found
 
-    def _judge(self) -> Judge:
+    def _judge(self) -> Any:
+        from rfs_guardrail.research.baselines.judges import Judge, judge_of  # only a signal that is named needs one
+
         return judge_of(self.helpers.judge) if self.helpers.judge else Judge(self.reader)
 
     def _embedder(self) -> Any:
+        require("baselines", "sentence_transformers")  # a signal may embed texts without having declared the need
         from sentence_transformers import SentenceTransformer  # slow to import
 
         with loading_errors(self.helpers.embedder):

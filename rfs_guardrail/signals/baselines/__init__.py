@@ -1,1 +1,1 @@
-"""Published baselines, and the further models that some of them use."""
+"""Goes once research/labelling imports the judges from research/baselines."""

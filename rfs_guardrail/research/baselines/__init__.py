@@ -1,0 +1,1 @@
+"""Published baselines, and the judges that some signals and labels use."""
