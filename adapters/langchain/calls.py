@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
+from rfs_guardrail.chat.codecs.openai import tool_name, write_call
 from rfs_guardrail.chat.context import as_context
-from rfs_guardrail.chat.prompt import tool_name
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.guarding.writer import Draft
 from rfs_guardrail.records.record import Record
@@ -24,7 +24,7 @@ from rfs_guardrail.upstream.wire import Json
 from rfs_guardrail.verdict import Attempt, Verdict
 
 from .checker import Checker
-from .messages import KEY, as_function_calls, as_turns, reasoning_of, structured_text
+from .messages import KEY, as_turns, read_reply, structured_text
 from .resampling import PIPELINES, innermost
 
 _DROPS_REASONING = {
@@ -67,7 +67,7 @@ class ModelCall:
 
     @property
     def text(self) -> str:
-        return structured_text(self.reply) if self._answers_by_tool else str(self.reply.text)
+        return structured_text(self.reply) if self._answers_by_tool else read_reply(self.reply).answer
 
     @property
     def _answers_by_tool(self) -> bool:
@@ -83,20 +83,25 @@ class ModelCall:
             record: object = self.record()
         except InputError as error:
             record = error
-        known = self.judged_by == id(guard) and not self.sections and self.reply.response_metadata.get(KEY)
-        verdict = Verdict.model_validate(known) if known and not known.get("fallback") else None
-        submission = Submission(record, "the model's reply")
         counts: Mapping[str, Any] = self.reply.usage_metadata or {}
-        usage = Usage(counts.get("input_tokens", 0), counts.get("output_tokens", 0))
         return Draft(
             value,
-            submission,
+            Submission(record, "the model's reply"),
             self.text,
-            usage,
-            self._warn_of_lost_reasoning,
-            as_threshold(self.threshold),
-            verdict=verdict,
+            Usage(counts.get("input_tokens", 0), counts.get("output_tokens", 0)),
+            amend=self._warn_of_lost_reasoning,
+            threshold=as_threshold(self.threshold),
+            verdict=self._verdict_by(guard),
         )
+
+    def _verdict_by(self, guard: Checker) -> Verdict | None:
+        """Return the verdict that this guard has put on the reply. That on a fallback is about another text."""
+        if self.judged_by != id(guard) or self.sections:
+            return None
+        known = self.reply.response_metadata.get(KEY)
+        if not known or known.get("fallback"):
+            return None
+        return Verdict.model_validate(known)
 
     def record(self) -> Record:
         metadata = self.reply.response_metadata
@@ -106,14 +111,15 @@ class ModelCall:
         if self._calls or finish in ("tool_calls", "tool_use"):
             finish = "tool_calls" if self._calls else "stop"
         asked = {"prompt": self.asked} if isinstance(self.asked, str) else {"messages": as_turns(self.asked)}
-        echo = self._echo()
+        echo, reply = self._echo(), read_reply(self.reply)
+        calls = [] if self._answers_by_tool else [write_call(call) for call in reply.tool_calls]
         return Record.of(
             {
                 **asked,
                 **({"prompt": echo} if echo else {}),
                 "response": self.text[len(echo) :],
-                "reasoning": reasoning_of(self.reply) or None,
-                "tool_calls": [*as_function_calls(self._calls), *self.reply.invalid_tool_calls] or None,
+                "reasoning": reply.reasoning or None,
+                "tool_calls": calls or None,
                 # Some clients do not report their tools. A call that one has parsed shows that it had some.
                 "tools": list(self.tools) if self.tools or not self._calls else None,
                 "template_arguments": self.template_arguments or None,
@@ -138,7 +144,8 @@ class ModelCall:
             return ""
         position = 0
         for text in (str(message.text).strip() for message in self.asked if message.type == "human"):
-            if (found := self.text.find(text, position)) < 0:
+            found = self.text.find(text, position)
+            if found < 0:
                 return ""
             position = found + len(text)
         turn = _ASSISTANT_TURN.search(self.text, position, position + 80)

@@ -2,7 +2,7 @@
 
 from langchain_core.messages import BaseMessage
 
-from rfs_guardrail.upstream.protocols import as_mapping
+from rfs_guardrail.chat.fields import mapping_in
 from rfs_guardrail.upstream.wire import loads
 from rfs_guardrail.verdict import Verdict
 
@@ -18,7 +18,7 @@ def verdict_of(message: BaseMessage) -> Verdict | None:
     logprobs = metadata.get("logprobs")
     if isinstance(logprobs, list) and logprobs:
         logprobs = loads(str(dict(logprobs[-1]).get("token")).encode(errors="replace"))
-    found = metadata.get(KEY) or as_mapping(logprobs).get(KEY) or as_mapping(metadata.get("metadata")).get(KEY)
+    found = metadata.get(KEY) or mapping_in(logprobs).get(KEY) or mapping_in(metadata.get("metadata")).get(KEY)
     if isinstance(found, str):
         found = loads(found.encode(errors="replace"))
     return Verdict.model_validate(found) if isinstance(found, dict) else None

@@ -100,7 +100,8 @@ class Runner:
         loop = self._loop(work, streams=True)
         yield from (event.value for event in loop.stream() if isinstance(event, _Item))
         items = _delivered(loop, streams=True)
-        yield from () if loop.live else items
+        if not loop.live:
+            yield from items
 
     async def astream(self, work: Callable[[], AsyncIterator[Any]]) -> AsyncGenerator[Any, None]:
         loop = self._loop(work, streams=True)
@@ -108,8 +109,9 @@ class Runner:
             if isinstance(event, _Item):
                 yield event.value
         items = _delivered(loop, streams=True)
-        for item in () if loop.live else items:
-            yield item
+        if not loop.live:
+            for item in items:
+                yield item
 
     def _loop(self, work: Callable[[], Any], *, streams: bool) -> AttemptLoop[_Item, _Returned]:
         writer = _CodeWriter(self.guard, work, streams=streams)
@@ -124,9 +126,14 @@ def _delivered(loop: AttemptLoop[_Item, _Returned], *, streams: bool = False) ->
     """Return the chosen value, with its verdict if it is a message, and report its call to any outer guard."""
     value, call, _, joint = loop.value
     if loop.result.fallback:
-        replaced = None if joint else ending_of(value or []) if streams else value
-        return [in_place_of(replaced, call, loop)] if streams else in_place_of(replaced, call, loop)
-    if call and (outer := _watcher.get()):
+        if joint:  # no one part of the value can be replaced, so the fallback takes no shape from it
+            value = None
+        elif streams:
+            value = ending_of(value or [])
+        replacement = in_place_of(value, call, loop)
+        return [replacement] if streams else replacement
+    outer = _watcher.get()
+    if call and outer:
         outer.calls.append(call)  # an outer guard sees the answer that was chosen, and none of the others
     return with_verdict(value, loop.result) if isinstance(value, AIMessage) else value
 
@@ -158,7 +165,8 @@ class _CodeWriter(Writer[_Item, _Returned]):
         self._begin(assignment)
         with self._watching():
             value = self._work() if self._streams else await self._work()
-            if drained := isinstance(value, Generator):  # it could not await a retry, so it is read here
+            drained = isinstance(value, Generator)
+            if drained:  # it could not await a retry, so it is read here
                 value = await asyncio.to_thread(partial(list[Any], value))
         if self._streams:
             items, value = value, []
@@ -196,7 +204,8 @@ class _CodeWriter(Writer[_Item, _Returned]):
         if isinstance(value, lazy) and not assignment.rejected:
             return [Draft(_Returned(value, None), None)]
         whole = streamed(value) if self._streams or drained else value
-        if calls := sources(self._watcher.calls, whole):
+        calls = sources(self._watcher.calls, whole)
+        if calls:
             return [call.draft(self._guard, _Returned(value, call, drained, len(calls) > 1)) for call in calls]
         warnings.warn(f"rfs-guardrail: {_NO_CALL}", stacklevel=1)
         unseen = Submission(UnscorableError("no_model_call", _NO_CALL))

@@ -8,7 +8,7 @@ from uuid import UUID
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import LLMResult
 
-from rfs_guardrail.records.requests import template_arguments_in
+from rfs_guardrail.chat.codecs.openai import template_arguments_in
 
 from .calls import ModelCall, tools_in
 from .retrieval import CONTEXT, RetrievalWatcher, as_sources, retrieved, shown
@@ -42,7 +42,8 @@ class Watcher(RetrievalWatcher):
         self._start(prompts[0], run_id, kwargs)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
-        if started := self._open.pop(run_id, None):
+        started = self._open.pop(run_id, None)
+        if started:
             calls = []
             for generation in (generation for row in response.generations for generation in row):
                 reply = getattr(generation, "message", None) or AIMessage(generation.text)
@@ -54,23 +55,40 @@ class Watcher(RetrievalWatcher):
         self._open.pop(run_id, None)
 
     def _start(self, asked: list[BaseMessage] | str, run_id: UUID, details: dict[str, Any]) -> None:
-        metadata, parameters = details.get("metadata") or {}, details.get("invocation_params") or {}
-        if self._sees_inner or INNER not in (details.get("tags") or ()):
-            documents = shown(asked, self.documents_for(details.get("parent_run_id")))
-            given = (parameters.get("context") if JUDGE in metadata else None) or metadata.get(CONTEXT)
-            self._open[run_id] = ModelCall(
-                asked,
-                AIMessage(""),
-                client=parameters.get("_type", ""),
-                writer=metadata.get("ls_model_name") or parameters.get("model_id"),
-                structured="ls_structured_output_format" in (details.get("options") or {}),
-                sections=retrieved(asked, documents),
-                context=given or as_sources(asked, documents),
-                threshold=parameters.get("threshold") if JUDGE in metadata else metadata.get(THRESHOLD),
-                judged_by=metadata.get(JUDGE),
-                tools=tools_in(parameters.get("tools")),
-                template_arguments=template_arguments_in(parameters | dict(parameters.get("extra_body") or {})),
-            )
+        if INNER in (details.get("tags") or ()) and not self._sees_inner:
+            return
+        metadata = details.get("metadata") or {}
+        parameters = details.get("invocation_params") or {}
+        parent = details.get("parent_run_id")
+        documents = shown(asked, self.documents_for(parent))
+
+        # A GuardedChatModel has made the config's context and threshold into parameters of its call.
+        judged_by = metadata.get(JUDGE)
+        judged_context = parameters.get("context") if judged_by else None
+        threshold = parameters.get("threshold") if judged_by else metadata.get(THRESHOLD)
+        context = judged_context
+        if context is None:
+            context = metadata.get(CONTEXT)
+        if context is None:
+            context = as_sources(asked, documents)
+        if context is None and self.found_nothing(parent):
+            context = []
+        if context is not judged_context:  # its verdict was made without these sources
+            judged_by = None
+
+        self._open[run_id] = ModelCall(
+            asked,
+            AIMessage(""),
+            client=parameters.get("_type", ""),
+            writer=metadata.get("ls_model_name") or parameters.get("model_id"),
+            structured="ls_structured_output_format" in (details.get("options") or {}),
+            sections=retrieved(asked, documents),
+            context=context,
+            threshold=threshold,
+            judged_by=judged_by,
+            tools=tools_in(parameters.get("tools")),
+            template_arguments=template_arguments_in(parameters | dict(parameters.get("extra_body") or {})),
+        )
 
 
 class InlineWatcher(Watcher):

@@ -32,9 +32,9 @@ class WrappedWriter(Writer[AIMessageChunk, AIMessage]):
         self._sections = options.pop("sections", None)
         self._threshold = as_threshold(options.pop("threshold", None))
         self._context = as_context(options.pop("context", None))
-        self._options = options | (
-            {"skip_prompt": True} if hasattr(getattr(innermost(model), "llm", None), "pipeline") else {}
-        )
+        self._options = options
+        if hasattr(getattr(innermost(model), "llm", None), "pipeline"):
+            self._options = options | {"skip_prompt": True}
         self._watcher = InlineWatcher(sees_inner=True)
         # Handlers further out are left out, as they would stream or log the rejected attempts.
         self._config = RunnableConfig(callbacks=[self._watcher], tags=[INNER])

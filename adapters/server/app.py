@@ -9,6 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
+from rfs_guardrail.chat.codecs import read_messages
 from rfs_guardrail.chat.context import context_block
 from rfs_guardrail.errors import GuardError, InputError, UpstreamError
 from rfs_guardrail.guarding.guard import Guard
@@ -143,11 +144,7 @@ class Service:
         if asked > limit:
             raise Refusal(413, f"The request asks for {asked:,} tokens, and the limit is {limit:,}. Ask for fewer.")
         if size > limit:
-            contents = [message.get("content") or "" for message in body["messages"]]
-            parts = [
-                part for content in contents for part in ([{"text": content}] if isinstance(content, str) else content)
-            ]
-            text = "\n".join(str(part.get("text", "")) for part in parts)
+            text = "\n".join(message.text for message in read_messages(body["messages"]))
             text += context_block(request.context, [text])
             if await asyncio.to_thread(self._reader.exceeds, text, limit):
                 raise Refusal(413, f"The messages have over {limit:,} tokens, which is the limit. Shorten them.")

@@ -6,6 +6,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
+from rfs_guardrail.chat.codecs import openai
 from rfs_guardrail.decoding.completion import Completion
 from rfs_guardrail.errors import InputError, UnscorableError
 from rfs_guardrail.guarding.resampling import resampled
@@ -66,16 +67,19 @@ class Exchange:
 
     async def _send(self, batch: list[int], assignment: Assignment[Answer]) -> AsyncGenerator[Json, None]:
         body = self._asked.body | resampled(self._asked.body, self._sent, allow_greedy=True)
-        body |= {"n": len(batch)} if body.get("n") else {}
+        if body.get("n"):
+            body["n"] = len(batch)
         self._sent += 1
         context = self._asked.context
-        request, own, places = await self._source.request(body, assignment, context), None, dict[int, int]()
+        request = await self._source.request(body, assignment, context)
         asked: dict[str, Any] = {"request": request | {"messages": body["messages"]}, "context": context}
         passed_on = replace(
             cast(Assignment[Any], assignment), rejected=assignment.rejected and assignment.rejected.completion
         )
         guarded = bool(self._asked.policy)
         follower = self._source.follower if guarded and not self._asked.shadow else None
+        own: Draft[Any] | None = None
+        places: dict[int, int] = {}
         reply = ReplyCollector(
             None if assignment.extra else follower,
             asked,
@@ -96,20 +100,25 @@ class Exchange:
                     reply.add(item)
                     if reply.given_up:
                         break
-                    for chunk in self._relayed(item, batch, places) if assignment.live else ():
-                        yield chunk
+                    if assignment.live:
+                        for chunk in self._relayed(item, batch, places):
+                            yield chunk
         self._note(reply.head)
         usage = reply.usage if len(batch) == 1 else Usage()  # a server counts all choices together
         for index, choice in zip(batch, reply.choices(), strict=False):
             record = reply.record(choice, **asked)
-            record = record.without_hint(assignment.hint) if isinstance(record, Record) else record
-            name = f"{self._envelope.id_of(reply.head)}{f'-{index}' if index else ''}"
+            if isinstance(record, Record):
+                record = record.without_hint(assignment.hint)
+            name = self._envelope.id_of(reply.head)
+            if index:
+                name = f"{name}-{index}"
             draft = self._draft(Answer(choice, record, name, own.value if own else None), usage, own)
-            if self._asked.shadow and self._asked.audit:
-                self._asked.audit.score_later(name, record, draft)
-            self._drafts[index] = (
-                Draft(draft.value, None) if self._asked.shadow else draft.with_what_was_read(reply, choice)
-            )
+            if self._asked.shadow:
+                if self._asked.audit:
+                    self._asked.audit.score_later(name, record, draft)
+                self._drafts[index] = Draft(draft.value, None)
+            else:
+                self._drafts[index] = draft.with_what_was_read(reply, choice)
             self._untried.discard(index)
 
     def _relayed(self, chunk: Json, batch: list[int], places: dict[int, int]) -> Iterator[Json]:
@@ -122,29 +131,31 @@ class Exchange:
 
     def _draft(self, answer: Answer, usage: Usage, own: Draft[Any] | None) -> Draft[Answer]:
         """`own` is the draft of the model in this process, which needs no second pass."""
-        message = answer.choice["message"]
         if not self._asked.policy:
             return Draft(answer, None)
         threshold = self._asked.threshold
         if own and own.submission:
             return Draft(answer, own.submission, usage=own.usage, amend=own.amend, threshold=threshold)
 
+        message = openai.read(answer.choice["message"])
+
         def refuse_unparsed_call(attempt: Attempt) -> Attempt:
-            only_as_text = not (message.get("tool_calls") or message.get("function_call"))
             verdict = attempt.verdict
-            if not (
-                only_as_text and verdict.kind == "tool_call" and (verdict.status == "passed" or goes_through(verdict))
-            ):
-                return attempt
-            return attempt.model_copy(update={"verdict": Verdict.unscored(_CALL_AS_TEXT, verdict.steps)})
+            only_as_text = verdict.kind == "tool_call" and not message.tool_calls
+            deliverable = verdict.status == "passed" or verdict.cause == "no_evidence" or goes_through(verdict)
+            if only_as_text and deliverable:
+                return attempt.model_copy(update={"verdict": Verdict.unscored(_CALL_AS_TEXT, verdict.steps)})
+            return attempt
 
         submission = Submission(answer.record, "the upstream's reply")
-        return Draft(answer, submission, message["content"] or "", usage, refuse_unparsed_call, threshold)
+        return Draft(answer, submission, message.answer, usage, refuse_unparsed_call, threshold)
 
     def _note(self, head: Json) -> None:
         """Keep a reply's head and add up its usage. A server's own field may repeat a rejected answer, so it goes."""
-        guarded = self._asked.policy and self._asked.policy.may_reject
-        self.head = {key: value for key, value in head.items() if (key in _HARMLESS if guarded else key != "guard")}
+        if self._asked.policy and self._asked.policy.may_reject:
+            self.head = {key: value for key, value in head.items() if key in _HARMLESS}
+        else:
+            self.head = {key: value for key, value in head.items() if key != "guard"}
         self.usage = _summed(self.usage, head.get("usage") or {})
 
 

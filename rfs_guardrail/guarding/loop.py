@@ -149,14 +149,20 @@ class AttemptLoop(Generic[Piece, Value]):
                 self._replace(await given if inspect.isawaitable(given) else given)
 
     def _assignment(self) -> Assignment[Value]:
-        self._hint = self._policy.hint(self._attempts) if self._attempts else None
+        policy, attempts = self._policy, self._attempts
+        self._hint = policy.hint(attempts) if attempts else None
         number = self._first_number + len(self.values)
         if self._waiting:
             return Assignment(number, self._hint, live=False, rejected=self.values[-1], extra=True)
-        rejected = self._attempt_values[-1] if self._attempts else None
-        resume_at = self._policy.resume_at(self._attempts) if self._hint else 0
-        may_give_up = self._scorer.stops_early and self._rejects_flagged()
-        return Assignment(number, self._hint, self.live, rejected, self._policy.may_resume, resume_at, may_give_up)
+        return Assignment(
+            number,
+            self._hint,
+            live=self.live,
+            rejected=self._attempt_values[-1] if attempts else None,
+            may_resume=policy.may_resume,
+            resume_at=policy.resume_at(attempts) if self._hint else 0,
+            may_give_up=self._scorer.stops_early and self._rejects_flagged(),
+        )
 
     def _rejects_flagged(self) -> bool:
         """Whether the policy would withhold the next attempt if that were flagged, however long it took."""
@@ -231,33 +237,42 @@ class AttemptLoop(Generic[Piece, Value]):
 
     def _advance(self, drafts: list[Draft[Value]], scores: list[Scored]) -> Iterator[Attempt]:
         """Take in what was just written. Yield its attempt, unless that waits for extra samples or is no answer."""
-        if waiting := self._waiting:
+        waiting = self._waiting
+        if waiting:
             self.values += [draft.value for draft in drafts[-1:]]
-            if scores:
+            if waiting.complete:
                 self._waiting = None
                 yield self._decide(waiting.with_all_tokens(), scores[0])
         elif scores:
             draft, scored = max(zip(drafts, scores, strict=True), key=lambda pair: gravity(pair[1].verdict))
             self.values.append(draft.value)
-            if self._extra_samples and ExtraSamples.would_help(scored):
+            if self._extra_samples and not draft.given_up and ExtraSamples.would_help(scored):
                 self._waiting = ExtraSamples(draft, scored, self._extra_samples)
             else:
                 yield self._decide(draft, scored)
-        else:
-            self._attempt_values, self._attempts, self._chosen, self._action = [drafts[0].value], [], 0, "accept"
+        else:  # what is no answer is delivered at once, and earlier attempts are forgotten
+            self._attempts = []
+            self._attempt_values = [drafts[0].value]
+            self._chosen = 0
+            self._action = "accept"
 
     def _decide(self, draft: Draft[Value], scored: Scored) -> Attempt:
         """Record an attempt, and have the policy choose the best one and the next action."""
-        now, policy, attempts = time.monotonic(), self._policy, self._attempts
-        self._messages = self._messages if attempts else _conversation(draft)
-        attempts.append(draft.attempt(scored, now - self._started))
-        self._attempt_values.append(draft.value)
+        policy, attempts = self._policy, self._attempts
+        if not attempts:
+            self._messages = _conversation(draft)
+        if draft.given_up:
+            self._given_up.append(len(attempts))
         if scored.measurement and scored.measurement.sample:
             self._samples.append(scored.measurement.sample)
+        now = time.monotonic()
+        attempts.append(draft.attempt(scored, now - self._started))
+        self._attempt_values.append(draft.value)
         self._started = now
-        self._given_up += [len(attempts) - 1] if draft.given_up else []
+
         best = self._best()
-        self._chosen, self._action = attempts.index(best), policy.decide(best, attempts)
+        self._chosen = attempts.index(best)
+        self._action = policy.decide(best, attempts)
         if self._action not in get_args(Action):
             raise InputError(f"{policy!r} decided {self._action!r}. Return one of {', '.join(get_args(Action))}.")
         if self._action == "retry" and len(attempts) >= MOST_ATTEMPTS:
@@ -265,14 +280,16 @@ class AttemptLoop(Generic[Piece, Value]):
         return attempts[-1]
 
     def _best(self) -> Attempt:
-        """Have the policy choose a whole attempt. One that was given up still outranks one that is unchecked."""
+        """Have the policy choose a whole attempt. One that was given up still outranks one that could not be read."""
         policy, attempts = self._policy, self._attempts
-        best = policy.choose([one for number, one in enumerate(attempts) if number not in self._given_up] or attempts)
+        whole = [one for number, one in enumerate(attempts) if number not in self._given_up]
+        best = policy.choose(whole or attempts)
         if best not in attempts:
             raise InputError(f"{policy!r} did not choose one of the attempts. Return one of them as it is.")
-        if self._given_up and best.verdict.status == "unscored" and not goes_through(best.verdict):
+        if self._given_up and _could_not_be_read(best.verdict):
             lost = attempts[self._given_up[-1]]
-            return best if policy.decide(lost, attempts) in _DELIVERING else lost
+            if policy.decide(lost, attempts) not in _DELIVERING:
+                return lost
         return best
 
     def _replace(self, replacement: object) -> None:
@@ -287,13 +304,22 @@ class AttemptLoop(Generic[Piece, Value]):
             yield
         finally:
             if self.scored:
-                result, withheld = self.result, self._action in ("block", "fallback")
-                self.outcome = "fallback" if result.fallback else "blocked" if withheld else "delivered"
+                result = self.result
+                if result.fallback:
+                    self.outcome = "fallback"
+                elif self._action in ("block", "fallback"):
+                    self.outcome = "blocked"
+                else:
+                    self.outcome = "delivered"
                 log_result(result, self.outcome)
                 if self._on_result:
                     self._on_result(result)
         if self._action == "block":
             raise BlockedError(self.result)
+
+
+def _could_not_be_read(verdict: Verdict) -> bool:
+    return verdict.status == "unscored" and verdict.cause != "no_evidence" and not goes_through(verdict)
 
 
 def _conversation(draft: Draft[Any]) -> list[dict[str, Any]]:
@@ -309,7 +335,8 @@ def _text_of(replacement: object) -> str:
     """The text of what a fallback gave: a string, a Result, or a message with `text`."""
     if isinstance(replacement, Result):
         return replacement.answer
-    return str(text if isinstance(text := getattr(replacement, "text", None), str) else replacement)
+    text = getattr(replacement, "text", None)
+    return str(text if isinstance(text, str) else replacement)
 
 
 async def _awaited(given: Awaitable[object]) -> object:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypedDict
 from transformers.utils.chat_template_utils import get_json_schema
 
 from rfs_guardrail.capture.reader import Reader
+from rfs_guardrail.chat.codecs import openai
 from rfs_guardrail.chat.context import Context, as_context, with_context
 from rfs_guardrail.chat.prompt import Messages, Prompt, copied_messages, with_hint
 from rfs_guardrail.chat.tool_calls import with_calls
@@ -26,7 +27,6 @@ from rfs_guardrail.settings import Sampling, Settings, as_threshold, validated
 from rfs_guardrail.upstream.client import Upstream
 from rfs_guardrail.upstream.live import LiveText
 from rfs_guardrail.upstream.names import same_model
-from rfs_guardrail.upstream.protocols import with_parsed_arguments
 from rfs_guardrail.upstream.reply import Usage
 from rfs_guardrail.upstream.requests import chat_request, continuing_fields, scoring_fields, served_model
 from rfs_guardrail.upstream.wire import Json
@@ -67,9 +67,11 @@ class Call(NamedTuple):
     def of(cls, messages: Messages, options: Mapping[str, Any], sampling: Sampling, settings: Settings) -> Call:
         """Lay a call's options over the Guard's own. The policy is not the writer's business."""
         rest = {key: value for key, value in options.items() if key != "policy"}
-        sections, tools = rest.pop("sections", None), list(rest.pop("tools", None) or ())
+        sections = rest.pop("sections", None)
+        tools = list(rest.pop("tools", None) or ())
         arguments = settings.template_arguments | dict(rest.pop("template_arguments", None) or {})
-        context, threshold = as_context(rest.pop("context", None)), as_threshold(rest.pop("threshold", None))
+        context = as_context(rest.pop("context", None))
+        threshold = as_threshold(rest.pop("threshold", None))
         sampling = validated(Sampling, sampling.model_dump(exclude_unset=True) | rest)
         return cls(copied_messages(messages), sampling, sections, tools, arguments, context, threshold)
 
@@ -93,7 +95,8 @@ class LocalWriter(Writer[Chunk, Completion]):
 
     def write(self, assignment: Assignment[Completion]) -> Generator[Chunk | Draft[Completion] | None, None, None]:
         reader, call = self._reader, self._call
-        prompt, original = self._prompt(assignment.hint), self._prompt(None) if assignment.hint else None
+        prompt = self._prompt(assignment.hint)
+        original = self._prompt(None) if assignment.hint else None
         sampling = resampled_locally(call.sampling, reader, assignment.number)
         completion = Completion(
             reader,
@@ -132,15 +135,15 @@ class ServerWriter(Writer[Chunk, None]):
         self._model: str | None = None
 
     async def awrite(self, assignment: Assignment[None]) -> AsyncGenerator[Chunk | Draft[None], None]:
-        upstream, call, scorer = self._upstream, self._call, self._reader.card.name
-        self._model = self._model or await served_model(upstream, scorer)
+        upstream, call, reader_name = self._upstream, self._call, self._reader.card.name
+        self._model = self._model or await served_model(upstream, reader_name)
         fields = {"tools": call.tools, "chat_template_kwargs": call.template_arguments}
         request = chat_request(upstream, self._model, call.shown(assignment.hint), call.sampling, **fields)
         request = resampled_request(request, assignment.number)
-        text = LiveText(self._reader.dialect, same_template=same_model(self._model, scorer))
+        text = LiveText(self._reader.dialect, same_template=same_model(self._model, reader_name))
         unexpanded = request | {"messages": with_hint(call.messages, assignment.hint)}
         asked: dict[str, Any] = {"request": unexpanded, "sections": call.sections, "context": call.context}
-        optional = scoring_fields(request, scorer) | continuing_fields(request)
+        optional = scoring_fields(request, reader_name) | continuing_fields(request)
         follower = None if assignment.extra else self._follower
         reply = ReplyCollector(
             follower, asked, hint=assignment.hint, threshold=call.threshold, may_give_up=assignment.may_give_up
@@ -151,18 +154,17 @@ class ServerWriter(Writer[Chunk, None]):
                     reply.add(chunk)
                     if reply.given_up:
                         break
-                    for piece in text.feed(chunk["choices"][0]) if chunk["choices"] else ():
-                        yield piece
+                    if chunk["choices"]:
+                        for piece in text.feed(chunk["choices"][0]):
+                            yield piece
         choice = reply.choices()[0]
-        calls = with_parsed_arguments(choice["message"]).get("tool_calls") or ()
+        message = openai.read(choice["message"])
 
         def write_out_calls(attempt: Attempt) -> Attempt:
-            return attempt.model_copy(update={"answer": with_calls(attempt.answer, calls)})
+            return attempt.model_copy(update={"answer": with_calls(attempt.answer, message.tool_calls)})
 
         submission = Submission(reply.record(choice, **asked), "the upstream's reply")
-        draft = Draft(
-            None, submission, choice["message"]["content"] or "", reply.usage, write_out_calls, call.threshold
-        )
+        draft = Draft(None, submission, message.answer, reply.usage, write_out_calls, call.threshold)
         yield draft.with_what_was_read(reply, choice)
 
 

@@ -18,17 +18,24 @@ def resampled(settings: Mapping[str, Any], number: int, *, allow_greedy: bool = 
         return {}
     given = {name: settings[name] for name in SAMPLED if isinstance(settings.get(name), int | float)}
     greedy = given.get("top_k") == 1 or min(given.get("temperature", 1), given.get("top_p", 1)) < _NEARLY_GREEDY
-    changes: dict[str, Any] = {name: SAMPLED[name] for name in given if greedy and not allow_greedy}
-    if isinstance(seed := settings.get("seed"), int):
+    changes: dict[str, Any] = {}
+    if greedy and not allow_greedy:
+        changes = {name: SAMPLED[name] for name in given}
+    seed = settings.get("seed")
+    if isinstance(seed, int):
         changes["seed"] = (seed + 1_000_003 * number) % 2**31
     for name in _NESTED:
         inner = settings.get(name)
-        if isinstance(inner, Mapping) and (changed := resampled(inner, number, allow_greedy=allow_greedy)):
-            changes[name] = {**inner, **changed}
+        if isinstance(inner, Mapping):
+            changed = resampled(inner, number, allow_greedy=allow_greedy)
+            if changed:
+                changes[name] = {**inner, **changed}
     return changes
 
 
 def resampled_request(request: Json, number: int) -> Json:
     """A server's request for attempt `number`. A retry always names a temperature, as the default may be greedy."""
-    unset = {"temperature": RETRY_TEMPERATURE} if number and request.get("temperature") is None else {}
-    return request | resampled(request, number) | unset
+    changes = resampled(request, number)
+    if number and request.get("temperature") is None:
+        changes["temperature"] = RETRY_TEMPERATURE
+    return request | changes

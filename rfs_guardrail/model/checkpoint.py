@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext
@@ -100,7 +99,7 @@ def _unused_weights_unlisted() -> Iterator[None]:
 
     def wanted(record: logging.LogRecord) -> bool:
         text = record.getMessage()
-        return "LOAD REPORT" not in text or bool(re.search("MISSING|MISMATCH|CONVERSION", text))
+        return "LOAD REPORT" not in text or any(word in text for word in ("MISSING", "MISMATCH", "CONVERSION"))
 
     log = logging.getLogger("transformers.modeling_utils")
     log.addFilter(wanted)

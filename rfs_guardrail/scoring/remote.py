@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from rfs_guardrail.chat.context import passages_of
+from rfs_guardrail.chat.context import document_text
 from rfs_guardrail.chat.prompt import Messages, from_rendered
 from rfs_guardrail.chat.splitter import Step
 from rfs_guardrail.chat.trace import Trace
@@ -193,6 +193,7 @@ def _json(body: object) -> str:
 def _plain(value: object) -> object:
     if isinstance(value, Mapping | Record):
         return dict(value)
-    if texts := passages_of(value):  # a document in a `context`
-        return texts[0]
+    text = document_text(value)  # a document in a `context`
+    if text is not None:
+        return text
     raise InputError(f"A record holds a {type(value).__name__}. Give text, lists and dictionaries.")

@@ -217,6 +217,7 @@ def test_a_last_attempt_is_given_up_only_if_it_would_be_withheld(behind, server)
         (Retry(2, max_tokens=5), {"stop_early": True}, SLIP),
         (Retry(2, max_tokens=5) | Block(on_unscored="flag"), {"stop_early": True}, SLIP.replace("398", "408")),
         (Block(), {}, SLIP),
+        (Block(), {"stop_early": True}, "Sums are old. People did them on clay. Some used pebbles. Others had ropes"),
         (Block(), {"stop_early": True, "signals": ("rhd",)}, SLIP),
         (Block(), {"stop_early": True}, "First, 17 * 24 = 398. Wait, that is not right. It is 408, and more follows"),
     ],

@@ -144,7 +144,9 @@ def yes_or_no(reply: str) -> bool | None:
 def numbers_in(reply: str, count: int) -> set[int] | None:
     """Read a reply's last line as a list of numbers from 1 to `count`. Return them as indices from 0, or None."""
     listed = _LIST.fullmatch(reply.strip().removesuffix("```").strip().rpartition("\n")[2][:2_000])
-    if not listed or not re.search(r"\d|\[\s*\]", listed[1]):
+    if not listed:
         return None
     numbers = {int(number) for number in re.findall(r"\d+", listed[1])}
+    if not numbers and "[]" not in "".join(listed[1].split()):
+        return None
     return {number - 1 for number in numbers} if numbers <= {*range(1, count + 1)} else None

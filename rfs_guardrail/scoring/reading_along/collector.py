@@ -5,12 +5,13 @@ from __future__ import annotations
 from types import TracebackType
 from typing import Any
 
+from rfs_guardrail.chat.codecs import openai
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.scoring.reading_along.follower import Follower
 from rfs_guardrail.scoring.reading_along.partial_reading import PartialReading
 from rfs_guardrail.scoring.reading_along.unfinished_answer import LostAnswer, UnfinishedAnswer
 from rfs_guardrail.scoring.submission import Submission
-from rfs_guardrail.upstream.reply import Reply, reasoning_in
+from rfs_guardrail.upstream.reply import Reply
 from rfs_guardrail.upstream.wire import Json
 
 _UNWRITTEN = {"message": {"content": ""}, "finish_reason": None}
@@ -55,7 +56,8 @@ class ReplyCollector(Reply):
         for choice in chunk["choices"]:
             answer = self._answer(choice)
             if answer:
-                answer.add(reasoning_in(choice["delta"]), choice["delta"].get("content") or "")
+                delta = openai.read(choice["delta"])
+                answer.add(delta.reasoning, delta.answer)
                 self.given_up = None if choice.get("finish_reason") else answer.lost
 
     def choices(self) -> list[Json]:
@@ -63,7 +65,7 @@ class ReplyCollector(Reply):
         found = super().choices()
         if not self.given_up:
             return found
-        message = {key: value for key, value in found[0]["message"].items() if key != "tool_calls"}
+        message = {key: value for key, value in found[0]["message"].items() if key not in ("tool_calls", "refusal")}
         cut = message | {"content": self.given_up.content}  # its token ids and log-probabilities would go on past it
         return [{"index": found[0]["index"], "message": cut, "finish_reason": "length"}]
 

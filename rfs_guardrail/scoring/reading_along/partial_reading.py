@@ -6,7 +6,6 @@ step. Otherwise the trace is read as if nothing had been, so a wrong guess costs
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -25,7 +24,7 @@ from rfs_guardrail.model.devices import working_on
 from rfs_guardrail.model.memory import memory_watched
 
 _IN_PIECES = frozenset({"alternatives"})  # the other details need the whole response in one pass
-_OPEN_WORD = re.compile(r"\s*\S{0,24}\s*\Z")  # the tokens of the last word may change as it grows
+_LONGEST_WORD = 24  # characters
 _HELD_TOKENS = 2
 _OPEN_MATHS = 2_000  # characters
 
@@ -68,7 +67,8 @@ class PartialReading:
 
     def claim(self, text: EncodedTrace, plan: CapturePlan) -> TextCapture | None:
         """Return the capture that has read the start of a finished text, set to read the rest; or None."""
-        if (capture := self._continued_by(text, plan)) is None:
+        capture = self._continued_by(text, plan)
+        if capture is None:
             return None
         if self.goes_on:
             capture = capture.fork()
@@ -118,15 +118,16 @@ class PartialReading:
         if not trace.steps or not takes_pieces(plan):
             return start - 1
         last = trace.steps[-1]
-        word = _OPEN_WORD.search(trace.response, max(last.end - 32, 0), last.end)
-        settled = min(word.start() if word else last.end, self._settled(trace))
+        settled = min(_before_last_word(trace.response, last.end), self._settled(trace))
         count = max(min(bisect_right(labels.starts, settled) - 1, len(text.response) - _HELD_TOKENS), 0)
         # A step's stop tokens are pooled only as long as it has no others.
         step = next((step for step in reversed(labels.steps[:count]) if step != NO_STEP), NO_STEP)
-        if (stop_words := self._reader.settings.rfs.stop_words) is not None and step != NO_STEP:
+        stop_words = self._reader.settings.rfs.stop_words
+        if stop_words is not None and step != NO_STEP:
             first, ends = labels.steps.index(step), labels.starts[1:]
             texts = (trace.response[labels.starts[index] : ends[index]] for index in range(first, count))
-            count = first if all(is_stop_token(piece, stop_words) for piece in texts) else count
+            if all(is_stop_token(piece, stop_words) for piece in texts):
+                count = first
         return start + count if count else start - 1
 
     def _settled(self, trace: Trace) -> int:
@@ -136,6 +137,13 @@ class PartialReading:
         segmenter = Segmenter([], self._reader.settings.steps, first)
         segmenter.feed(trace.response[first:end])
         return segmenter.settled
+
+
+def _before_last_word(text: str, end: int) -> int:
+    """Return where the space before the last word of `text[:end]` begins. That word's tokens may change as it grows."""
+    start = max(end - _LONGEST_WORD, 0)
+    words = text[start:end].rsplit(maxsplit=1)
+    return start + len(words[0]) if len(words) == 2 else start
 
 
 def takes_pieces(plan: CapturePlan) -> bool:

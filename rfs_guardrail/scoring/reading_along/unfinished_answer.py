@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from rfs_guardrail.checks.arithmetic.sentences import sentences
 from rfs_guardrail.checks.conversation import conversation_of
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import prompt_of
@@ -15,6 +14,7 @@ from rfs_guardrail.scoring.measurement import Measurement
 from rfs_guardrail.scoring.measurer import Job, Measurer
 from rfs_guardrail.scoring.reading_along.partial_reading import PartialReading, takes_pieces
 from rfs_guardrail.scoring.submission import Submission
+from rfs_guardrail.text.sentences import sentence_spans
 from rfs_guardrail.upstream.names import same_model
 from rfs_guardrail.verdict import Verdict
 
@@ -56,8 +56,12 @@ class UnfinishedAnswer:
         self._wake, self._asked = wake, asked
         self._threshold, self._may_give_up = threshold, may_give_up
         self._pieces: list[tuple[str, str]] = []
-        self._written, self._seen, self._judged = 0, -_LEAST_NEWS, 0
-        self._prepared = self._judgement_due = False
+        # These three count characters. The prompt is news before any text is, so that it is read first.
+        self._written = 0
+        self._seen = -_LEAST_NEWS
+        self._judged = 0
+        self._prepared = False
+        self._judgement_due = False
 
     def add(self, reasoning: str, content: str) -> None:
         if not self._written and (reasoning or content):
@@ -85,23 +89,29 @@ class UnfinishedAnswer:
             self._prepared = True
             if not own and not asked.holds_more_than_text:
                 measurer.quiz.prepare(conversation_of(asked, prompt_of(asked, measurer.reader.dialect), None))
-        pieces = self._pieces[:]
-        reasoning, content = ("".join(piece[part] for piece in pieces) for part in (0, 1))
+        pieces = self._pieces[:]  # the writer's thread goes on adding to it
+        reasoning = "".join(thought for thought, _ in pieces)
+        content = "".join(said for _, said in pieces)
         self._seen = len(reasoning) + len(content)
         record = asked.model_copy(update={"reasoning": reasoning or None})
 
         def expect(text: str) -> bool:
             """Plan to read that far, and say whether the response is read along."""
-            # Another model's plain text is its answer, even if our template would have opened reasoning.
-            update = {"response": text} | ({} if own else {"finish_reason": "stop"})
-            if expected := measurer.planner.anticipate(record.model_copy(update=update)):
-                self.ahead.expect(*expected)
-            return expected is not None and takes_pieces(expected[1])
+            update = {"response": text}
+            if not own:  # another model's plain text is its answer, even if our template would have opened reasoning
+                update["finish_reason"] = "stop"
+            expected = measurer.planner.anticipate(record.model_copy(update=update))
+            if expected is None:
+                return False
+            traces, plan = expected
+            self.ahead.expect(traces, plan)
+            return takes_pieces(plan)
 
         whole = self._unjudged(content)
         self._judgement_due = bool(whole) and expect(whole)
         if self._judgement_due and self.ahead.unread <= _NEARLY_READ:
-            self._judgement_due, self.lost = False, self._judged_lost(measurer, judge, record, whole)
+            self.lost = self._judged_lost(measurer, judge, record, whole)
+            self._judgement_due = False
         if not (self._judgement_due or self.lost):
             expect(content)
 
@@ -109,7 +119,7 @@ class UnfinishedAnswer:
         """Return the content before its last sentence, which may go on. It is empty if nothing new is to be judged."""
         if not self._may_give_up:
             return ""
-        end = max((start for start, _ in sentences(content, 0, len(content.rstrip()))), default=0)
+        end = max((start for start, _ in sentence_spans(content)), default=0)
         return content[:end] if content[self._judged : end].strip() else ""
 
     def _judged_lost(self, measurer: Measurer, judge: Judge, record: Record, text: str) -> LostAnswer | None:
@@ -125,14 +135,17 @@ class UnfinishedAnswer:
 
 
 def _is_certain(verdict: Verdict) -> bool:
-    """Whether an unfinished answer is flagged for words that more text will hardly excuse."""
+    """Whether an unfinished answer is flagged for words that more text will hardly excuse.
+
+    One that is only unscored, as for lack of evidence, is never given up: nothing is known to be wrong with it.
+    """
+    if verdict.status != "flagged":
+        return False
     bar = max(_CERTAIN, verdict.threshold or 0)
-    grave = (span for span in verdict.spans if span.why in _SENTENCES_TO_WAIT and span.risk >= bar)
-    return verdict.status == "flagged" and any(
-        _sentences_after(verdict, s.end) >= _SENTENCES_TO_WAIT[s.why] for s in grave
-    )
+    grave = [span for span in verdict.spans if span.why in _SENTENCES_TO_WAIT and span.risk >= bar]
+    return any(_sentences_after(verdict, span.end) >= _SENTENCES_TO_WAIT[span.why] for span in grave)
 
 
 def _sentences_after(verdict: Verdict, offset: int) -> int:
-    places = ((step, start, end) for step in verdict.steps for start, end in sentences(step.text, 0, len(step.text)))
-    return sum(step.start + start >= offset and bool(step.text[start:end].strip()) for step, start, end in places)
+    starts = [step.start + start for step in verdict.steps for start, _ in sentence_spans(step.text)]
+    return sum(start >= offset for start in starts)
