@@ -113,3 +113,29 @@ def test_only_the_documents_that_a_call_was_shown_are_its_context(lenient, score
         in_two_steps(topic)
     assert sorted(record.context for record, _ in scored) == sorted([[f"Fact 0 about {t}.", facts] for t in topics] * 3)
     assert all(prompt.count("Fact") == 1 for _, prompt in scored)
+
+
+def test_an_empty_context_is_not_taken_for_none(lenient, behind, scored):
+    model, empty = scripted("30 days."), {"metadata": {"guard_context": []}}
+    lenient.score(ASKED, "30 days.", context=[])
+    GuardedChatModel(lenient, model).invoke(ASKED, empty)
+    model.invoke(ASKED, empty | {"callbacks": [GuardCallbackHandler(lenient)]})
+    rfs_guardrail.guard(lenient)(model).invoke(ASKED, empty)
+    guard = behind()
+    guard.generate(ASKED, context=[])
+    with proxy(guard) as url:
+        httpx.post(f"{url}/v1/chat/completions", json={"model": "writer", "messages": ASKED, "context": []}, timeout=60)
+        RemoteScorer(url).score(ASKED, "30 days.", context=[])
+        GuardedChatModel(RemoteScorer(url), model).invoke(ASKED, empty)
+    lenient.score(ASKED, "30 days.")
+    assert [record.context for record, _ in scored] == [[]] * 8 + [None]
+
+
+def test_a_search_that_found_nothing_outdates_an_inner_verdict(lenient, scored):
+    class BareShelf(BaseRetriever):
+        def _get_relevant_documents(self, query, **_):
+            return []
+
+    chain = BareShelf() | (lambda _: "How long?") | GuardedChatModel(lenient, scripted("30 days."))
+    rfs_guardrail.guard(lenient)(chain).invoke("returns")
+    assert scored[-1][0].context == []
