@@ -24,8 +24,8 @@ def ours() -> dict[str, Any]:
     from rfs_guardrail import Guard, Helpers, Settings
     from rfs_guardrail.capture.rescoring import rescore
     from rfs_guardrail.records.record import Record
-    from rfs_guardrail.signals import uncertainty
     from rfs_guardrail.research.baselines import inner
+    from rfs_guardrail.signals import uncertainty
     from rfs_guardrail.signals.case import Case
 
     names = ("perplexity", "attention_score", "lnpe", "eigenscore", "ccp")

@@ -9,9 +9,9 @@ import numpy as np
 from rfs_guardrail import Guard, Settings
 from rfs_guardrail.records.files import read_records
 from rfs_guardrail.records.tracing import answer_steps
+from rfs_guardrail.research.baselines.checking import step_questions
 from rfs_guardrail.research.evaluation.scores import cross_validated
 from rfs_guardrail.research.fitting.metrics import auroc
-from rfs_guardrail.research.baselines.checking import step_questions
 
 DRAWS = 1_000
 

@@ -23,7 +23,7 @@ from rfs_guardrail.records.tracing import answer_text
 from rfs_guardrail.research.fitting.metrics import estimate
 from rfs_guardrail.research.fitting.split import is_test
 from rfs_guardrail.scoring.profile import Profile, shipped
-from rfs_guardrail.scoring.risk import risk_of
+from rfs_guardrail.scoring.risk import fitted_risk
 from rfs_guardrail.scoring.submission import Scored, Submission
 from rfs_guardrail.text.answers.matching import agreeing
 
@@ -51,11 +51,11 @@ def worked_profile(name: str) -> Profile:
     profile = shipped()[name]
     fit = profile.kinds["reasoning"]
     own = {"answer": fit.detector, "right_risks": fit.right_risks} if fit.detector else {}
-    return profile.model_copy(update=own | {"schema_version": 2, "kinds": {}, "default_threshold": None})
+    return profile.model_copy(update=own | {"kinds": {}, "default_threshold": None})
 
 
 def questions_of(library: Library, name: str) -> list[list[Sample]]:
-    risks = {e.record.id: risk_of(worked_profile(name), e.measured) for e in library.worked(name, test=True)}
+    risks = {e.record.id: fitted_risk(e.measured, worked_profile(name)) for e in library.worked(name, test=True)}
     groups = defaultdict(list)
     for record in read_records(library.work / f"{name.partition('-')[0]}.jsonl"):
         if is_test(record.question_key):

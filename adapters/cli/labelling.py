@@ -61,8 +61,8 @@ def label(
     if not judge or by != "auto":
         records = with_labels(records, by, relabel=relabel)
     if judge:
-        from rfs_guardrail.research.labelling.judging import Panel
         from rfs_guardrail.research.baselines.judges import judge_of
+        from rfs_guardrail.research.labelling.judging import Panel
 
         common.report_loading()
         judges = [

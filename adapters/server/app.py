@@ -151,6 +151,7 @@ class Service:
 
 
 def create_app(guard: Guard, options: ServerOptions) -> ASGIApp:
+    options = options.for_scorer(guard.scorer)
     service = Service(guard, options)
     app = FastAPI(openapi_url=None, lifespan=service.lifespan, redirect_slashes=False)
     for path in _APIS:

@@ -22,6 +22,7 @@ from .envelope import Envelope
 from .requests import ChatRequest
 from .sources import LocalSource, UpstreamSource
 from .telemetry import Telemetry
+from .withholding import checked_choice
 
 _HARMLESS = ("id", "created", "model", "system_fingerprint", "service_tier", "timings")
 _CALL_AS_TEXT = UnscorableError("no_answer", "it holds a tool call as text. Check the server's tool parser.")
@@ -105,7 +106,10 @@ class Exchange:
                             yield chunk
         self._note(reply.head)
         usage = reply.usage if len(batch) == 1 else Usage()  # a server counts all choices together
-        for index, choice in zip(batch, reply.choices(), strict=False):
+        choices = reply.choices()
+        if self._asked.withholds:  # the record then holds only what can be delivered
+            choices = [checked_choice(choice) for choice in choices]
+        for index, choice in zip(batch, choices, strict=False):
             record = reply.record(choice, **asked)
             if isinstance(record, Record):
                 record = record.without_hint(assignment.hint)

@@ -1,4 +1,4 @@
-"""Further samples for an answer whose risk is undecided. They are only compared with it, and never delivered."""
+"""Further samples for an answer that is undecided or lacks evidence. They are compared with it, and never delivered."""
 
 from __future__ import annotations
 
@@ -26,11 +26,20 @@ class ExtraSamples(Generic[Value]):
 
     @staticmethod
     def would_help(scored: Scored) -> bool:
-        """Whether the answer is whole, calls no tool, and has a risk that other answers could move either way."""
+        """Whether the answer is whole, calls no tool, and has a verdict that other answers could change."""
         verdict, measurement = scored.verdict, scored.measurement
-        if measurement is None or measurement.calls or verdict.risk is None or verdict.cause is not None:
+        if measurement is None or measurement.calls or verdict.cause not in (None, "no_evidence"):
             return False
-        return UNDECIDED[0] <= verdict.risk <= UNDECIDED[1]
+        if verdict.risk is not None and UNDECIDED[0] <= verdict.risk <= UNDECIDED[1]:
+            return True
+
+        # Agreement is evidence only for the claims that give the one answer to a problem or a pointed question.
+        review = measurement.review
+        has_one_answer = review.kind == "reasoning" or (review.kind == "recall" and review.recall.pointed)
+        if verdict.cause != "no_evidence" or review.settled or not has_one_answer:
+            return False
+        claims = zip(measurement.claims, verdict.claims, strict=True)
+        return any(checked.answers and claim.status == "unchecked" for checked, claim in claims)
 
     @property
     def complete(self) -> bool:

@@ -14,9 +14,8 @@ from rfs_guardrail.guarding.writer import Writer
 from rfs_guardrail.model.loading import load
 from rfs_guardrail.policies import Flag, Policy, as_policy
 from rfs_guardrail.records.record import Given, Response, check_many, single_record
-from rfs_guardrail.scoring.profile import Profile
+from rfs_guardrail.scoring.profile import Profile, find_profile
 from rfs_guardrail.scoring.scorer import Scorer
-from rfs_guardrail.scoring.selection import find_profile
 from rfs_guardrail.settings import DType, Sampling, Settings, as_threshold, default_model, validated
 from rfs_guardrail.signals.registry import check_signals
 from rfs_guardrail.threads import in_thread

@@ -17,9 +17,9 @@ from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.rescoring import rescore
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import trace_of
+from rfs_guardrail.research.baselines import consistency
 from rfs_guardrail.scoring.profile import Profile
 from rfs_guardrail.settings import PUBLISHED
-from rfs_guardrail.research.baselines import consistency
 from rfs_guardrail.signals.case import Case
 from rfs_guardrail.signals.registry import resolve
 from rfs_guardrail.signals.rfs import routing_map

@@ -24,6 +24,8 @@ _HEADINGS = {
     "auprc": "AUPRC",
     "paired_auroc": "Paired AUROC",
     "within_question_auroc": "Within questions",
+    "wrong_without_evidence": "Wrong answers left without evidence",
+    "right_without_evidence": "Right answers left without evidence",
     "f1": "F1",
     "span_f1": "Span F1",
     "auroc_over_length": "AUROC over length",

@@ -28,7 +28,7 @@ class Section(Frozen):
     """How many questions have both a right and a wrong answer."""
     ranking: dict[str, Measures]
     decisions: Measures
-    """Measures of the risk at the profile's threshold."""
+    """Measures at the profile's threshold. An answer without evidence is not flagged, and does not pass either."""
     reliability: list[tuple[float, float, int]]
     accuracy_by_coverage: dict[str, list[tuple[float, float]]]
 
@@ -72,6 +72,7 @@ def evaluate(assessor: Assessor, examples: Sequence[Example], unscored: int = 0)
         raise InputError("Every answer is open-ended, and so has no risk. Add --check-open-ended to score them.")
     risks = np.array([verdict.risk for verdict in verdicts])
     flagged = np.array([verdict.status == "flagged" for verdict in verdicts])
+    unchecked = np.array([verdict.cause == "no_evidence" for verdict in verdicts])
     domains = np.array([example.record.domain or "" for example in examples])
     used = {verdict.profile for verdict in verdicts}
     profiles = {profile.name: profile for profile in reversed(assessor.profiles) if profile.name in used}
@@ -88,7 +89,7 @@ def evaluate(assessor: Assessor, examples: Sequence[Example], unscored: int = 0)
 
     def section(rows: Indices) -> Section:
         some = {name: values[rows] for name, values in scores.items()}
-        return _section(wrong[rows], groups[rows], some, flagged[rows], characters[rows])
+        return _section(wrong[rows], groups[rows], some, flagged[rows], unchecked[rows], characters[rows])
 
     names = sorted(set(domains)) if len(set(domains)) > 1 else []
     return Report(
@@ -116,12 +117,16 @@ def _costs(examples: Sequence[Example], fused: set[str]) -> dict[str, dict[str, 
     return {name: {"seconds": float(f"{s:.3g}"), "tokens": round(tokens)} for name, (s, tokens) in means.items()}
 
 
-def _section(wrong: Labels, groups: Groups, scores: dict[str, Array], flagged: Labels, characters: Array) -> Section:
+def _section(
+    wrong: Labels, groups: Groups, scores: dict[str, Array], flagged: Labels, unchecked: Labels, characters: Array
+) -> Section:
     risks = scores["risk"]
     ranking = {name: _ranking(wrong, values, risks, groups) for name, values in scores.items()}
     decisions: dict[str, Callable[[Indices], float]] = {
         "recall": lambda rows: metrics.share(flagged[rows][wrong[rows]]),
         "false_alarms": lambda rows: metrics.share(flagged[rows][~wrong[rows]]),
+        "wrong_without_evidence": lambda rows: metrics.share(unchecked[rows][wrong[rows]]),
+        "right_without_evidence": lambda rows: metrics.share(unchecked[rows][~wrong[rows]]),
         "f1": lambda rows: metrics.f1(wrong[rows], flagged[rows]),
         "calibration_error": lambda rows: metrics.calibration_error(wrong[rows], risks[rows]),
         "auroc_over_length": lambda rows: (

@@ -13,6 +13,7 @@ from rfs_guardrail.errors import InputError, UnscorableError
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import trace_of
 from rfs_guardrail.research.fitting.example import Example
+from rfs_guardrail.scoring.measurer import Job
 from rfs_guardrail.scoring.readings import Reading
 from rfs_guardrail.scoring.scorer import WINDOW, Scorer
 from rfs_guardrail.scoring.submission import Submission
@@ -92,10 +93,12 @@ def _read(
 def _to_read(scorer: Scorer, record: Record) -> Trace:
     """The record's trace, with its sources marked if it has any, so that one reading serves every check."""
     trace = _trace(scorer, record)
+    job = Job(Submission(record), record, trace, None, scorer.reader.settings)
     try:
-        return Reading(trace, None, scorer.planner.comparison(record, trace)).main_trace(scorer.assessor.grounding)
+        comparison = scorer.planner.comparison(job.exchange, trace)
     except UnscorableError:
         return trace
+    return Reading(trace, None, comparison).main_trace(scorer.assessor.grounding)
 
 
 def _trace(scorer: Scorer, record: Record) -> Trace:

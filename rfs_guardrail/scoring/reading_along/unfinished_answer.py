@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from rfs_guardrail.checks.conversation import conversation_of
+from rfs_guardrail.chat.trace import Trace
+from rfs_guardrail.checks.guessing.guess import guess
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import prompt_of
 from rfs_guardrail.scoring.measurement import Measurement
@@ -88,7 +89,8 @@ class UnfinishedAnswer:
         if not self._prepared:
             self._prepared = True
             if not own and not asked.holds_more_than_text:
-                measurer.quiz.prepare(conversation_of(asked, prompt_of(asked, measurer.reader.dialect), None))
+                unwritten = Trace(prompt=prompt_of(asked, measurer.reader.dialect), response="", steps=())
+                measurer.quiz.prepare(guess(asked, unwritten).chat)
         pieces = self._pieces[:]  # the writer's thread goes on adding to it
         reasoning = "".join(thought for thought, _ in pieces)
         content = "".join(said for _, said in pieces)
