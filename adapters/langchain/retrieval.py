@@ -13,7 +13,8 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 
 from rfs_guardrail.chat.context import offsets_in
 from rfs_guardrail.chat.prompt import from_rendered
-from rfs_guardrail.checks.conversation import conversation_of
+from rfs_guardrail.chat.trace import Trace
+from rfs_guardrail.checks.guessing.guess import guess
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.record import Record
 
@@ -93,13 +94,12 @@ def as_sources(asked: Asked, documents: list[str]) -> list[str] | None:
     with suppress(InputError):
         if documents:
             record = Record.of({"prompt": asked} if isinstance(asked, str) else {"messages": as_turns(asked)})
-            for passage in conversation_of(record, from_rendered("")).found:
-                offsets = zip(documents, offsets_in(passage.text, documents), strict=True)
+            unanswered = Trace(prompt=from_rendered(""), response="", steps=())
+            for passage in guess(record, unanswered).chat.passages:
+                offsets = zip(documents, offsets_in(passage, documents), strict=True)
                 covered = sum(len(text) for text, offset in offsets if offset >= 0)
-                is_new = (
-                    len(passage.text) - covered > _SHORTEST_REST if covered else passage.text not in "".join(documents)
-                )
-                others += [passage.text] if is_new else []
+                is_new = len(passage) - covered > _SHORTEST_REST if covered else passage not in "".join(documents)
+                others += [passage] if is_new else []
     return [*documents, *others] or None
 
 

@@ -94,11 +94,10 @@ class Relay:
     async def unguarded(self, request: Request) -> Response:
         """Pass on a request for text that we cannot guard, but only if the client says that it knows."""
         if policy_name(without_alias(_body(request))[1], request.headers, self._options) != UNGUARDED:
-            way_out = ", or send the header `X-Guard-Policy: unguarded`" * (not self._options.fixed_policy)
             raise Refusal(
                 400,
                 f"This request to {request.scope['route'].path} writes text that cannot be guarded. "
-                f"Use /v1/chat/completions, /v1/responses or /api/chat{way_out}.",
+                f"Use /v1/chat/completions, /v1/responses or /api/chat. {self._options.way_to_unguarded}",
             )
         return await self.passed(request)
 
@@ -142,7 +141,7 @@ class Relay:
         return await self._passed_or(request, own)
 
     async def _listed(self) -> list[Json]:
-        aliases = () if self._options.fixed_policy else (name for name in ALIASES if name != self._options.policy)
+        aliases = [name for name in ALIASES if name != self._options.policy and self._options.allows(name)]
         endings = ["", *(f":{name}" for name in aliases)]
         blank = {"object": "model", "created": 0, "owned_by": "rfs-guard"}
         return [blank | model | {"id": model["id"] + end} for model in await self._source.models() for end in endings]

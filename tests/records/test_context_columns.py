@@ -8,7 +8,7 @@ from langchain_core.documents import Document
 
 from rfs_guardrail import InputError
 from rfs_guardrail.records.files import read_records, write_records
-from rfs_guardrail.records.record import Record, single_record
+from rfs_guardrail.records.record import Record
 
 PASSAGES = ["Returns take 14 days, at most.", 'It\'s "free".\nReally.']
 ROWS = [
@@ -43,18 +43,66 @@ def test_other_tools_files_have_their_context(tmp_path, row, spell):
 
 @pytest.mark.parametrize(
     ("cell", "context"),
-    [("['a b'\n 'c']", ["a b", "c"]), ("[1] a; b", ["[1] a; b"]), ('[{"a": 1}]', ['[{"a": 1}]']), ("[1, 2]", None)],
+    [
+        ("['a b'\n 'c']", ["a b", "c"]),
+        ("[1] a; b", ["[1] a; b"]),
+        ('[{"a": 1}]', ['{"a": 1}']),
+        ("[]", []),
+        (" ", None),
+    ],
 )
 def test_a_cell_is_a_list_or_one_passage(tmp_path, cell, context):
     assert read_records(saved(tmp_path, {"question": "Q", "context": cell}, repr))[0].context == context
 
 
-@pytest.mark.parametrize("other", [[1, 2, 3], {"user": 7}, 5, [{"role": "assistant", "content": "Hi"}]])
-def test_a_context_that_is_no_passages_is_kept_in_a_log_and_refused_in_a_call(other):
-    record = Record.of({"question": "Q", "context": other})
-    assert (record.context, record.original_context) == (None, other)
-    with pytest.raises(InputError, match="`context` must be"):
-        single_record("Q", "R", {"context": other})
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"prompt": "Q", "response": "R", "context": [1, 2]},
+        {"system": "S", "prompt": "Q", "response": "R", "context": [1, 2]},
+        {"question": "Q", "response": "R", "done": True, "context": [1, 2]},
+        {"request": {"prompt": "Q", "context": [1, 2]}, "response": "R"},
+    ],
+)
+def test_ollamas_token_ids_are_kept_aside(keys):
+    record = Record.of(keys)
+    assert record.context is None
+    assert record.original_context == [1, 2]
+
+
+@pytest.mark.parametrize("spell", [None, json.dumps])
+def test_whole_numbers_in_a_file_are_token_ids_unless_the_column_is_named(tmp_path, caplog, spell):
+    path = saved(tmp_path, {"question": "Q", "context": [1, 2]}, spell)
+    assert read_records(path)[0].context is None
+    assert "--column context=context" in caplog.text
+    assert read_records(path, {"context": "context"})[0].context == ["1", "2"]
+
+
+@pytest.mark.parametrize("spell", [None, json.dumps, repr])
+@pytest.mark.parametrize("name", ["context", "documents"])
+def test_rows_in_a_file_are_read_and_a_null_is_refused(tmp_path, name, spell):
+    path = saved(tmp_path, {"question": "Q", name: [{"id": 1, "total": 5}]}, spell)
+    assert read_records(path)[0].context == ['{"id": 1, "total": 5}']
+    with pytest.raises(InputError, match=r"line \d: .*`context\[1\]` is null"):
+        read_records(saved(tmp_path, {"question": "Q", name: ["P", None]}, spell))
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"question": "Q", "context": []},
+        {"question": "Q", "retrieved_contexts": []},
+        {"input": "Q", "context": ["the ideal one"], "retrieval_context": []},
+        {"inputs": {"question": "Q"}, "outputs": {"answer": "R", "documents": []}},
+        {"request": {"messages": [{"role": "user", "content": "Q"}], "context": []}},
+    ],
+)
+def test_a_search_that_found_nothing_stays_one_in_any_file(tmp_path, row):
+    records = read_records(saved(tmp_path, row, None))
+    assert records[0].context == []
+    for name in ("again.csv", "again.jsonl"):
+        write_records(tmp_path / name, records)
+        assert read_records(tmp_path / name)[0].context == []
 
 
 def test_documents_and_calls_are_taken():
