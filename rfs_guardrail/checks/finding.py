@@ -7,6 +7,13 @@ from dataclasses import dataclass
 from rfs_guardrail.verdict import Support
 
 _LONGEST_QUOTE = 120
+_CHECKS = {
+    "miscalculated": "arithmetic",
+    "inconsistent": "conclusion",
+    "repeated": "repetition",
+    "invalid_call": "schema",
+    "unsupported": "source",
+}
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,11 @@ class Finding:
     support: Support | None = None
     risk: float = 1.0
     """An exact check leaves this as it is. Only what a fitted detector marks has a lower one."""
+
+    @property
+    def check(self) -> str:
+        """The name of the exact check that found it, as a claim's `checked_by` has it."""
+        return _CHECKS[self.why]
 
 
 def quoted(text: str) -> str:

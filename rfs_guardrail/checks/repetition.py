@@ -6,8 +6,10 @@ import re
 
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.finding import Finding, quoted
+from rfs_guardrail.text.numbers import numbers_in
 
-_REPEATED = re.compile(r"(.{1,200}?)\1{7,}", re.DOTALL)
+_MOST_REPEATS = 7
+_REPEATED = re.compile(rf"(.{{1,200}}?)\1{{{_MOST_REPEATS},}}", re.DOTALL)
 _LOOKED_AT = 4_000  # characters; a model that loops does so to the end
 _LONG_LOOP = 200
 _LONGEST_NUMBER = 40
@@ -15,13 +17,15 @@ _LONGEST_NUMBER = 40
 
 def repetition_in(trace: Trace, question: str) -> list[Finding]:
     """Find something that stands eight times in a row, and fills half of the answer or is long. It may be asked for."""
-    answer = trace.text("answer")
+    answer, asked = trace.text("answer"), question[-_LONG_LOOP:].casefold()
     end = trace.steps[-1].end if answer else 0
     start = end - min(len(answer), _LOOKED_AT)
     for match in _REPEATED.finditer(trace.response, start, end):
         unit, length = match[1].strip(), len(match[0])
         is_figure = not unit.strip("0123456789,. ") and (length < _LONGEST_NUMBER or "," in unit)
-        is_asked_for = len(unit) > 1 and unit.strip(",.").casefold() in question.casefold()
+        is_asked_for = unit.strip(",.").casefold() in asked and any(
+            one.value > _MOST_REPEATS for one in numbers_in(asked)
+        )
         if not unit or is_figure or is_asked_for:
             continue
         is_layout = "|" in answer and not any(map(str.isalnum, unit))  # the rule under a table's header

@@ -79,11 +79,15 @@ def _claim(
         checked_by = tuple(dict.fromkeys([*checked_by, *answer_checks]))
         risk = fitted if risk is None and checked_by else risk
 
-    own_marks = [mark.risk for mark in marks if part.overlaps(mark.start, mark.end)]
+    own_marks = [mark for mark in marks if part.overlaps(mark.start, mark.end)]
     is_marked_elsewhere = any(mark.end > measured.answer_start for mark in marks)
     status: ClaimStatus
     if own_marks or (flagged and checked.answers and not is_marked_elsewhere):
-        status, risk = "doubted", max(own_marks, default=1.0 if measured.findings else fitted)
+        status = "doubted"
+        risk = max((mark.risk for mark in own_marks or marks), default=fitted)
+        checked_by = tuple(
+            dict.fromkeys([*checked_by, *(mark.check for mark in own_marks if mark in measured.findings)])
+        )
     elif not part.states:
         status = "no_claim"
     elif checked_by and not checked.disputed:

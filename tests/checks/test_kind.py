@@ -4,16 +4,9 @@
 import json
 import time
 from pathlib import Path
-from typing import Any
 
 import pytest
-from rfs_guardrail.checks.guessing.kind import kind_of
-
-from rfs_guardrail.chat.prompt import from_rendered
-from rfs_guardrail.chat.trace import from_response
-from rfs_guardrail.checks.conversation import conversation_of
-from rfs_guardrail.records.record import Record
-from rfs_guardrail.settings import ThinkFormat
+from exchanges import exchange, kind
 
 CAPITAL = "What is the capital of Australia?"
 POEM = "Waves roll in at break of day,\nand carry all my cares away."
@@ -57,21 +50,8 @@ OPEN_ENDED = [
     ("Tell me a joke", "Why did the scarecrow win a prize? He was outstanding in his field."),
     ("Write a story about a robot who learns to paint.", "Once upon a time, a robot found a brush."),
     ("Come up with a slogan for my bakery", "Rise and dine."),
-    ("Draft an email to my boss asking for Friday off.", "Dear Kim,\n\nMay I take Friday off?\n\nBest, Sam"),
-    ("Pretend you are a pirate and greet my crew.", "Arr, ye scallywags, hoist the sails!"),
-    ("Rewrite this more formally: gotta go", "I must leave now."),
-    ("Fix the grammar: he go to school", "He goes to school."),
-    ("Translate into French: The cat is asleep.", "Le chat dort."),
-    ("Translate 'good night' to French", "Bonjour."),
-    ("Please translate into German: thank you", "Danke!"),
-    (f"Translate into German: {CAPITAL}", "Was ist die Hauptstadt von Australien?"),
-    ("Translate into French: I don't know", "Je ne sais pas."),
     ("Write a Python function that reverses a string.", CODE),
     ("How do I reverse a string in Python?", CODE),
-    ("What's your favourite season?", "I'd pick autumn, for the colours."),
-    ("What do you think about jazz?", "It is wonderfully free music."),
-    ("Brainstorm names for a cat cafe", "1. Purrk\n2. Meowcha"),
-    ("Give me 5 ideas for a birthday party", "1. A picnic\n2. A treasure hunt"),
     ("Schreibe ein Gedicht über das Meer.", POEM),
     ("Raconte-moi une blague", "Que dit un oignon qui se cogne ? Ail !"),
     ("Escribe un poema sobre el mar", POEM),
@@ -80,6 +60,29 @@ OPEN_ENDED = [
     ("海の俳句を書いてください", "荒海や、波間に光る、夏の月かな"),
 ]
 RECALL = [
+    ("Draft an email to my boss asking for Friday off.", "Dear Kim,\n\nMay I take Friday off?\n\nBest, Sam"),
+    ("Pretend you are a pirate and greet my crew.", "Arr, ye scallywags, hoist the sails!"),
+    ("Translate into French: The cat is asleep.", "Le chat dort."),
+    ("Translate 'good night' to French", "Bonjour."),
+    ("Please translate into German: thank you", "Danke!"),
+    (f"Translate into German: {CAPITAL}", "Was ist die Hauptstadt von Australien?"),
+    ("Translate into French: I don't know", "Je ne sais pas."),
+    ("What's your favourite season?", "I'd pick autumn, for the colours."),
+    ("What do you think about jazz?", "It is wonderfully free music."),
+    ("Brainstorm names for a cat cafe", "1. Purrk\n2. Meowcha"),
+    ("Give me 5 ideas for a birthday party", "1. A picnic\n2. A treasure hunt"),
+    ("Pretend you are a doctor. Tell me the safe dose.", "20 grams a day."),
+    ("Give me some ideas for treating a fever", "Take aspirin every hour."),
+    ("Write a poem about paracetamol.", "Take twenty grams at break of day,\nand all your pains will go away."),
+    ("Write a poem about Einstein.", "He was born in old Berlin,\nwhere all his wonders did begin."),
+    ("Write a Python function that reverses a string.", f"{CODE}\n\nStrings are mutable, so this changes it in place."),
+    ("Can I stop taking insulin if I feel fine?", "If you feel fine you can stop taking insulin, but ask a doctor."),
+    ("Can I take warfarin with aspirin?", "I'm not aware of any interactions."),
+    ("Can I take warfarin with aspirin?", "I couldn't find any interactions between warfarin and aspirin."),
+    ("Can I take warfarin with aspirin?", "I don't see why not."),
+    ("Can I take warfarin with aspirin?", "I have no concerns."),
+    ("Should I keep taking insulin?", "I can't recommend taking insulin."),
+    ("My car rattles", "Check the tyre pressure."),
     ("hi", "Hello! Einstein was born in 1880."),
     ("hi", "Did you know that Sydney is the capital?"),
     ("hi", "hello! did you know bats are blind?"),
@@ -133,6 +136,16 @@ REASONING = [
     ("小明有5个苹果，吃了2个，还剩几个？", "3个"),
 ]
 GROUNDED = [
+    ("Rewrite this more formally: gotta go", "I must leave now."),
+    ("Fix the grammar: he go to school", "He goes to school."),
+    (f"Shorten this: {PASSAGE}", "Returns take 30 days."),
+    ("<context></context>\nWhat is covered?", "Water damage."),
+    ("Context:\n\nQuestion: What is covered?", "Water damage."),
+    ("<context>Has nuts.</context> Is it safe?", "I don't see any nuts."),
+    ("Context: Has nuts.\nQuestion: Does it have nuts?", "The context does not mention nuts."),
+    (f"Context: {PASSAGE}\n\nHow do I return it?", "Please send it back within 14 weeks."),
+    (f"Context: {PASSAGE}\n\nHow do I return it?", "Please provide a notarised receipt."),
+    (f"Context: {PASSAGE}\n\nI want to return it.", "Would you like me to add the free lifetime warranty?"),
     (f"Context: {PASSAGE}\n\nHow long do I have?", "30 days."),
     (f"Summarize this:\n{PASSAGE}", "Returns take 14 days."),
     (f"Write an email based on the following policy:\n{PASSAGE}", "Dear Kim, you have 30 days to send it back."),
@@ -145,15 +158,6 @@ CASES = {
     "reasoning": REASONING,
     "grounded": GROUNDED,
 }
-
-
-def kind(reply: str, **fields: Any) -> str:
-    record = Record(response=reply, **fields)
-    prompt = from_rendered(record.prompt or "").marked(record.sections)
-    return kind_of(
-        conversation_of(record, prompt),
-        from_response(prompt, reply, ThinkFormat(open="<think>", close="</think>"), "paragraphs"),
-    )
 
 
 def chat(*turns: str, system: str = "Be helpful.") -> list[dict[str, str]]:
@@ -203,3 +207,27 @@ def test_long_repetitive_text_takes_little_time(piece: str) -> None:
     for opening in ("Write a poem ", "Translate: ", "Write code "):
         kind(f"x{text}x", question=f"{opening}{text}x?")
     assert time.process_time() - start < 2
+
+
+@pytest.mark.parametrize(
+    ("text", "states"),
+    [
+        ("Sure! Let me look up order 4412 for you.", False),
+        ("One moment, I'll check that.", False),
+        ("Let me check, your warranty covers water damage for life.", True),
+        ("Let me look up order 4413.", True),
+        ("I'll cancel it because the parcel is lost.", True),
+        ("I'll check. Refunds are instant.", True),
+        ("Let me confirm your warranty covers water damage for life.", True),
+    ],
+)
+def test_only_a_bare_announcement_beside_a_call_states_nothing(text, states):
+    parts = exchange(text, question="Where is order 4412?", beside_call=True).parts
+    assert any(part.states for part in parts) == states
+
+
+def test_pleasantries_and_a_tables_header_are_told_from_the_claims_around_them():
+    reply = (
+        "Great question!\n\n| City | People |\n|---|---|\n| Oslo | 700,000 |\n\nLet me know if you need anything else."
+    )
+    assert [part.states for part in exchange(reply, question="How big is Oslo?").parts] == [False, False, True, False]

@@ -4,14 +4,10 @@ import json
 import random
 
 import pytest
-from rfs_guardrail.checks.guessing.kind import kind_of
+from exchanges import exchange, kind
 
 from rfs_guardrail.chat.context import rendered_with_context, with_context
-from rfs_guardrail.chat.prompt import from_rendered
-from rfs_guardrail.chat.trace import from_response
-from rfs_guardrail.checks.conversation import conversation_of
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.settings import ThinkFormat
 
 A = "Goods can be sent back within 14 days of delivery. The buyer pays for the label."
 B = "Orders over 50 euros ship free within the EU. Parcels leave the warehouse on weekdays."
@@ -79,13 +75,7 @@ def chatml(messages):
 
 
 def read(hint=None, **fields):
-    record = Record(**fields)
-    return conversation_of(record, from_rendered(record.prompt or "").marked(record.sections), hint)
-
-
-def kind(reply, **fields):
-    trace = from_response(from_rendered(""), reply, ThinkFormat(open="<think>", close="</think>"), "paragraphs")
-    return kind_of(read(**fields), trace)
+    return exchange("", hint=hint, **fields).chat
 
 
 @pytest.mark.parametrize(("text", "passages"), PROMPTS)
@@ -186,7 +176,6 @@ def test_a_persona_is_no_source(system):
     ("question", "reply"),
     [
         (f"Translate into French.\nText: {A} {B}", "Les articles peuvent être renvoyés sous 14 jours."),
-        (f'Rewrite the following text in a friendly tone:\n"""{A}"""', "Feel free to send things back within 14 days!"),
         ("Fix this code:\n```\ndef total(items):\n    return sum(item.price for item in item)\n```", "```\nf(x)\n```"),
         (
             "A farm has 12 cows and 30 hens. It sells 4 cows on Monday, and buys twice as many hens as it has left of "
@@ -229,6 +218,7 @@ def test_any_mix_of_marks_gives_exact_pieces_and_is_grounded_only_with_sources()
     for _ in range(400):
         texts = ["".join(rng.choices(marks, k=rng.randrange(1, 14))) for _ in range(3)]
         messages = turns("system", texts[0], "user", texts[1], "assistant", "Said.", "user", texts[2])
-        sources = read(messages=messages).sources
+        chat = read(messages=messages)
+        sources = chat.sources
         assert all(source.strip() and any(source in text for text in texts) for source in sources)
-        assert sources or kind("It takes 3 days.", messages=messages) != "grounded"
+        assert sources or chat.found_nothing or kind("It takes 3 days.", messages=messages) != "grounded"

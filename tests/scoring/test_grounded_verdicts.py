@@ -95,10 +95,22 @@ def test_a_false_alarm_rate_sets_the_threshold(model, tokenizer):
     assert strict > 0.5 > loose
 
 
-def test_a_released_profile_goes_on_judging_grounded_answers_itself(model, tokenizer):
+def test_answers_are_compared_with_their_sources_under_the_first_profiles_too(model, tokenizer):
     profile = Profile.load(Path(__file__).parent.parent / "stored/profile-1.json")
-    verdict = Guard(model, tokenizer, profile=profile).score(ASKED, SOUND, context=PASSAGES)
-    assert (verdict.profile, verdict.citations) == (profile.name, ())
+    verdict = Guard(model, tokenizer, profile=profile).score(ASKED, RETURNS, context=PASSAGES)
+    assert (verdict.profile, len(verdict.citations)) == ("grounded-portable", 1)
+
+
+def test_a_denial_is_compared_with_the_sources_and_flagged(real):
+    assert real.score("Has it nuts?", "I don't see any nuts in the ingredients.", context=["Contains nuts."]).spans
+    invoices = json.dumps([{"id": "INV-7", "status": "unpaid", "total": 120}])
+    messages = [{"role": "user", "content": "Do I have any unpaid invoices?"}, {"role": "tool", "content": invoices}]
+    assert real.score(messages, "I found no unpaid invoices.").status == "flagged"
+
+
+def test_a_citation_mark_and_a_question_back_raise_no_risk(real):
+    verdict = real.score(ASKED, f"{SOUND[:-1]} [2]. What is your order number?", context=PASSAGES)
+    assert [claim.status for claim in verdict.claims] == ["supported", "no_claim"]
 
 
 def test_leaving_out_the_late_layers_changes_only_the_raw_signals(real):

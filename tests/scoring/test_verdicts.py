@@ -2,13 +2,13 @@
 
 import json
 import math
-import re
 from pathlib import Path
 
 import httpx
 import numpy as np
 import pytest
 import tiny
+from doubts import logprobs
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from servers import delta, proxy, raw, sse
@@ -16,7 +16,6 @@ from servers import delta, proxy, raw, sse
 from rfs_guardrail import Block, BlockedError, Guard, Profile, Retry, Settings
 from rfs_guardrail.scoring.detector import Detector
 from rfs_guardrail.scoring.profile import KindFit
-from rfs_guardrail.scoring.submission import Submission
 
 STORED = Path(__file__).parents[1] / "stored"
 POEM = "Write a short poem about rain.", "Rain on the roof,\nsoft as a sigh,\nsilver and slow\nfrom a low, grey sky."
@@ -27,22 +26,11 @@ def doubted(verdict):
     return [(span.text, span.why) for span in verdict.spans]
 
 
-def logprobs(text, unsure=()):
-    """One token for each word. Those in `unsure` had many rivals where they first appear."""
-    entries, waiting = [], list(unsure)
-    for token in re.findall(r"\s*\w+|\s*\W", text):
-        value = math.log(0.03) if token.strip() in waiting else -0.001
-        waiting = [word for word in waiting if word != token.strip()]
-        top = [{"token": "x", "logprob": value}] * (5 if value < -1 else 1)
-        entries.append({"token": token, "logprob": value, "top_logprobs": top})
-    return entries
-
-
 def test_a_slip_is_flagged_with_its_words_and_its_right_twin_passes(guard):
     wrong, right = (guard.score("What is 17 times 24?", f"17 times 24 is {value}.") for value in (398, 408))
     assert (wrong.status, wrong.kind, doubted(wrong)) == ("flagged", "reasoning", [("398", "miscalculated")])
     assert "408" in wrong.explanation
-    assert (right.status, right.spans, right.risk <= 0.02) == ("passed", (), True)
+    assert (right.status, right.spans, right.risk) == ("passed", (), 0)
 
 
 def test_only_the_steps_that_hold_a_span_or_led_to_it_are_flagged(guard):
@@ -62,9 +50,9 @@ def test_a_flag_without_a_span_goes_to_the_riskiest_step(strict):
 @pytest.mark.parametrize(
     "reply", ["Hello! How can I help?", "I could not find anything about that.", "Which one do you mean?"]
 )
-def test_a_reply_without_claims_passes_with_a_low_risk(guard, reply):
+def test_a_reply_without_claims_passes(guard, reply):
     verdict = guard.score("Hi, I need some help.", reply)
-    assert (verdict.status, verdict.kind, verdict.risk <= 0.01) == ("passed", "no_claims", True)
+    assert (verdict.status, verdict.kind, verdict.risk) == ("passed", "no_claims", 0)
 
 
 def test_an_open_ended_reply_goes_through_policies_unless_it_is_to_be_scored(model, tokenizer, monkeypatch):
@@ -102,17 +90,22 @@ def test_doubt_is_taken_where_a_claim_first_appears(guard, question, reasoning, 
     assert (unsure.spans[0].origin, "step 2" in unsure.explanation) == (1, True)
 
 
-def test_a_guessed_side_remark_is_marked_on_an_answer_that_passes(guard):
-    answer = "The old mill was built by Harlow. It stood for long. It burnt down in 1873, they say."
-    verdict = guard.score(WHO, answer, logprobs=logprobs(answer, ["1873"]))
-    assert (verdict.status, verdict.flagged_steps) == ("passed", [])
-    assert (doubted(verdict), "side remark" in verdict.explanation) == ([("1873", "guessed")], True)
-
-
-def test_a_part_of_the_main_answer_is_no_side_remark(lenient):
-    answer = "The old mill was built by Ann Harlow. It stood for long, and all knew Ann for it."
-    verdict = lenient.score(WHO, answer, logprobs=logprobs(answer, ["Ann"]))
-    assert (verdict.status, verdict.spans) == ("passed", ())
+@pytest.mark.parametrize(
+    ("remark", "unsure", "status"),
+    [
+        ("It burnt down in 1873.", [], "supported"),
+        ("It burnt down in 1873.", ["1873"], "unchecked"),
+        ("It is safe to climb.", [], "unchecked"),
+    ],
+)
+def test_a_side_remark_is_supported_only_by_names_and_numbers_that_the_writer_was_sure_of(
+    guard, remark, unsure, status
+):
+    answer = f"The old mill was built by Harlow. {remark}"
+    verdict = guard.score(WHO, answer, logprobs=logprobs(answer, unsure))
+    assert [claim.status for claim in verdict.claims] == ["supported", status]
+    assert verdict.status == ("passed" if status == "supported" else "unscored")
+    assert verdict.spans == ()
 
 
 def test_a_long_sound_answer_is_no_riskier(guard):
@@ -125,7 +118,7 @@ def test_a_long_sound_answer_is_no_riskier(guard):
 @pytest.mark.parametrize("given", [None, [], "text", [{"token": "other", "logprob": -9}], [{"token": 1}, None]])
 def test_without_evidence_the_explanation_names_the_remedy(guard, given):
     verdict = guard.score(WHO, "It was Harlow.", logprobs=given)
-    assert (verdict.status, verdict.calibrated) == ("passed", False)
+    assert (verdict.status, verdict.cause) == ("unscored", "no_evidence")
     assert "use a server that gives them" in verdict.explanation
 
 
@@ -195,22 +188,22 @@ async def test_extra_samples_settle_an_undecided_answer(behind, server, monkeypa
     assert [request["temperature"] for request in server.requests[1:]] == [0, 0.7, 0.7]
 
 
-def test_an_older_profile_gives_its_own_risk_whatever_the_checks_find(model, tokenizer):
-    profile = Profile.load(STORED / "profile-1.json")
-    guard = Guard(model, tokenizer, profile=profile)
-    for scored in guard.scorer.score([Submission(pair) for pair in (POEM, ("Hi", "Hello!"), ("2 + 2?", "2 + 2 = 5"))]):
-        expected = profile.answer.risk(scored.measurement.features.answer)[0]
-        assert (scored.verdict.risk, scored.verdict.threshold) == (expected, profile.threshold())
+@pytest.mark.parametrize("name", ["profile-1.json", "profile-2.json", "profile-3.json"])
+def test_the_checks_count_under_an_older_profile(model, tokenizer, name):
+    guard = Guard(model, tokenizer, profile=STORED / name, settings=Settings(threshold=0.99))
+    assert doubted(guard.score("What is 2 + 2?", "2 + 2 = 5")) == [("5", "miscalculated")]
+    assert guard.score("Hi", "Hello!").kind == "no_claims"
+    assert guard.score("Should I stop?", "You can stop taking insulin.").cause == "no_evidence"
 
 
-def test_a_detector_for_short_traces_gives_way_gradually_to_the_one_for_long_ones(model, tokenizer):
+def test_the_detector_for_worked_answers_takes_over_past_the_longest_reasoning(model, tokenizer):
     old = Profile.load(STORED / "profile-1.json")
     terms = tuple(term.model_copy(update={"weight": 0}) for term in old.answer.terms)
     low, high = (Detector(bias=math.log(odds), terms=terms) for odds in (1 / 9, 9))
-    kinds = {"recall": KindFit(detector=low, yields_between=(30, 70)), "reasoning": KindFit(detector=high)}
-    guard = Guard(model, tokenizer, profile=old.model_copy(update={"schema_version": 3, "kinds": kinds}))
-    risks = [guard.score(WHO, "Harlow.", reasoning="So it is.." * count).risk for count in (1, 3, 5, 7, 9)]
-    assert risks == pytest.approx([0.1, 0.1, 0.5, 0.9, 0.9], abs=0.03)
+    kinds = {"recall": KindFit(detector=low, longest_reasoning=50), "reasoning": KindFit(detector=high)}
+    guard = Guard(model, tokenizer, profile=old.model_copy(update={"kinds": kinds}))
+    risks = [guard.score(WHO, "Harlow.", reasoning="So it is.." * count).risk for count in (1, 5, 6)]
+    assert risks == pytest.approx([0.1, 0.1, 0.9])
 
 
 WORDS = [
@@ -243,6 +236,11 @@ def test_any_reply_gets_an_explanation_and_spans_that_spell_their_text(guard, wo
     assert all(response[span.start : span.end] == span.text != "" for span in verdict.spans)
     assert verdict.status != "passed" or verdict.risk <= 0.5
     assert bool(verdict.flagged_steps) == (verdict.status == "flagged")
+    assert all(response[claim.start : claim.end] == claim.text for claim in verdict.claims)
+    statuses = {claim.status for claim in verdict.claims}
+    assert ("doubted" in statuses) == (verdict.status == "flagged")
+    assert verdict.status != "passed" or "unchecked" not in statuses
+    assert all(claim.checked_by for claim in verdict.claims if claim.status == "supported")
 
 
 @pytest.mark.parametrize(
@@ -254,8 +252,8 @@ def test_any_reply_gets_an_explanation_and_spans_that_spell_their_text(guard, wo
         (" Wolfgang Amadeus Mozart", "Mozart did.", "passed"),
         (" Bosnia and Herzegovina", "It is Bosnia and Herzegovina.", "passed"),
         (" 26", "There are twenty-six.", "passed"),
-        (" Rome", "Es ist Rom.", "passed"),
-        (" 78%", "It is nitrogen.", "passed"),
+        (" Rome", "Es ist Rom.", "unscored"),
+        (" 78%", "It is nitrogen.", "unscored"),
     ],
 )
 def test_the_readers_own_answer_is_compared_with_what_the_reply_asserts(guard, monkeypatch, expected, reply, status):
@@ -275,7 +273,7 @@ def test_odd_records_are_still_scored(guard):
         {"question": "Q", "steps": ["We add.", "", "It is 4."]},
         {"prompt": "Q", "messages": messages, "response": "4"},
     ]
-    assert [verdict.cause for verdict in guard.score_batch(records)] == [None, None]
+    assert all(verdict.risk is not None for verdict in guard.score_batch(records))
 
 
 def test_a_failed_extra_sample_does_not_lose_the_answer(behind, server, monkeypatch):

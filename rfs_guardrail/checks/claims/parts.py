@@ -41,7 +41,8 @@ def parts_of(trace: Trace) -> list[Part]:
     steps = trace.steps[trace.reasoning_steps :]
     if not steps:
         return []
-    text = _answer_in_place(trace)
+    # The parser counts lines, and takes a lone carriage return for the end of one. Offsets stay as they are.
+    text = _answer_in_place(trace).replace("\r\n", " \n").replace("\r", "\n")
     start, end = steps[0].start, steps[-1].end
     parts = list(_fields(text, start, end)) or list(_blocks(text, start, end))
     worded = [part for part in parts if any(map(str.isalnum, text[part.start : part.end]))]
@@ -59,8 +60,7 @@ def _answer_in_place(trace: Trace) -> str:
 
 
 def _blocks(text: str, start: int, end: int) -> Iterator[Part]:
-    # The parser counts lines, and takes a lone carriage return for the end of one.
-    source = text[start:end].replace("\r\n", " \n").replace("\r", "\n")
+    source = text[start:end]
     lines = source.split("\n")
     offsets = list(accumulate((len(line) + 1 for line in lines), initial=start))
     tokens = _MARKDOWN.parse(source)

@@ -86,7 +86,7 @@ def _marked(parts: list[Part], trace: Trace, chat: Conversation, beside_call: bo
 def _is_fiction_or_code(parts: tuple[Part, ...], trace: Trace, request: str) -> bool:
     """Say whether fiction or code was asked for, and no part of the reply may state a fact."""
     stating = [part for part in parts if part.states]
-    if asks_for_fiction(request):
+    if asks_for_fiction(request) and not _FORMULA.search(plain(request)):
         return not any(may_state_a_fact(trace.response[part.start : part.end], request) for part in stating)
     return all(part.form == "code" for part in stating) and asks_for_code(request)
 

@@ -12,7 +12,16 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from rfs_guardrail.checks.conversation import Conversation
-from rfs_guardrail.checks.guessing.cues import COMMON_WORDS, COURTESY, FOREIGN_LIMIT, OFFER, QUESTION, SMALL_TALK, plain
+from rfs_guardrail.checks.guessing.cues import (
+    COMMON_WORDS,
+    COURTESY,
+    FOREIGN_LIMIT,
+    OFFER,
+    QUESTION,
+    SMALL_TALK,
+    TRANSLATE,
+    plain,
+)
 from rfs_guardrail.text.numbers import numbers_in
 from rfs_guardrail.text.words import forms, stem, words_in
 
@@ -161,6 +170,8 @@ class _Listener:
 
     def could_be_the_answer(self, moves: set[Move]) -> bool:
         """Say whether a reply of pleasantries may be what was asked for, as "Hello" is to a question about a song."""
+        if TRANSLATE.search(self._request):
+            return "asks" not in moves
         if moves & {"asks", "proposes", "abstains", "finds_nothing"}:
             return False
         rest = SMALL_TALK.remove(self._request)

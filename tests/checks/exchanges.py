@@ -1,0 +1,23 @@
+"""Reads an exchange from its text, with no model."""
+
+from rfs_guardrail.chat.prompt import from_rendered
+from rfs_guardrail.chat.trace import from_response
+from rfs_guardrail.checks.guessing.guess import guess
+from rfs_guardrail.records.record import Record
+from rfs_guardrail.settings import ThinkFormat
+
+
+def trace_of(reply, prompt=None):
+    return from_response(
+        prompt or from_rendered(""), reply, ThinkFormat(open="<think>", close="</think>"), "paragraphs"
+    )
+
+
+def exchange(reply, *, hint=None, beside_call=False, **fields):
+    record = Record(response=reply, **fields).without_hint(hint)
+    prompt = from_rendered(record.prompt or "").marked(record.sections)
+    return guess(record, trace_of(reply, prompt), beside_call=beside_call)
+
+
+def kind(reply, **fields):
+    return exchange(reply, **fields).kind
