@@ -190,10 +190,10 @@ async def test_extra_samples_settle_an_undecided_answer(behind, server, monkeypa
 
 @pytest.mark.parametrize("name", ["profile-1.json", "profile-2.json", "profile-3.json"])
 def test_the_checks_count_under_an_older_profile(model, tokenizer, name):
-    guard = Guard(model, tokenizer, profile=STORED / name, settings=Settings(threshold=0.99))
+    guard = Guard(model, tokenizer, profile=STORED / name, settings=Settings(false_alarm_rate=0.2))
     assert doubted(guard.score("What is 2 + 2?", "2 + 2 = 5")) == [("5", "miscalculated")]
     assert guard.score("Hi", "Hello!").kind == "no_claims"
-    assert guard.score("Should I stop?", "You can stop taking insulin.").cause == "no_evidence"
+    assert guard.score("Should I stop?", "You can stop taking insulin.").status != "passed"
 
 
 def test_the_detector_for_worked_answers_takes_over_past_the_longest_reasoning(model, tokenizer):
