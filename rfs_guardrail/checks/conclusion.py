@@ -12,7 +12,7 @@ from rfs_guardrail.checks.arithmetic.sentences import without_code
 from rfs_guardrail.checks.arithmetic.stated import Stated, mentions, stated_values
 from rfs_guardrail.checks.closing import SHORT, Conclusion, Words, conclusion_of, final_words, working_before
 from rfs_guardrail.checks.finding import Finding
-from rfs_guardrail.text.answers.matching import matches
+from rfs_guardrail.text.answers.matching import same_answer
 
 _RISK = 0.85
 _LOOK_BACK = 4000
@@ -92,7 +92,7 @@ def _clash(conclusion: Conclusion, final: Words, rest: Words, question: str) -> 
 
 def _other_name(concluded: Words, final: Words, rest: Words) -> _Clash | None:
     name = _NAME.fullmatch(final.text) or _LAST_NAME.search(final.text) or _FIRST_NAME.match(final.text)
-    if not name or matches(name[1], concluded.text, algebra=False) or _keywords(concluded.text) & _keywords(rest.text):
+    if not name or same_answer(name[1], concluded.text) or _keywords(concluded.text) & _keywords(rest.text):
         return None
     if any(short.isupper() or short in ("Yes", "No") for short in (name[1], concluded.text)):
         return None  # an abbreviation, or another form of answer

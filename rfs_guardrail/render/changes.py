@@ -1,12 +1,11 @@
 """What changed from one attempt's answer to the next, word by word."""
 
 from difflib import SequenceMatcher
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
-import regex
+from rfs_guardrail.text.words import words_in
 
-# A number, a word, white space, or one grapheme. Scripts without spaces go by grapheme.
-_WORD = regex.compile(r"\d+(?:[.,:]\d+)+|[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]]+|\s+|\X", regex.V1)
 _MOST_WORDS = 4_000  # difflib is quadratic
 
 
@@ -17,7 +16,7 @@ class Change(NamedTuple):
 
 def changes(before: str, after: str) -> list[Change]:
     """Compare two answers. Long ones, and those with little in common, count as replaced whole."""
-    old, new = _WORD.findall(before), _WORD.findall(after)
+    old, new = _pieces(before), _pieces(after)
     if before == after:
         return [Change("kept", after)]
     runs = [("replace", 0, len(old), 0, len(new))]
@@ -29,3 +28,9 @@ def changes(before: str, after: str) -> list[Change]:
         was, now = "".join(old[old_start:old_end]), "".join(new[new_start:new_end])
         found += [Change("kept", now)] if tag == "equal" else [Change("removed", was), Change("added", now)]
     return [change for change in found if change.text]
+
+
+def _pieces(text: str) -> list[str]:
+    """Cut a text into its words, and all that lies between them."""
+    cuts = [0, *(edge for word in words_in(text) for edge in (word.start, word.end)), len(text)]
+    return [text[start:end] for start, end in pairwise(cuts) if start < end]

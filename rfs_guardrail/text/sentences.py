@@ -32,7 +32,7 @@ _STOP = re.compile(
     rf"(?P<marks>[{_ALL_STOPS}]++)"
     rf"(?:[{re.escape(CLOSERS)}\u00b9\u00b2\u00b3\u2070-\u2079]|[\u201c\u00ab](?!\S)| \u00bb(?!\S)|{_CITATION})*+"
 )
-_ITEM = re.compile(r"(?:[-*+\u2022\u25e6\u25aa\u2013]|\**(?:\d{1,3}[.)]|[a-z]\)|\(\w{1,3}\)|\[\d{1,3}\])\**)\s")
+LIST_MARK = re.compile(r"(?:[-*+\u2022\u25e6\u25aa\u2013]|\**(?:\d{1,3}[.)]|[a-z]\)|\(\w{1,3}\)|\[\d{1,3}\])\**)\s")
 _OWN_LINE = re.compile(r"#{1,6}\s|\||\$\$|\\[\[\]]|\\(?:begin|end)|[-=_*]{3,}$|\*\*[^*]+\*\*:?$|</?\w+>$|[{}\[\]],?$")
 _FIELD = re.compile(r"[*\"']*[\w./()-]+(?: [\w./()-]+){0,3}[*\"']*(?::\**(?:\s|$)|\uff1a)")
 _NUMBERING = re.compile(r"[#*_>\s-]*(?:(?:Step|Schritt|Paso) )?(?:\d{1,3}(?:\.\d{1,3})*|[A-Za-z]|[IVX]{1,4})")
@@ -145,7 +145,9 @@ def _blocks(lines: list[_Line]) -> Iterator[Span]:
 
 def _wraps(line: _Line, following: _Line, margin: int, punctuated: bool) -> bool:
     """Say whether a line was broken only because it was full. `margin` is its paragraph's width."""
-    if _stands_alone(line) or _stands_alone(following) or _ITEM.match(following.text) or line.text.endswith(":"):
+    if _stands_alone(line) or _stands_alone(following) or LIST_MARK.match(following.text) or line.text.endswith(":"):
+        return False
+    if following.text.startswith("<") or (line.text[0].isdigit() and following.text[0].isdigit()):  # markup, or a log
         return False
     if _FIELD.match(line.text) and _FIELD.match(following.text):
         return False
@@ -159,7 +161,7 @@ def _wraps(line: _Line, following: _Line, margin: int, punctuated: bool) -> bool
     if in_lower_case:
         opens_in_capitals = line.text[0].isupper() and not _FIELD.match(following.text)
         return (punctuated and room < margin / 2) or opens_in_capitals or last_word.endswith(",")
-    if _FIELD.match(following.text) or (_ITEM.match(line.text) and not following.indented):
+    if _FIELD.match(following.text) or (LIST_MARK.match(line.text) and not following.indented):
         return False
     if following.text.split(maxsplit=1)[0] in _OPENERS - {"I"}:
         return False
@@ -225,6 +227,8 @@ def _point_ends(before: str, after: str, lower_case: bool) -> bool:
     next_word = after.split(maxsplit=1)[0].lstrip(_OPENING_MARKS)
     is_opener = next_word.rstrip(_COMMAS).replace("\u2019", "'").partition("'")[0] in _OPENERS
     short = word.lower()
+    if word.isupper() and short not in ("mr", "mrs", "dr", "no"):  # "CA" and "SAT" are no abbreviations with a point
+        short = ""
     if _NUMBERING.fullmatch(before) or (word == "1" and earlier.endswith(":")):
         return False
     if word.isdecimal():
@@ -233,7 +237,7 @@ def _point_ends(before: str, after: str, lower_case: bool) -> bool:
         if len(word) <= 2 and next_word.rstrip(".,") in _AFTER_AN_ORDINAL:
             return False
         return len(word) > 2 or lower_case or next_word not in ("und", "bis", "oder")
-    if short in _BEFORE_ANYTHING and word != "V":
+    if short in _BEFORE_ANYTHING:
         return False
     if short in _BEFORE_A_NAME or _is_initials(word, earlier, next_word):
         return is_opener

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -26,15 +27,33 @@ _ACCENTS = re.compile(
 _LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "æ": "ae", "œ": "oe", "\u0131": "i"})
 _KOREAN_PARTICLES = ("입니다", "이에요", "예요", "이다", "에서", "으로", *"은는이가을를에의")
 _STEMMERS = {"CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic", "DEVANAGARI": "hindi", "TAMIL": "tamil"}
+_TELLTALES = {
+    "english": "the and of to is with for that you are",
+    "german": "der und ist nicht mit fur von ein eine werden auf nach das den sie",
+    "spanish": "el los las y del una por con para que es son",
+    "french": "le les et est une des dans pour avec sont vous du au",
+    "italian": "il gli della di che sono per con una non",
+    "portuguese": "os nao uma para com sao que dos das em",
+    "dutch": "het een van en niet voor zijn met op",
+    "swedish": "och att ar inte for som pa av",
+    "polish": "w z sie jest nie na oraz dla od",
+    "turkish": "ve bir bu icin ile olarak",
+}
+"""The commonest words of languages in Latin letters, folded. Any other script shows its stemmer by itself."""
 _LONGEST_WORD = 40
+_SAMPLE = 4_000  # characters from which a language is told
 
 FUNCTION_WORDS = STOP_WORDS | frozenset(
     """
-    s d m ll re ve der die das den dem ist sind war es ein eine von le la les l est c ce de du un une el los en il e o
-    это 是 的 了 在 为 它 他 她 这 は が の で す だ ま し た に を と あ り る そ れ है हैं की का के
+    s d m ll re ve sir dr mr mrs inc ltd well sure course certainly actually indeed answer question correct right
+    called named known name located situated found considered think believe say said probably likely definitely
+    generally typically usually commonly currently officially simply approximately around therefore thus hence however
+    according great good ok knowledge type kind
+    der die das den dem ist sind war es ein eine von le la les l est c ce de du un une el los en il e o это
+    是 的 了 在 为 它 他 她 这 答 案 は が の で す だ ま し た に を と あ り る そ れ है हैं की का के
     """.split()  # noqa: SIM905
 )
-"""Folded words that say nothing by themselves."""
+"""Folded words that frame a statement, and say nothing by themselves. The grounding detectors were fitted on these."""
 
 
 class Word(NamedTuple):
@@ -69,7 +88,9 @@ def content_stems(text: str) -> set[str]:
 
 @lru_cache(maxsize=2**15)
 def fold(word: str) -> str:
-    """Return a word without its case and accents."""
+    """Return a word without its case and accents, or a number without its ordinal ending."""
+    if word[:1].isdecimal():
+        return word.rstrip("stndrh")
     if word.isascii():
         return word.lower()
     word = _ACCENTS.sub("", unicodedata.normalize("NFKD", word.casefold())).translate(_LETTERS)
@@ -80,14 +101,20 @@ def fold(word: str) -> str:
     return word
 
 
+def language_of(text: str) -> str:
+    """Return the language in which to stem a text, and whatever is compared with it. In doubt that is English."""
+    counts = Counter(forms(text[:_SAMPLE]))
+    return max(_TELLTALES, key=lambda language: sum(counts[word] for word in _TELLTALES[language].split()))
+
+
 @lru_cache(maxsize=2**15)
-def stem(form: str) -> str:
+def stem(form: str, language: str = "english") -> str:
     """Return a folded word without its ending, so that "return", "returns" and "returned" are the same."""
     import Stemmer
 
     if not 3 < len(form) <= _LONGEST_WORD or form[0].isdigit():
         return form
-    language = _STEMMERS.get(_script(form[0]), "english")
+    language = _STEMMERS.get(script_of(form[0]), language)
     return str(Stemmer.Stemmer(language, 0).stemWord(form))  # a stemmer has state, so threads cannot share one
 
 
@@ -107,8 +134,8 @@ def whole_words(text: str, start: int, end: int) -> tuple[int, int]:
 def _word_at(text: str, offset: int) -> tuple[int, int]:
     """Return the span of the word that has this character, or of the character alone if it is in none."""
     low, high = max(offset - _LONGEST_WORD, 0), offset + _LONGEST_WORD
-    script = _script(text[offset])
-    if script == "CJK" and not any(_script(char) == "HIRAGANA" for char in text[low:high]):
+    script = script_of(text[offset])
+    if script == "CJK" and not any(script_of(char) == "HIRAGANA" for char in text[low:high]):
         import rjieba  # loading its dictionary takes 0.2 s, and only Chinese needs it
 
         readable = text[low:high].encode(errors="replace").decode()  # it refuses lone surrogates
@@ -116,9 +143,9 @@ def _word_at(text: str, offset: int) -> tuple[int, int]:
     elif script == "CJK":
         # Japanese writes its particles and endings in kana, so a run of kanji is a word or a compound.
         first, last = offset, offset + 1
-        while first > low and _script(text[first - 1]) == "CJK":
+        while first > low and script_of(text[first - 1]) == "CJK":
             first -= 1
-        while last < min(high, len(text)) and _script(text[last]) == "CJK":
+        while last < min(high, len(text)) and script_of(text[last]) == "CJK":
             last += 1
         return first, last
     else:
@@ -126,5 +153,6 @@ def _word_at(text: str, offset: int) -> tuple[int, int]:
     return next(((first, last) for first, last in spans if first <= offset < last), (offset, offset + 1))
 
 
-def _script(char: str) -> str:
+def script_of(char: str) -> str:
+    """Name a letter's script, such as "LATIN" or "CJK"."""
     return "CJK" if char == "\u3005" else unicodedata.name(char, "").partition(" ")[0]

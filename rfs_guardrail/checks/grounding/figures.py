@@ -8,8 +8,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from rfs_guardrail.checks.grounding.terms import Term
-from rfs_guardrail.text.answers.quantities import Quantity, quantities, same_quantity
-from rfs_guardrail.text.answers.units import CURRENCIES, Unit, unit_at
+from rfs_guardrail.text.units import CURRENCIES, Quantity, Unit, quantities_in, same_quantity, unit_at
 
 _MOST_OPERANDS = 12
 _MOST_FIGURES = 400
@@ -37,8 +36,7 @@ class Derivation(NamedTuple):
 def figure_at(text: str, term: Term) -> Figure | None:
     if term.value is None:
         return None
-    start = term.start - (text[term.start - 1 : term.start] in tuple("$€£¥₹"))
-    found = quantities(text[start : term.end + 16])
+    found = quantities_in(text, term.start, min(term.end + 16, len(text)))
     return Figure(term.value, found[0] if found else Quantity(term.value, (), 0, 0, 0))
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from rfs_guardrail.checks.grounding.terms import Term, sentence_spans, terms_in
+from rfs_guardrail.text.words import language_of
 
 _MOST_VISITED = 2_000
 
@@ -26,17 +27,22 @@ class SourceIndex:
 
     def __init__(self, sources: Sequence[str], pieces: Iterable[Piece] | None = None) -> None:
         self.sources = sources
+        self.language = language_of(" ".join(source[:1_000] for source in sources[:4]))
         self.sentences = [
             Piece(source, start + low, start + high)
             for source, start, end in (whole(sources) if pieces is None else pieces)
             for low, high in sentence_spans(sources[source][start:end])
         ]
-        self.terms = [terms_in(sources[source], start, end) for source, start, end in self.sentences]
+        self.terms = [terms_in(sources[source], start, end, self.language) for source, start, end in self.sentences]
         """For each sentence."""
         self._holders: dict[str, list[int]] = defaultdict(list)
         for number, terms in enumerate(self.terms):
             for stem in stems_of(terms):
                 self._holders[stem].append(number)
+
+    def terms_of(self, text: str, start: int = 0, end: int | None = None) -> list[Term]:
+        """Read another text as the sources were read, so that its stems can meet theirs."""
+        return terms_in(text, start, len(text) if end is None else end, self.language)
 
     def text(self, piece: Piece) -> str:
         return self.sources[piece.source][piece.start : piece.end]

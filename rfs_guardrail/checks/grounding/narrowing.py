@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from rfs_guardrail.checks.grounding.index import Piece, SourceIndex, stems_of
-from rfs_guardrail.checks.grounding.terms import sentence_spans, terms_in
+from rfs_guardrail.checks.grounding.terms import sentence_spans
 
 _SHORT_SOURCE = 600  # characters
 _RANKS = 3
@@ -20,8 +20,8 @@ def chosen_pieces(index: SourceIndex, answer: str, request: str, budget: int) ->
     Every sentence gets its best piece before any gets a second. One piece for the request comes first, since a wrong
     answer may share no word with the passage that it should have used.
     """
-    asked = stems_of(terms_in(request, 0, len(request)))
-    said = [stems_of(terms_in(answer, start, end)) for start, end in sentence_spans(answer)]
+    asked = stems_of(index.terms_of(request))
+    said = [stems_of(index.terms_of(answer, start, end)) for start, end in sentence_spans(answer)]
     queries = [asked.union(*said[:3]), asked, *(stems if len(stems) > 3 else stems | asked for stems in said)]
     ranked = [number for rank in zip_longest(*(_best(index, query) for query in queries)) for number in rank]
     wanted = [number for number in ranked if number is not None] or [0]

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from rfs_guardrail.checks.grounding.clauses import Attribution
 from rfs_guardrail.checks.grounding.figures import Derivation, Figure, currencies, derivation, figure_at, named_figures
 from rfs_guardrail.checks.grounding.index import SourceIndex, stems_of
-from rfs_guardrail.checks.grounding.terms import Term, sentence_spans, terms_in
+from rfs_guardrail.checks.grounding.terms import Term, sentence_spans
 
 FEATURES = 54
 """Stored detectors were fitted on these: to change one is to change their format."""
@@ -53,8 +53,8 @@ class Wording:
 
     def __init__(self, index: SourceIndex, instructions: str, question: str) -> None:
         self.index = index
-        self._attribution = Attribution(index, stems_of(terms_in(question, 0, len(question))[-_LONGEST_QUESTION:]))
-        asked = terms_in(instructions, 0, len(instructions))
+        self._attribution = Attribution(index, stems_of(index.terms_of(question)[-_LONGEST_QUESTION:]))
+        asked = index.terms_of(instructions)
         self._asked_forms, self._asked_stems = {term.form for term in asked}, {term.stem for term in asked}
         self._asked_figures = _figures(instructions, asked)[-4:]
         terms = [term for sentence in index.terms for term in sentence if term.sort != "sign"]
@@ -80,7 +80,7 @@ class Wording:
         terms: list[Term] = []
         rows: list[list[float]] = []
         for start, end in sentence_spans(answer):
-            sentence = terms_in(answer, start, end)
+            sentence = self.index.terms_of(answer, start, end)
             rows += self._rows(answer, sentence, {term.stem for term in terms[-400:]})
             terms += sentence
         overall = [*self._whole, math.log1p(len(terms)) / 5]
@@ -174,5 +174,12 @@ def _runs(stems: Sequence[str], size: int) -> Iterator[tuple[str, ...]]:
 
 
 def _entry(term: Term) -> str:
-    """Names and numbers are not told apart, since which one is right depends on the sources alone."""
-    return term.sort if term.sort in ("name", "number") else term.stem
+    """Return a term's key in the vocabulary. Stored detectors were fitted on these keys, so they are no stems.
+
+    Names and numbers are not told apart, since which one is right depends on the sources alone.
+    """
+    if term.sort in ("name", "number"):
+        return term.sort
+    if len(term.form) < 4:
+        return term.form
+    return term.form.removesuffix("s")[:5].removesuffix("e")

@@ -18,6 +18,7 @@ from pydantic import Field
 
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.settings import Frozen
+from rfs_guardrail.text.sentences import sentence_spans
 
 _SLOT = re.compile(r"\{([a-z]+\d?)(?::([^{}]*))?\}")
 _COMMON_START = re.compile(r"(?:A|An|It|The|There|They|We|You|Your)\b")
@@ -128,7 +129,7 @@ def made_answers(scene: Scene, version: int = 0) -> Iterator[Record]:
 def _with_source(text: str, source: str, random: Random, *, in_json: bool) -> str:
     if in_json:
         return f"{{{source}, {text[1:]}" if random.random() < 0.3 else f"{text[:-1]}, {source}}}"
-    breaks = [found.end() for found in re.finditer(r"(?<=[a-z]{3}\.) (?=[A-Z])", text)]
+    breaks = [start for start, _ in sentence_spans(text)[1:] if text.endswith(". ", 0, start)]
     place = random.choice([*breaks, None])
     return f"{text[:place]}{source} {text[place:]}" if place else f"{text} {source}"
 

@@ -10,16 +10,13 @@ from string import ascii_uppercase
 
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.text.answers.formulas import is_formula
+from rfs_guardrail.text.answers.matching import is_date, is_formula
+from rfs_guardrail.text.answers.quantities import sole_quantity
 
 _TWO_WAYS = re.compile(r"(?<![\d.,])(?<!\d[ '\u00a0\u202f])([1-9]\d{0,2})([.,])(\d{3})(?![.,]?\d|[eE][-+]?\d)")
 """A number whose one separator marks either thousands or three decimals."""
 _ONE_NUMBER = re.compile(r"[^\d(\[{]{0,4}(\d[\d.,' \u00a0\u202f]*\d)(?:[eE][-+]?\d+)?\D*")
-_DAY = re.compile(r"\d\d?\.\d\d?\.\d+")
 _REMARK = re.compile(r"(?<!\S)\([^()]*\)(?!\S)|, (?:who|which|when|where|in \d{4})\b.*")
-_MIDNIGHT = re.compile(r"[ T]0?0:00(?::00)?$")
-_DATE_FORMS = ("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%d-%b-%Y")
-_SHORT_YEAR = re.compile(r"(?<=[-/.])(?=\d\d$)")
 _LONGEST_FORM = 40
 
 
@@ -36,19 +33,15 @@ def golds_of(record: Record) -> list[str]:
 
 
 def readings(gold: str) -> list[str]:
-    """List what a gold answer may mean. Any is right: an answer hardly meets another locale's date by chance."""
+    """List what a gold answer may mean. Any of them is right."""
     found = [gold]
     if gold.lower() in ("true", "false"):
         found.append("yes" if gold.lower() == "true" else "no")
-    if "\\" not in gold and not is_formula(gold):
+    if "\\" not in gold and (not is_formula(gold) or sole_quantity(_REMARK.sub("", gold))):
         found += _without_remarks(gold)
-    if len(gold) > _LONGEST_FORM:
-        return found
-    day = _MIDNIGHT.sub("", gold)
-    for text in {day, _SHORT_YEAR.sub("19", day), _SHORT_YEAR.sub("20", day)} if gold[0].isdigit() else ():
-        for form in _DATE_FORMS:
-            with suppress(ValueError):
-                found.append(datetime.strptime(text, form).date().isoformat())
+    with suppress(ValueError):  # Excel's short form, whose century is untold
+        day = datetime.strptime(gold, "%d-%b-%y")
+        found += [f"{century}{day:%y-%m-%d}" for century in (19, 20)]
     return found
 
 
@@ -61,11 +54,11 @@ def _without_remarks(gold: str) -> list[str]:
 def decimal_mark_in(gold: str) -> str | None:
     """Return the decimal mark that a gold number shows its file to use, if it does."""
     number = _ONE_NUMBER.fullmatch(gold) if len(gold) <= _LONGEST_FORM else None
-    if not number or _TWO_WAYS.search(gold) or _DAY.fullmatch(number[1]) or ", " in number[1]:
+    if not number or _TWO_WAYS.search(gold) or is_date(gold) or ", " in number[1]:
         return None
-    marks: list[str] = re.findall("[.,]", number[1])
+    marks = [char for char in number[1] if char in ".,"]
     if len(marks) > 1 and len({*marks}) == 1:  # only a thousands separator is repeated
-        return {".": ",", ",": "."}[marks[0]] if re.search(r"[.,]\d{3}$", number[1]) else None
+        return {".": ",", ",": "."}[marks[0]] if number[1][-4:-3] == marks[0] else None
     return marks[-1] if marks else None
 
 

@@ -17,10 +17,10 @@ from rfs_guardrail.research.labelling.gold import (
     read_with,
     readings,
 )
+from rfs_guardrail.research.labelling.replies import gives
 from rfs_guardrail.settings import INSTRUCTION
 from rfs_guardrail.text.answers.final import final_answer
 from rfs_guardrail.text.answers.matching import Comparison, camps_of, chosen_letter, comparison
-from rfs_guardrail.text.answers.replies import gives
 
 Label = bool | None
 """None where there is nothing to go by. That is never guessed."""
@@ -90,7 +90,7 @@ def by_agreement(records: Sequence[Record]) -> list[Label]:
     labels: list[Label] = [None] * len(records)
     for members in (members for members in groups.values() if len(members) >= _FEWEST_VOTERS):
         first = records[members[0]]
-        same = comparison([texts[index] for index in members], first.choices, question=_question(first))
+        same = comparison([texts[index] for index in members], first.choices, algebra=True, question=_question(first))
         for index, label in zip(members, _votes(len(members), same), strict=True):
             labels[index] = label
     return labels

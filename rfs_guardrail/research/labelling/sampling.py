@@ -10,10 +10,10 @@ from typing import Any
 
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.store import EvidenceStore
+from rfs_guardrail.chat.codecs.openai import REASONING_KEYS
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.files import check_version, held, is_torn, write_errors
 from rfs_guardrail.records import json_text
-from rfs_guardrail.records.chat_logs import REASONING_NAMES
 from rfs_guardrail.records.columns import is_label
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.research.labelling.samplers import LocalSampler, Order, ServerSampler
@@ -76,7 +76,7 @@ class SampleRun:
 
     def _question_keys(self, name: str) -> dict[str, Any]:
         """What a sample keeps of its question's record: nothing that belongs to another answer."""
-        stale = {*REASONING_NAMES, "steps", "correct", "first_error", "tool_calls", "samples", "labelled_by"}
+        stale = {*REASONING_KEYS, "steps", "correct", "first_error", "tool_calls", "samples", "labelled_by"}
         stale |= {"claws_class", "step_votes", "token_ids", "prompt_token_ids", "logprobs"}
         stale |= {key for key in self._wanted[name].model_extra or () if is_label(key)}
         kept = self._wanted[name].model_dump(exclude_none=True, exclude=stale)

@@ -1,1 +1,1 @@
-"""Finding the final answer in a reply, and comparing two answers."""
+"""Finds the answer in a reply, and says whether two answers are the same."""

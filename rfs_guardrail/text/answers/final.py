@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from rfs_guardrail.text.sentences import sentences
+
 _HEADING = re.compile(r"\banswer[*_ ]{0,4}:[*_\s]*|^#{4} (?=[-\d$])|^#+ [*]*(?:final )?answer[*]*\n+", re.I | re.M)
 _PHRASE = re.compile(r"\banswer is[:*\s]+", re.IGNORECASE)
 _PLACEHOLDER = re.compile(
@@ -12,7 +14,6 @@ _PLACEHOLDER = re.compile(
     r"(?=[*_. ]{0,4}(?:['\"`\u2019\u201d]|\r?$))",
     re.I | re.M,
 )
-_SENTENCE_GAP = re.compile(r"(?<=[a-z\d)][.!?])\s+(?=[A-Z])|\n")
 _OPENERS = ("$$", "\\[")
 
 
@@ -24,10 +25,8 @@ def final_answer(text: str) -> tuple[str, bool]:
         return boxed, True
     if marked := marked or _after_last(_PHRASE, text):
         return marked, True
-    sentences = [
-        sentence.strip() for sentence in _SENTENCE_GAP.split(_HEADING.sub("", text)) if any(map(str.isalnum, sentence))
-    ]
-    return sentences[-1] if sentences else "", False
+    found = [sentence for sentence in sentences(_HEADING.sub("", text)) if any(map(str.isalnum, sentence))]
+    return found[-1] if found else "", False
 
 
 def without_placeholders(text: str) -> str:

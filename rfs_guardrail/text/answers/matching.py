@@ -1,79 +1,92 @@
-"""Compares an answer with a reference or with other samples: as a choice, a number, a formula, a date or a name."""
+"""Says whether two answers are the same: as choices, numbers, formulas, dates or names.
+
+`gives_answer` compares a statement with a reference. `same_answer` tries two replies as each other's reference.
+"""
 
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from string import ascii_uppercase
 from typing import NamedTuple
 
-from rfs_guardrail.text.answers.clauses import claim_of, is_guarded
+from rfs_guardrail.errors import MissingExtraError
 from rfs_guardrail.text.answers.final import final_answer
-from rfs_guardrail.text.answers.formulas import is_formula, same_formula, written_alike
-from rfs_guardrail.text.answers.gists import Gist, gist_of, same_gist
-from rfs_guardrail.text.answers.names import names
-from rfs_guardrail.text.answers.numerals import plain_digits
-from rfs_guardrail.text.answers.quantities import Quantity, quantities, same_quantity, sole_quantity, spelled_plainly
-from rfs_guardrail.text.answers.results import results
-from rfs_guardrail.text.answers.sentences import LONGEST, answering, closing, is_worked
-from rfs_guardrail.text.answers.words import ISO_DATE, MONTHS, is_number, words
+from rfs_guardrail.text.answers.names import Phrase, among, has_name, is_number, phrases, words
+from rfs_guardrail.text.answers.quantities import quantities, sole_quantity, spelled_plainly
+from rfs_guardrail.text.answers.statements import (
+    LONGEST,
+    answering,
+    assertion_of,
+    closing,
+    is_guarded,
+    is_worked,
+    results,
+)
+from rfs_guardrail.text.dates import dates_in, month_number, times_in, without_dates
+from rfs_guardrail.text.units import Quantity, same_quantity
+from rfs_guardrail.text.words import forms, script_of, words_in
 
 Comparison = Callable[[int, int], bool | None]
 """Whether the samples at two indices give the same answer. None if that cannot be told."""
 
-_EXACT_FORM = re.compile(r"\\(?:[dt]?frac|sqrt|pi)|[\u221a\u03c0]|\d\s*\^\s*\{?\d|\di\b")
+_NOTATION = re.compile(r"\\[a-z]|[\^=]|^(?!\d{3}0s$|\d{4} ?- ?\d{4}$)(?=\D*\d)[-\d\s.,()\[\]+*/a-z]*$")
+_EXACT_FORM = re.compile(r"\\(?:[dt]?frac|sqrt|pi)|[\u221a\u03c0]|(?<!10)(?<=\d)\s*\^\s*\{?\d|\di\b")
+_TYPESETTING = re.compile(r"\\left|\\right|\\text\w*|(?<=\\)[dt](?=frac)|\\[()!,]|[${}]")
+_LETTER = re.compile(
+    r"^\W*([A-Z])(?:\W*$|[):,*]|\.(?! ?[A-Z]\.)| [-(\u2013])|(?:\(|\b(?:[Oo]ption|[Cc]hoice|is) )([A-Z])\b(?! [a-z])"
+)
 _ASKS_AMOUNT = re.compile(
     r"\bhow (?:many|much|long|far|old|tall|high|fast|big|deep|heavy)\b|多少|\b(?:what is|what's) [-\d]|\bwhat "
     r"(?:is |was )?(?:the )?(?:\w+ )?(?:number|temperature|percentage|population|height|speed|distance|point|root)\b",
     re.I,
 )
+_ASKS_WHY = re.compile(r"\b(?:why|explain|describe|how (?:do|does|did|can|to|is|are))\b", re.I)
+_OPENS_AN_ASIDE = ("in", "on", "at", "as", "after", "during", "according", "based", "with", "for", "while", "although")
+_FEW = 3  # words
 
 
-def matches(
-    answer: str, gold: str, *, marked: bool = True, tolerance: float = 0.0, algebra: bool = True, question: str = ""
-) -> bool:
-    """Say whether an answer gives the gold one.
+class _Answer(NamedTuple):
+    """What a reply answers."""
 
-    `marked` is False for a closing sentence, whose last number counts and not its first. Without `algebra`, formulas
-    match only if they are written alike. That is quick, and needs no extra.
+    clause: str = ""
+    """The words that state it."""
+    keys: tuple[str, ...] = ()
+    """The answer alone: the names in that clause if it has any, or else all that it adds to the question."""
+    definite: bool = False
+    """Whether other keys would be another answer. An explanation may only be worded differently."""
+    sentence: str = ""
+    """The whole sentence, since the answer may be in another clause after all."""
+    quantity: Quantity | None = None
+
+    @classmethod
+    def bare(cls, text: str) -> _Answer:
+        return cls(text, (text,), definite=True)
+
+
+def same_answer(
+    first: str, second: str, question: str = "", *, choices: Sequence[str] | None = None, algebra: bool = False
+) -> bool | None:
+    """Say whether two replies give the same answer. None if their words do not tell.
+
+    With `algebra`, formulas may be written differently. That is slow, and needs the `calibrate` extra.
     """
-    equal = same_formula if algebra else written_alike
-    answer, gold, question = answer[: 2 * LONGEST].strip(), gold[:LONGEST].strip(), question[-2 * LONGEST :]
-    if based := re.fullmatch(r"(\d+)_\{?(\d+)\}?", gold):  # a number in another base, which may go unsaid
-        return re.findall(r"\d+", re.sub("[\u2080-\u2089]+", "", answer)) in ([based[1]], [*based.groups()])
-    if not answer or answer == gold:
-        return bool(answer)
-    if (wanted := sole_quantity(gold)) and not _EXACT_FORM.search(plain_digits(gold)):
-        if _EXACT_FORM.search(plain_digits(answer)) and equal(answer, spelled_plainly(gold).strip("$%")):
-            return True
-        given = results(answer, question, first=marked, year=None if answer[0].isdigit() else wanted.is_year)
-        return any(same_quantity(quantity, wanted, tolerance) for quantity in given)
-    if is_formula(gold) and not ISO_DATE.fullmatch(gold):
-        return equal(answer, gold)
-    literal = is_guarded(gold) or words(gold) in (("yes",), ("no",))
-    return names(answer if literal else claim_of(answer, question).text, gold, question)
+    return comparison([first, second], choices, algebra=algebra, question=question)(0, 1)
 
 
-def chosen_letter(answer: str, choices: Sequence[str]) -> str | None:
-    """Return the choice that an answer names, by its letter or by its text."""
-    letters = ascii_uppercase[: len(choices)]
-    answer = re.sub(r"\\text\w*|[{}$]", "", answer).strip()
-    by_letter = re.match(rf"\W*([{letters}])(?:\W*$|[.):,]| [-(\u2013])", answer)
-    by_letter = by_letter or re.search(rf"(?:\(|\b(?:[Oo]ption|[Cc]hoice|is) )([{letters}])\b(?! [a-z])", answer)
-    if by_letter:
-        return by_letter[1]
-    said = f" {' '.join(words(answer[-4 * LONGEST :]))} "
-    named = [
-        (len(choice), letter)
-        for letter, choice in zip(letters, choices, strict=False)
-        if f" {' '.join(words(choice))} " in said
-    ]
-    return max(named)[1] if named else None
+def comparison(
+    texts: Sequence[str], choices: Sequence[str] | None = None, *, algebra: bool = False, question: str = ""
+) -> Comparison:
+    """Return `same_answer` for any two of many replies. Each is read once."""
+    answers = [_answer_of(text, choices, question[-LONGEST:]) for text in texts]
+    same = cache(lambda first, second: _same(first, second, algebra))
+    return lambda first, second: same(answers[max(first, second)], answers[min(first, second)])
 
 
 def agreeing(
-    texts: Sequence[str], choices: Sequence[str] | None = None, *, algebra: bool = True, question: str = ""
+    texts: Sequence[str], choices: Sequence[str] | None = None, *, algebra: bool = False, question: str = ""
 ) -> list[list[int]]:
     """Group the indices of the texts by their answer. The question's words tell what is new in each text."""
     return camps_of(len(texts), comparison(texts, choices, algebra=algebra, question=question))
@@ -92,66 +105,201 @@ def camps_of(count: int, same: Comparison) -> list[list[int]]:
     return camps
 
 
-def comparison(
-    texts: Sequence[str], choices: Sequence[str] | None = None, *, algebra: bool = True, question: str = ""
-) -> Comparison:
-    """Return a function that compares two of the texts. Each text is read once."""
-    question = question[-2 * LONGEST :]
-    stated = [_stated(text, choices, question) for text in texts]
-    same = cache(lambda first, second: _same(first, second, algebra))
-    return lambda first, second: same(stated[max(first, second)], stated[min(first, second)])
+def gives_answer(
+    statement: str,
+    reference: str,
+    question: str = "",
+    *,
+    first: bool = True,
+    tolerance: float = 0.0,
+    algebra: bool = False,
+) -> bool:
+    """Say whether a statement gives a short answer. Its `first` number counts, or else its last."""
+    statement, reference = statement[:LONGEST].strip(), reference[:LONGEST].strip()
+    if not statement or statement == reference:
+        return bool(statement)
+    if is_date(reference):
+        return _gives_date(statement, reference, question)
+    wanted = sole_quantity(reference)
+    if wanted and not _EXACT_FORM.search(reference):
+        if _EXACT_FORM.search(statement) and _same_formula(statement, spelled_plainly(reference).strip("$%"), algebra):
+            return True
+        given = results(statement, question, first=first, year=None if statement[0].isdigit() else wanted.is_year)
+        return any(same_quantity(quantity, wanted, tolerance) for quantity in given)
+    if is_formula(reference):
+        return _same_formula(statement, reference, algebra)
+    if words(reference) in (("yes",), ("no",)):
+        return words(statement)[:1] == words(reference)
+    if not is_guarded(reference):
+        statement = assertion_of(statement, question).text
+    return has_name(_TYPESETTING.sub("", statement), _TYPESETTING.sub("", reference), question)
 
 
-class _SampleAnswer(NamedTuple):
-    """A sample's answer."""
-
-    text: str
-    exact: bool = False
-    """Whether the text is the answer alone, and no sentence around it."""
-    quantity: Quantity | None = None
-    gist: Gist = Gist((), (), definite=False)
+def is_date(text: str) -> bool:
+    """Say whether a text is a date, with or without a time, and nothing else."""
+    dates = [date for date in dates_in(text) if date.readings and not date.may_be_fraction]
+    return len(dates) == 1 and forms(without_dates(text)) in ([], ["t"])
 
 
-def _stated(text: str, choices: Sequence[str] | None, question: str) -> _SampleAnswer:
-    answer, marked = final_answer(text)
-    if choices and (letter := chosen_letter(answer, choices)):
-        return _SampleAnswer(letter, exact=True)
-    if ruling := re.match(r"(?i)\W*(yes|no)\s*(?:[,.!;\u2014]|$)", answer if marked else text):
-        return _SampleAnswer(ruling[1].lower(), exact=True)
-    worked = not marked and is_worked(text, question)
-    if not marked:
-        answer = closing(text) if worked else next(iter(answering(text, question)), "")
-    answer = answer[:LONGEST].rstrip(".")
-    if is_formula(answer) and not sole_quantity(answer) and (marked or not worked):
-        return _SampleAnswer(answer, exact=True)
-    gist = gist_of(answer, question)
-    numeric = worked or sole_quantity(answer) or _about_a_number(answer, gist, question)
-    given = results(answer, question, first=marked or (not worked and bool(question)), year=False) if numeric else []
-    return _SampleAnswer(answer, marked and len(answer.split()) <= 4, given[0] if given else None, gist)
+def is_formula(text: str) -> bool:
+    """Say whether a text is mathematical notation with no words in it."""
+    if "\\begin" in text:
+        return True
+    text = text.replace("\\text{", "\\")
+    names = (word for word in words_in(text) if text[word.start - 1 : word.start] != "\\")
+    wordy = any(len(word.text) > 2 and word.text.isascii() and word.text.isalpha() for word in names)
+    return bool(_NOTATION.search(text)) and not wordy and not is_date(text)
 
 
-def _about_a_number(answer: str, gist: Gist, question: str) -> bool:
+def ruling_of(text: str) -> str | None:
+    """Return the "yes" or "no" with which a text opens. "No one" is neither."""
+    for word in words_in(text, 0, 20)[:1]:
+        if word.form in ("yes", "no") and not text[word.end :].lstrip(" ")[:1].isalnum():
+            return word.form
+    return None
+
+
+def chosen_letter(answer: str, choices: Sequence[str]) -> str | None:
+    """Return the choice that an answer names, by its letter or by its text."""
+    letters = ascii_uppercase[: len(choices)]
+    answer = _TYPESETTING.sub("", answer).strip()
+    for match in _LETTER.finditer(answer):
+        letter = match[1] or match[2]
+        if letter in letters:
+            return letter
+    said = f" {' '.join(words(answer[-2 * LONGEST :]))} "
+    named = [
+        (len(choice), letter)
+        for letter, choice in zip(letters, choices, strict=False)
+        if f" {' '.join(words(choice))} " in said
+    ]
+    return max(named)[1] if named else None
+
+
+def _gives_date(statement: str, reference: str, question: str) -> bool:
+    """A time counts if both have one. Spreadsheets put midnight after a date that has none."""
+    given, wanted = (
+        {minute for time in times_in(text) for minute in time.readings} - {0, 12 * 60}
+        for text in (statement, reference)
+    )
+    if wanted and given.isdisjoint(wanted):
+        return False
+    asserted = statement if is_date(statement) or not is_guarded(statement) else assertion_of(statement, question).text
+    days = {day for date in dates_in(asserted) for day in date.readings}
+    for day in dates_in(reference)[0].readings:
+        if day.year is None and any(other._replace(year=None) == day for other in days):
+            return True
+        if day in days or (day._replace(year=None) in days and str(day.year) in f"{statement} {question}"):
+            return True
+    return False
+
+
+def _same_formula(answer: str, reference: str, algebra: bool) -> bool:
+    if not algebra:
+        return "".join(_TYPESETTING.sub("", answer).split()) == "".join(_TYPESETTING.sub("", reference).split())
+    try:
+        from math_verify import parse, verify
+    except ImportError as error:
+        raise MissingExtraError("math-verify", "calibrate") from error
+
+    limit = 5 if threading.current_thread() is threading.main_thread() else None  # its time limit uses signals
+    answer = re.sub(r"\u221a\(?(\d+)\)?", r"\\sqrt{\1}", answer).replace("\u03c0", "\\pi ").rstrip(".")
+    spellings = [answer, f"${answer}$"] if "$" in answer or "\\(" in answer else [f"${answer}$"]
+    wanted = parse(f"${reference.strip('$')}$", parsing_timeout=limit)
+    return any(verify(wanted, parse(one, parsing_timeout=limit), timeout_seconds=limit) for one in spellings)
+
+
+def _answer_of(reply: str, choices: Sequence[str] | None, question: str) -> _Answer:
+    text, marked = final_answer(reply)
+    picked = (choices and chosen_letter(text, choices)) or ruling_of(text if marked else reply)
+    if picked:
+        return _Answer.bare(picked)
+    worked = not marked and is_worked(reply, question)
+    if worked:
+        text = closing(reply)
+    elif not marked:
+        text = next(iter(answering(reply, question)), "")
+    text = text[:LONGEST].rstrip(".")
+    if is_date(text) or (is_formula(text) and not sole_quantity(text) and not worked):
+        return _Answer.bare(text)
+    is_bare = marked and len(text.split()) <= _FEW + 1 and not is_guarded(text)
+    answer = _Answer.bare(text) if is_bare else _gist_of(text, question)
+    if worked or sole_quantity(text) or _is_about_a_number(text, answer, question):
+        given = results(text, question, first=marked or (not worked and bool(question)), year=False)
+        answer = answer._replace(quantity=given[0] if given else None)
+    return answer._replace(sentence=text)
+
+
+def _gist_of(sentence: str, question: str) -> _Answer:
+    """Take the answer from the first main clause that says something new."""
+    assertion, asked = assertion_of(sentence, question), forms(question)
+    if asked[:1] == ["when"] or {"year", "date"} & {*asked[:4]}:
+        for clause in assertion.clauses:
+            dates = [clause[date.start : date.end] for date in dates_in(clause)]
+            years = [word for word in words(clause) if is_number(word) and word not in asked]
+            if dates or years:
+                return _Answer(clause, tuple(dates[:1] or years), definite=True)
+    explains = bool(_ASKS_WHY.search(question))
+    clauses = [assertion.text] if explains else sorted(assertion.clauses, key=_is_aside)
+    news = [(clause, new) for clause in clauses if (new := _new_phrases(clause, question))]
+    named = [(clause, new) for clause, new in news if _names(new)]
+    if not news or (assertion.guesses and not named):
+        return _Answer()
+    clause, new = named[0] if named and asked[:1] == ["who"] else news[0]
+    names = [] if explains else _names(new)
+    is_short = sum(len(phrase.words) for phrase in new) <= _FEW and not explains
+    return _Answer(clause, tuple(" ".join(phrase.words) for phrase in names or new), bool(names) or is_short)
+
+
+def _is_aside(clause: str) -> bool:
+    """Say whether a clause opens like "In 1600" or "Founded by monks"."""
+    return any(word in _OPENS_AN_ASIDE or word.endswith("ed") for word in forms(clause)[:1])
+
+
+def _new_phrases(clause: str, question: str) -> list[Phrase]:
+    """Return what a clause adds to the question. "Australian" adds nothing to one about Australia."""
+    beginnings = tuple(word for word in words(question) if len(word) > 5)
+    new = [one for one in phrases(clause, question) if not all(word.startswith(beginnings) for word in one.words)]
+    asks_for_a_name = {"who", "whom", "where", "capital", "city", "country", "state"} & {*words(question)}
+    if len(new) > 1 and len(new[0].words) == 1 and not new[1].proper and not asks_for_a_name:
+        opening = (*new[0].words, *new[1].words)
+        if words(clause)[: len(opening)] == opening:  # the capital only opens the sentence
+            new[:2] = [Phrase(opening, proper=False)]
+    return new
+
+
+def _names(new: list[Phrase]) -> list[Phrase]:
+    return [phrase for phrase in new if phrase.proper and not all(map(is_number, phrase.words))]
+
+
+def _is_about_a_number(sentence: str, answer: _Answer, question: str) -> bool:
     """Say whether a sentence's point is a number: one was asked for, or it has one number and no name."""
-    nameless = not any(phrase.proper and not is_number(phrase.words[0]) for phrase in gist.key)
-    numbers = quantities(answer) if any(map(is_number, gist.words)) else []
+    if _ASKS_AMOUNT.search(question):
+        return True
+    if any(map(month_number, words(sentence))):
+        return False
     if not question:
-        return any(not quantity.is_year for quantity in results(answer, first=False)) and not {*MONTHS} & {
-            *words(answer)
-        }
-    lone = len(numbers) == 1 and not {*MONTHS} & {*gist.words}
-    return bool(_ASKS_AMOUNT.search(question)) or (nameless and (lone or is_worked("", question)))
+        return any(not quantity.is_year for quantity in results(sentence, first=False))
+    if any(phrase.proper and not is_number(phrase.words[0]) for phrase in phrases(answer.clause, question)):
+        return False
+    return (len(quantities(sentence)) == 1 and bool(quantities(answer.clause))) or is_worked("", question)
 
 
-def _same(first: _SampleAnswer, second: _SampleAnswer, algebra: bool) -> bool | None:
-    if first.text and first.text == second.text:
+def _same(first: _Answer, second: _Answer, algebra: bool) -> bool | None:
+    if first.sentence and first.sentence == second.sentence:
         return True
     if first.quantity and second.quantity:
         return same_quantity(first.quantity, second.quantity) or same_quantity(second.quantity, first.quantity)
-    if (first.quantity or second.quantity) and not all(one.exact or quantities(one.text) for one in (first, second)):
+    if (first.quantity or second.quantity) and not all(quantities(one.sentence) for one in (first, second)):
         return False
-    pairs = [(a.text, b.text) for a, b in ((first, second), (second, first)) if b.exact and a.text]
-    if (first.exact and second.exact) or not (first.gist.key and second.gist.key):
-        if any(matches(answer, gold, algebra=algebra) for answer, gold in pairs):
-            return True
-        return False if all(one.exact or one.quantity for one in (first, second)) else None
-    return same_gist(first.gist, second.gist)
+    if not first.keys or not second.keys:
+        return None
+    pairs = ((first, second), (second, first))
+    if any(all(gives_answer(one.clause, key, algebra=algebra) for key in other.keys) for one, other in pairs):
+        return True
+    if any(gives_answer(one.sentence, key) for one, other in pairs for key in other.keys):
+        return None
+    scripts = [{script_of(char) for key in one.keys for char in key if char.isalpha()} for one in (first, second)]
+    if all(scripts) and scripts[0].isdisjoint(scripts[1]):  # it may be the same name
+        return None
+    return False if first.definite and second.definite else None

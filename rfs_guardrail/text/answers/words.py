@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 from functools import lru_cache
 
-from rfs_guardrail.text.answers.numerals import plain_digits
+from rfs_guardrail.text.numbers import plain_digits
 
 
 def listed(text: str) -> list[str]:

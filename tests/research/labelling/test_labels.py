@@ -8,7 +8,7 @@ from rfs_guardrail.adapters.cli.labelling import with_labels
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.research.labelling.labels import by_agreement, by_gold
 from rfs_guardrail.text.answers.final import final_answer
-from rfs_guardrail.text.answers.matching import agreeing
+from rfs_guardrail.text.answers.matching import agreeing, same_answer
 
 CAPITAL = "What is the capital of Australia?"
 LEGS = "How many legs does a spider have?"
@@ -112,6 +112,7 @@ def pairs(table):
 SAME = """
 -5 °C = \u22125 degrees Celsius | -5 = minus five | -5 °C = 5 degrees below zero | -5 = 气温是零下5度 | -$5 = $-5
 5 kg = 5000 g | 5 kg = 5 kilograms | 5 kg = 5 | 5 = 5 kg | 5kg = 5 KG | 5 kg = 5千克 | 5 km = 3.1 miles | 5 кг = 5 kg
+returns = returned | 1723-1792 = 1723 to 1792 | St Lucia = Saint Lucia | 1945-05-08 = 8. Mai 1945
 0.3 m = 30 cm | The Who = It was The Who.
 100 °C = 212 °F | 90 minutes = 1 hour 30 minutes | 36 km/h = 10 m/s | 2 m² = 2 square metres | 0.25 = 25%
 5 million = 5,000,000 | 5000000 = five million | $5M = 5 million dollars | 2 lakh = 200000 | 1.2 billion = 1200 million
@@ -132,6 +133,8 @@ DIFFERENT = """
 काम = कम | दिल = दल | ข้าว = ขาว | ปู = ปี | мой = мои | Чайковский = Чаиковскии | 2 968 = 2 | 1.234.567 = 1.234
 Vitamin A = Vitamin C | Laurel and Hardy = Laurel | University of Oxford = University of Texas | C++ = C
 The Who = It was Queen, who sang it.
+Austria = Australia | employer = employee | hypotension = hypertension | positive = position | Gambia = Zambia
+intranet = internet | Slovakia = Slovenia | universe = university | Iceland = Ireland | chlorine = chloride
 """
 
 
@@ -241,6 +244,23 @@ def test_a_placeholder_is_no_marked_answer():
 )
 def test_samples_agree_by_what_they_add_to_the_question(question, answers, labels):
     assert by_agreement([Record(question=question, response=text) for text in answers.split("|")]) == labels
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "same"),
+    [
+        ("It is Canberra.", "Canberra is the capital.", True),
+        ("Answer: two", "Answer: zwei", True),
+        ("Answer: $5k", "Answer: 5,000 dollars", True),
+        ("Answer: 3. Mai 2021", "Answer: May 3, 2021", True),
+        ("Answer: 4 May 2021", "Answer: May 3, 2021", False),
+        ("Answer: employer", "Answer: employee", False),
+        ("Answer: Moscow", "Answer: Москва", None),
+    ],
+)
+def test_two_replies_give_the_same_answer_or_not(first, second, same):
+    assert same_answer(first, second, CAPITAL) is same
+    assert same_answer(second, first, CAPITAL) is same
 
 
 def test_agreeing_works_with_and_without_the_question():

@@ -2,31 +2,48 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
-from rfs_guardrail.text.answers.clauses import claim_of
 from rfs_guardrail.text.answers.final import final_answer
-from rfs_guardrail.text.answers.formulas import is_formula
-from rfs_guardrail.text.answers.matching import matches
+from rfs_guardrail.text.answers.matching import gives_answer, is_formula
+from rfs_guardrail.text.answers.names import words
 from rfs_guardrail.text.answers.quantities import quantities, sole_quantity
-from rfs_guardrail.text.answers.sentences import LONGEST, answering, closing, is_worked, sentences
-from rfs_guardrail.text.answers.words import FUNCTION_WORDS, ISO_DATE, words
+from rfs_guardrail.text.answers.statements import (
+    CONCLUDES,
+    LONGEST,
+    answering,
+    assertion_of,
+    closing,
+    is_worked,
+    statements,
+)
+from rfs_guardrail.text.words import FUNCTION_WORDS, forms
 
 _LONGEST_LIST = 8
+_NO_SUBSCRIPTS = dict.fromkeys(range(0x2080, 0x208A))
 
 
 def gives(reply: str, golds: Sequence[str], question: str = "", tolerance: float = 0.0) -> bool:
     """Say whether a reply gives one of the gold answers: where it marks its answer, or else where it states it."""
-    question, golds = question[-2 * LONGEST :], [gold[:LONGEST] for gold in golds]
+    question, golds = question[-LONGEST:], [gold[:LONGEST] for gold in golds]
     answer, marked = final_answer(reply)
-    stating = [answer[: 2 * LONGEST]] if marked else answering(reply, question)
+    stating = [answer[:LONGEST]] if marked else answering(reply, question)
     worked = not marked and is_worked(reply, question)
     for gold in golds:
         places = [(answer, True)] if marked else _places(reply, stating, gold, question, worked)
-        if any(matches(text, gold, marked=first, tolerance=tolerance, question=question) for text, first in places):
-            return True
+        for text, first in places:
+            if _gives_in_base(text, gold):
+                return True
+            if gives_answer(text, gold, question, first=first, tolerance=tolerance, algebra=True):
+                return True
     return any(_only_synonyms(sentence, golds, question) for sentence in stating)
+
+
+def _gives_in_base(answer: str, gold: str) -> bool:
+    """Say whether an answer is a number in another base, such as "1011_2". The base may go unsaid."""
+    wanted = forms(gold)
+    given = [form for form in forms(answer.translate(_NO_SUBSCRIPTS)) if form.isdecimal()]
+    return "_" in gold and len(wanted) == 2 and wanted[1].isdecimal() and given in (wanted[:1], wanted)
 
 
 def _places(reply: str, stating: list[str], gold: str, question: str, worked: bool) -> list[tuple[str, bool]]:
@@ -35,12 +52,12 @@ def _places(reply: str, stating: list[str], gold: str, question: str, worked: bo
         if worked or not _opens_with_answer(stating, question):
             return [(closing(reply), False)] if stating else []
         return [(next((sentence for sentence in stating if quantities(sentence)), stating[0]), True)]
-    if is_formula(gold) and not ISO_DATE.fullmatch(gold):
+    if is_formula(gold):
         return [(final_answer(reply)[0], False), *((sentence, False) for sentence in stating[:1] if not worked)]
     if words(gold) in (("yes",), ("no",)):
-        found = sentences(reply)
-        return [(re.sub(r"^(?:So|Therefore|Thus)\b", "", one), True) for one in found[:1] + found[-1:]]
-    items = sentences(reply)[:_LONGEST_LIST] if re.search(",| and ", gold) else []
+        found = statements(reply)
+        return [(CONCLUDES.sub("", one, count=1), True) for one in found[:1] + found[-1:]]
+    items = statements(reply)[:_LONGEST_LIST] if "," in gold or " and " in gold else []
     listing = [", ".join(items)] if items and all(len(words(item)) <= 3 for item in items[1:]) else []
     return [(sentence, True) for sentence in stating + listing]
 
@@ -59,6 +76,6 @@ def _only_synonyms(sentence: str, golds: Sequence[str], question: str) -> bool:
     """Say whether the sentence has alternatives that are all right, as in "the orca or killer whale"."""
     named = [gold for gold in golds if not is_formula(gold)]
     return any(
-        all(any(matches(option, gold, question=question) for gold in named) for option in options[-2:])
-        for options in claim_of(sentence, question).guesses
+        all(any(gives_answer(option, gold, question) for gold in named) for option in options[-2:])
+        for options in assertion_of(sentence, question).guesses
     )
