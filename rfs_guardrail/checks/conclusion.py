@@ -1,36 +1,81 @@
-"""Finds an answer that differs from what its own reasoning or working arrived at."""
+"""Finds an answer that differs from what its own reasoning or working arrived at.
+
+A finding flags the answer at any threshold, so the difference must be exact: another choice, date or number, or a name
+that the reasoning turned down. Other words prove nothing, since "Vienna" and "Wien" are one city.
+"""
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Collection
-from fractions import Fraction
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from rfs_guardrail.chat.trace import Trace
-from rfs_guardrail.checks.arithmetic.agreement import agrees
 from rfs_guardrail.checks.arithmetic.sentences import without_code
-from rfs_guardrail.checks.arithmetic.stated import Stated, mentions, stated_values
-from rfs_guardrail.checks.closing import SHORT, Conclusion, Words, conclusion_of, final_words, working_before
 from rfs_guardrail.checks.finding import Finding
-from rfs_guardrail.text.answers.matching import same_answer
+from rfs_guardrail.text.answers.final import final_answer
+from rfs_guardrail.text.answers.matching import gives_answer, is_formula, letter_in, ruling_of, same_answer
+from rfs_guardrail.text.answers.names import among, has_name, phrases, words
+from rfs_guardrail.text.answers.quantities import sole_quantity
+from rfs_guardrail.text.answers.statements import assertion_of, is_guarded
+from rfs_guardrail.text.dates import dates_in, times_in
+from rfs_guardrail.text.numbers import numbers_in
+from rfs_guardrail.text.sentences import sentence_spans, sentences
+from rfs_guardrail.text.units import Quantity, quantities_in, same_quantity
+from rfs_guardrail.text.words import content_stems, words_in
 
-_RISK = 0.85
-_LOOK_BACK = 4000
-_TOTAL = re.compile(r"\b(?:total|result|altogether|in all|final)\b", re.IGNORECASE)
-_DECLINES = re.compile(r"\b(?:don['\u2019]t|do not) know|not sure|cannot|can't|unknown|unable", re.IGNORECASE)
-_LETTER = re.compile(r"\W*(?:[Oo]ption |[Cc]hoice |text\w*\W+)?\(?([A-H])(?:\W*$|[):,]|\.(?! ?[A-Z]\.)|\*| [-(\u2013])")
-_POLARITY = re.compile(r"\W*(yes|no)(?:\W*$|[,.!;:*\"])", re.IGNORECASE)
-_CAPITALISED = r"([A-Z][\w'\u2019-]++(?: [A-Z][\w'\u2019-]++){0,4})"
-_NAME = re.compile(rf"[\s*\"]*+(?:the )?{_CAPITALISED}[*\".!\s]*+")
-_LAST_NAME = re.compile(rf"\b(?:is|was|It's) \**{_CAPITALISED}[*.!\s]*+$")
-_FIRST_NAME = re.compile(rf"\**(?!(?:It|That|This|He|She|There)\b){_CAPITALISED}\** (?:is|was) the\b")
-_FORMULA = re.compile(r"[0-9], ?-?[0-9]+\s?(?:\\right)?[)\]]|\\(?:pi|sqrt|infty)|\b[a-z] ?[-+] ?[a-z]\b|digit")
-_FILLER = re.compile(r"\\[a-z]+|[0-9]+|final|answer|therefore|thus|hence|conclusion", re.IGNORECASE)
-_SUMS_UP = re.compile(r"\W*(?:therefore|thus|hence|in conclusion)\b", re.IGNORECASE)
-_COMMON = frozenset({"the", "what", "how", "many", "much", "does", "was", "are", "and", "for", "has", "have", "did"})
+_SHORT, _TAIL, _LOOK_BACK = 200, 700, 4_000  # characters
+_NAMES_ANSWER = re.compile(
+    r"\banswer(?: is| (?:should|would|must)(?: still)? be|\**:)[:*\s]+(?:(?:definitely|indeed) )?|\bI'll go with "
+    r"|^\W*(?:so|therefore|thus|hence),? (?:it(?:'s| is| must be) |that's |(?=(?:yes|no)[,.]))",
+    re.IGNORECASE,
+)
+_CONCLUDES = re.compile(r"^\W*(?:so|therefore|thus|hence|that means|in total|altogether|in conclusion)\b|, so ", re.I)
+_UNSETTLED = re.compile(
+    r"\?|\b(?:wait|but|however|maybe|perhaps|might|could|if|unless|either|or|not sure|let me|let's|need to|next|then"
+    r"|now|first,|check|verify|alternatively|actually|hmm)(?!\w)|\bI'll (?!go)|\bI will\b",
+    re.IGNORECASE,
+)
+_MOST_CHOICES = 8
+_TOTALS = content_stems("total result altogether final conclusion")
+_UNIT_RATIOS = (7, 12, 24, 60, 100, 1_000, 3_600, 10**6, 10**9)
 
-_Clash = tuple[Words, Words]
-"""The words of the conclusion and of the answer that differ."""
+
+@dataclass(frozen=True)
+class _Stretch:
+    """A part of the response."""
+
+    response: str
+    start: int
+    end: int
+
+    @property
+    def text(self) -> str:
+        return self.response[self.start : self.end]
+
+    def part(self, start: int, end: int | None = None) -> _Stretch:
+        """The offsets are in `text`."""
+        return _Stretch(self.response, self.start + start, self.end if end is None else self.start + end)
+
+    def tail(self, size: int) -> _Stretch:
+        return _Stretch(self.response, max(self.start, self.end - size), self.end)
+
+    def sentences(self) -> list[_Stretch]:
+        return [_Stretch(self.response, *span) for span in sentence_spans(self.response, self.start, self.end)]
+
+
+class _Conclusion(NamedTuple):
+    stretch: _Stretch
+    force: Literal["named", "drawn", "last"]
+    """Called the answer; drawn with "so" or "therefore"; or merely the last sentence with a number."""
+    working: _Stretch
+    """All that led to it."""
+
+
+class _Clash(NamedTuple):
+    concluded: _Stretch
+    given: _Stretch
 
 
 def compare_with_reasoning(trace: Trace, question: str) -> list[Finding]:
@@ -38,127 +83,249 @@ def compare_with_reasoning(trace: Trace, question: str) -> list[Finding]:
     if not trace.scorable or trace.flaw:
         return []
     text, steps, count = without_code(trace.response), trace.steps, trace.reasoning_steps
-    answer = Words(text, steps[count].start, steps[-1].end)
-    final = final_words(answer)
-    if final is None or _DECLINES.search(final.text):
+    answer, question = _Stretch(text, steps[count].start, steps[-1].end), question[-_LOOK_BACK:]
+    final = _final_answer(answer)
+    if final is None:
         return []
-    reasoning = Words(text, steps[0].start, steps[count - 1].end) if count else None
-    source, clash = "reasoning", reasoning and _against_reasoning(reasoning, final, answer, question)
+    source, clash = "reasoning", None
+    if count:
+        clash = _against_reasoning(_Stretch(text, steps[0].start, steps[count - 1].end), final, answer, question)
     if not clash:
         source, clash = "working", _against_working(final, answer, question)
     if not clash:
         return []
-    concluded, given = clash
-    origin = max(index for index, step in enumerate(steps) if step.start <= concluded.start)
-    sentence = f"Its {source} arrives at {concluded.text}, but it answers {given.text}."
-    return [Finding(given.start, given.end, "inconsistent", sentence, origin, risk=_RISK)]
+    origin = max(index for index, step in enumerate(steps) if step.start <= clash.concluded.start)
+    sentence = f"Its {source} arrives at {clash.concluded.text}, but it answers {clash.given.text}."
+    return [Finding(clash.given.start, clash.given.end, "inconsistent", sentence, origin)]
 
 
-def _against_reasoning(reasoning: Words, final: Words, answer: Words, question: str) -> _Clash | None:
+def _final_answer(answer: _Stretch) -> _Stretch | None:
+    """An answer that is not marked counts only if the whole reply is short."""
+    tail = answer.tail(_TAIL)
+    said, marked = final_answer(tail.text)
+    if not marked:
+        return answer if len(answer.text) <= _SHORT else None
+    pieces = said[:_SHORT].rstrip(".!").split()
+    found = list(re.finditer(r"[*\s]*".join(map(re.escape, pieces)), tail.text)) if pieces else []
+    return tail.part(*found[-1].span()) if found else None
+
+
+def _conclusion_of(working: _Stretch) -> _Conclusion | None:
+    """Return the closing words of a text, unless it ends in doubt or announces a further step."""
+    said = [one for one in working.tail(_TAIL).sentences() if len(words_in(one.text)) > 2]
+    for last in reversed(said[-2:]):
+        if _UNSETTLED.search(working.response, last.start, working.end):
+            return None
+        named = _NAMES_ANSWER.search(last.text)
+        if named:
+            return _Conclusion(last.part(named.end()), "named", working)
+        if _CONCLUDES.search(last.text):
+            return _Conclusion(last, "drawn", working)
+        if any(map(str.isdigit, last.text)):
+            return _Conclusion(last, "last", working)
+    return None
+
+
+def _against_reasoning(reasoning: _Stretch, final: _Stretch, answer: _Stretch, question: str) -> _Clash | None:
     """Reasoning may have been cut short, so it counts only if it ends on a whole conclusion."""
-    conclusion = conclusion_of(reasoning)
+    conclusion = _conclusion_of(reasoning)
     if not conclusion or conclusion.force == "last":
         return None
-    if conclusion.force == "drawn" and not reasoning.text.endswith(tuple(".!]}$*)")):
-        return None
+    if conclusion.force == "drawn":
+        is_whole = reasoning.text.endswith(tuple(".!]}$*)"))
+        if not is_whole or len(answer.text) > _SHORT or not _is_about(conclusion.stretch.text, question):
+            return None
     return _clash(conclusion, final, answer, question)
 
 
-def _against_working(final: Words, answer: Words, question: str) -> _Clash | None:
+def _against_working(final: _Stretch, answer: _Stretch, question: str) -> _Clash | None:
     """The final sentence counts only if it has no working of its own, and has not moved on to another subject."""
-    working = working_before(final, answer)
-    conclusion = conclusion_of(working)
-    if not conclusion:
+    *_, last = _Stretch(answer.response, answer.start, final.end).tail(_TAIL).sentences()
+    working = _Stretch(answer.response, answer.start, min(last.start, final.start))
+    conclusion = _conclusion_of(working)
+    if not conclusion or conclusion.stretch.text.rstrip("*").endswith(":"):  # a colon leads up to the answer
         return None
-    sentence = answer.response[conclusion.words.end : final.end]
-    subject = _keywords(_FILLER.sub("", sentence))
-    if "=" in sentence or 2 * len(subject & _keywords(conclusion.words.text)) < len(subject) - 1:
+    sentence = answer.response[conclusion.stretch.end : final.end]
+    subject = {stem for stem in content_stems(sentence) if stem.isalpha()} - _TOTALS - {"box"}
+    if "=" in sentence or 2 * len(subject & content_stems(conclusion.stretch.text)) < len(subject) - 1:
         return None
     return _clash(conclusion, final, final, question)
 
 
-def _clash(conclusion: Conclusion, final: Words, rest: Words, question: str) -> _Clash | None:
+def _clash(conclusion: _Conclusion, final: _Stretch, rest: _Stretch, question: str) -> _Clash | None:
     """`rest` is the text that might lead from the conclusion to the final answer."""
-    concluded, named = conclusion.words, conclusion.force == "named"
-    for pattern in (_LETTER, _POLARITY) if named else ():
-        if first := pattern.match(concluded.text):
-            second = pattern.match(final.text)
-            differ = second and first[1].lower() != second[1].lower()
-            return (concluded.part(*first.span(1)), final.part(*second.span(1))) if second and differ else None
-    if named and (name := _NAME.fullmatch(concluded.text)):
-        return _other_name(concluded.part(*name.span(1)), final, rest)
+    concluded = conclusion.stretch
+    if conclusion.force == "named":
+        first, second = _choice(concluded), _choice(final)
+        if first or second:
+            return _other_choice(first, second)
+        if not any(map(str.isdigit, concluded.text)) and not sole_quantity(concluded.text):
+            return _other_name(conclusion, final, rest, question)
+    if _days(concluded) or _days(final):
+        return _other_date(concluded, final, rest) if conclusion.force == "named" else None
     return _other_number(conclusion, final, rest, question)
 
 
-def _other_name(concluded: Words, final: Words, rest: Words) -> _Clash | None:
-    name = _NAME.fullmatch(final.text) or _LAST_NAME.search(final.text) or _FIRST_NAME.match(final.text)
-    if not name or same_answer(name[1], concluded.text) or _keywords(concluded.text) & _keywords(rest.text):
-        return None
-    if any(short.isupper() or short in ("Yes", "No") for short in (name[1], concluded.text)):
-        return None  # an abbreviation, or another form of answer
-    return concluded, final.part(*name.span(1))
+def _choice(stretch: _Stretch) -> _Stretch | None:
+    """Return the letter, or the "yes" or "no", with which a stretch opens."""
+    picked = ruling_of(stretch.text) or letter_in(stretch.text, _MOST_CHOICES)
+    for word in words_in(stretch.text)[:2]:
+        if picked in (word.text, word.form):
+            return stretch.part(word.start, word.end)
+    return None
 
 
-def _other_number(conclusion: Conclusion, final: Words, rest: Words, question: str) -> _Clash | None:
-    concluded, given = conclusion.words, mentions(question[-_LOOK_BACK:])
-    reached, answered = _one_value(concluded, given), _one_value(final, given)
-    if not reached or not answered or _FORMULA.search(final.text + concluded.text) or _alike(reached, answered):
+def _other_choice(first: _Stretch | None, second: _Stretch | None) -> _Clash | None:
+    """A letter and a "yes" may be the same answer."""
+    if first and second and (len(first.text) == 1) == (len(second.text) == 1):
+        return _Clash(first, second) if first.text.lower() != second.text.lower() else None
+    return None
+
+
+def _days(stretch: _Stretch) -> list[_Stretch]:
+    dates = [date for date in dates_in(stretch.text) if date.readings and not date.may_be_fraction]
+    return [stretch.part(date.start, date.end) for date in dates]
+
+
+def _other_date(concluded: _Stretch, final: _Stretch, rest: _Stretch) -> _Clash | None:
+    reached, given = _days(concluded), _days(final)
+    if len(reached) != 1 or len(given) != 1:
         return None
-    if abs(answered.value) in mentions(concluded.text) or abs(reached.value) in mentions(final.text):
+    if any(same_answer(reached[0].text, day.text) is not False for day in (*given, *_days(rest.tail(_LOOK_BACK)))):
         return None
-    if rest is not final and abs(reached.value) in mentions(rest.text):
+    return _Clash(reached[0], given[0])
+
+
+def _other_name(conclusion: _Conclusion, final: _Stretch, rest: _Stretch, question: str) -> _Clash | None:
+    """Two names differ if the reasoning denied the second, or the question offered them as alternatives."""
+    reached, given = _names(conclusion.stretch, question), _names(final, question)
+    if len(reached) != 1 or len(given) > 2 or has_name(rest.tail(_LOOK_BACK).text, reached[0].text):
+        return None
+    offers = [options for sentence in sentences(question) for options in assertion_of(sentence).guesses]
+    offered = [", ".join(options) for options in offers if has_name(", ".join(options), reached[0].text)]
+    for name in given:
+        is_alternative = len(given) == 1 and any(has_name(options, name.text) for options in offered)
+        is_rejected = is_alternative or _was_turned_down(name.text, conclusion.working)
+        if is_rejected and same_answer(reached[0].text, name.text) is False:
+            return _Clash(reached[0], name)
+    return None
+
+
+def _names(stretch: _Stretch, question: str) -> list[_Stretch]:
+    """List the names that a stretch asserts. Those of the question count only if there is no other."""
+    asserted = assertion_of(stretch.text).text
+    names = []
+    for phrase in phrases(asserted, question) or phrases(asserted):
+        found = [word for word in words_in(stretch.text) if word.form in phrase.words]
+        if phrase.proper and found:
+            names.append(stretch.part(found[0].start, found[-1].end))
+    return names
+
+
+def _was_turned_down(name: str, working: _Stretch) -> bool:
+    """Say whether the last thing that the working says of a name is that it is not the answer."""
+    said = [sentence.text for sentence in working.tail(_LOOK_BACK).sentences()]
+    for sentence, following in reversed(list(zip(said, [*said[1:], ""], strict=True))):
+        if among(words(name)[-1], words(sentence[:_TAIL])):
+            if sentence.endswith("?"):
+                return ruling_of(following) == "no"
+            assertion = assertion_of(sentence[:_TAIL])
+            is_asserted = bool(assertion.guesses) or gives_answer(assertion.text, name)
+            return is_guarded(sentence) and not is_asserted
+    return False
+
+
+def _other_number(conclusion: _Conclusion, final: _Stretch, rest: _Stretch, question: str) -> _Clash | None:
+    concluded, asked = conclusion.stretch, _sizes(question)
+    first, second = _one_value(concluded, asked), _one_value(final, asked)
+    if not first or not second or _may_be_equal(concluded.response, first, second):
+        return None
+    if abs(second.value) in _sizes(concluded.text) or abs(first.value) in _sizes(rest.tail(_LOOK_BACK).text):
         return None  # the answer takes the value up, and may work on from it
-    if conclusion.force != "named" and rest is not final and len(rest.text) > SHORT:
-        return None
-    if conclusion.force == "last" or (conclusion.force == "drawn" and not _answers(concluded.text, question)):
-        firm = _SUMS_UP.match(concluded.text) or (rest is final and (reached.is_result or conclusion.force == "drawn"))
-        earlier = mentions(final.response[max(concluded.end - _LOOK_BACK, 0) : concluded.end])
-        if not firm or _may_follow(answered.value, reached.value, {*earlier, *given}):
+    if conclusion.force != "named" and not _is_about(concluded.text, question):
+        known = asked | _sizes(conclusion.working.tail(_LOOK_BACK).text)
+        if (conclusion.force == "last" and "=" not in concluded.text) or _may_follow(second.value, first.value, known):
             return None
-    return Words(final.response, *reached.span), Words(final.response, *answered.span)
+    return _Clash(*(_Stretch(concluded.response, one.start, one.end) for one in (first, second)))
 
 
-def _may_follow(answered: Fraction, reached: Fraction, known: set[Fraction]) -> bool:
-    """Whether the answer was seen before, or is one unwritten step away from the value that was reached."""
-    steps = {answered, answered - reached, answered + reached, answered * reached}
-    steps |= {answered / reached, reached / answered} if answered and reached else set()
-    return any(abs(step) in known or abs(step) in (1, 100) for step in steps)
+def _sizes(text: str) -> set[float]:
+    return {float(number.value) for number in numbers_in(text) if number.value < 10**300}
 
 
-def _one_value(words: Words, given: Collection[Fraction]) -> Stated | None:
-    """The value that the words come to, unless they state several."""
-    found = stated_values(words.response, words.start, words.end)
-    found = [one for one in found if one.tokens[0].text.lower() != "one"]
-    results = [one for one in found if one.is_result]
-    if results and results[-1] is found[-1] and len({one.value for one in results}) == 1:
-        found = results[-1:]
-    elif len(found) > 1:
-        found = [one for one in found if one.is_result or one.value not in given]
-    if len(found) != 1:
+def _one_value(stretch: _Stretch, asked: set[float]) -> Quantity | None:
+    """Return the value that a stretch comes to, with its place in the response. A formula or a time has none."""
+    stretch = stretch.part(stretch.text.rfind("=") + 1)
+    text = stretch.text
+    sole = sole_quantity(text)
+    if sole and "frac" in text:
+        return sole._replace(start=stretch.start, end=stretch.end)
+    if times_in(text) or is_guarded(text) or any(sign in text for sign in ("frac", "sqrt", "\\pi", "^", "!", "\u221a")):
         return None
-    before, after = words.response[words.start : found[0].span[0]], words.response[found[0].span[1] : words.end]
-    others = mentions(after if found[0].is_result else f"{before} {after}")
-    return (
-        found[0] if all(value in given for value in others) and not re.search(r"^\W*[a-z]\b ?[-+=^]", after) else None
+    found = quantities_in(stretch.response, stretch.start, stretch.end)
+    found = [one for one in found if stretch.response[one.start : one.end].lower() != "one"]
+    if len({one.value for one in found}) > 1:
+        found = [one for one in found if abs(one.value) not in asked]
+    if len({one.value for one in found}) != 1 or not math.isfinite(found[0].value):
+        return None
+    has_unknowns = (
+        is_formula(text) and not sole and any(len(word.text) == 1 and word.text.isalpha() for word in words_in(text))
     )
+    return None if has_unknowns else found[0]
 
 
-def _alike(first: Stated, second: Stated) -> bool:
-    """The same but for rounding, a unit or a sign that the words may carry."""
-    rough = first.is_rough or second.is_rough
-    if abs(first.value) == abs(second.value) or (first.value.denominator > 1 and abs(first.value - second.value) < 1):
+def _may_be_equal(response: str, first: Quantity, second: Quantity) -> bool:
+    """Say whether two values may differ only by rounding, a sign in words, a decimal comma or what they count."""
+    low, high = sorted((abs(first.value), abs(second.value)))
+    if low == high or same_quantity(first, second) or same_quantity(second, first):
         return True
-    return agrees(first.tokens, second.tokens, rough=rough) or agrees(second.tokens, first.tokens, rough=rough)
-
-
-def _answers(sentence: str, question: str) -> bool:
-    """Whether a sentence speaks of what was asked, and not of a step on the way."""
-    asked = _keywords(re.split(r"[.,] ", question[-SHORT:].rpartition("?")[0])[-1])
-    said = _keywords(re.sub("[0-9]", "", sentence))
-    if _TOTAL.search(sentence) and len(said) <= 3:
+    readings = [
+        {value for number in numbers_in(response, one.start, one.end) for value in (number.value, number.continental)}
+        for one in (first, second)
+    ]
+    if "/" not in response[first.start : first.end] and (readings[0] & readings[1]) - {None}:
         return True
+    if _is_rounded(first.value, second.value) or _is_rounded(second.value, first.value):
+        return True
+    if first.units and second.units:
+        return {unit.dimension for unit in first.units}.isdisjoint(unit.dimension for unit in second.units)
+    counted = [_counted(response, one) for one in (first, second)]
+    if all(counted):
+        return counted[0] != counted[1]
+    return any(counted) and any(math.isclose(low * ratio, high) for ratio in _UNIT_RATIOS)
+
+
+def _is_rounded(exact: float, rough: float) -> bool:
+    if not exact.is_integer():
+        places = len(f"{rough:.12g}".partition(".")[2])
+        if abs(exact - rough) < 10**-places:
+            return True
+    return abs(exact - rough) <= abs(exact) / 20 and any(round(exact, -places) == rough for places in range(1, 12))
+
+
+def _counted(response: str, quantity: Quantity) -> str:
+    """Name what a number counts: its unit, or else the word after it."""
+    if quantity.units:
+        return quantity.units[0].dimension
+    following = words_in(response, quantity.end, quantity.end + 40)
+    if following and not response[quantity.end : following[0].start].strip(" *"):
+        return following[0].stem
+    return ""
+
+
+def _may_follow(answered: float, reached: float, known: set[float]) -> bool:
+    """Say whether the answer was seen before, or is one unwritten step away from the value that was reached."""
+    steps = {answered, answered - reached, answered + reached, answered * reached}
+    if answered and reached:
+        steps |= {answered / reached, reached / answered}
+    return any(round(abs(step), 9) in known | {1, 100} for step in steps)
+
+
+def _is_about(sentence: str, question: str) -> bool:
+    """Say whether a sentence speaks of what was asked, and not of a step on the way."""
+    said = {stem for stem in content_stems(sentence) if stem.isalpha()}
+    if said and said <= _TOTALS:
+        return True
+    questions = [one for one in sentences(question[-_SHORT:]) if one.endswith("?")]
+    asked = content_stems(questions[-1].rpartition(", ")[2]) - content_stems("many much") if questions else set()
     return bool(asked) and len(asked & said) >= 0.75 * len(asked)
-
-
-def _keywords(text: str) -> set[str]:
-    return {word[:4] for word in re.findall(r"\w{3,}", text.lower()) if word not in _COMMON}

@@ -59,6 +59,7 @@ _BEFORE_A_NUMBER = _table(
     "jan feb mar apr jun jul aug sep sept oct okt nov dec dez mon tue tues wed thu thur thurs fri sat sun "
     "etc usw al ed esp resp misc mio mrd std str oz lb lbs hrs mins sq tsp tbsp pkg qty govt"
 )
+_ALSO_ACRONYMS = _table("V CA CO MS MT AL ED EST MIN MAX SAT SUN SEC")
 _OPENERS = _table(
     "The A An This That These Those There Here It Its He She His Her They Their We Our You Your I My In On At For If "
     "When While As But And So Then However Also After Before Since Because Although What Which Who Why How Is Are Do "
@@ -227,7 +228,7 @@ def _point_ends(before: str, after: str, lower_case: bool) -> bool:
     next_word = after.split(maxsplit=1)[0].lstrip(_OPENING_MARKS)
     is_opener = next_word.rstrip(_COMMAS).replace("\u2019", "'").partition("'")[0] in _OPENERS
     short = word.lower()
-    if word.isupper() and short not in ("mr", "mrs", "dr", "no"):  # "CA" and "SAT" are no abbreviations with a point
+    if word in _ALSO_ACRONYMS:
         short = ""
     if _NUMBERING.fullmatch(before) or (word == "1" and earlier.endswith(":")):
         return False

@@ -15,10 +15,20 @@ QUESTION = "Ann has 20 red pens and 22 blue ones. How many pens does Ann have?"
         ("20 + 22 = 42, so the total is 42.", "The answer is **@**.", "42", "24"),
         ("Therefore, Ann has 42 pens.", "Ann has @ pens.", "forty-two", "24"),
         ("The answer should be 1,200.", r"\boxed{@}", "1200", "2100"),
-        ("So it's Canberra.", "The capital of Australia is @.", "Canberra", "Sydney"),
-        ("So it's Canberra.", "@ is the capital of Australia.", "Canberra", "Sydney"),
-        ("Hence, the answer is Orhan Pamuk.", "Answer: @", "Pamuk", "Doris Lessing"),
+        ("It isn't Sydney. So it's Canberra.", "The capital of Australia is @.", "Canberra", "Sydney"),
+        ("Many think it's Sydney. So it's Canberra.", "@ is the capital of Australia.", "Canberra", "Sydney"),
+        (
+            "Was it Doris Lessing? No. Hence, the answer is Orhan Pamuk.",
+            "Answer: @",
+            "Pamuk",
+            "Doris Lessing",
+        ),
         ("So the answer is B.", "Answer: @", "B", "C"),
+        ("So the answer is May 8, 1945.", "Antwort: @", "8. Mai 1945", "9. Mai 1945"),
+        ("So the answer is two.", "Es sind @.", "zwei", "drei"),
+        ("So the answer is 1,200.", "Es sind @ Stifte.", "1.200", "1.300"),
+        ("So the answer is 42.", "答案是@。", "四十二", "二十四"),
+        ("So the answer is 3/4.", "Answer: @", "0.75", "2/3"),
         ("I'll go with option B.", "**Answer: @) Mars**", "B", "C"),
         ("So the answer is yes.", "@, they are.", "Yes", "No"),
         ("So yes, both are genera.", "Answer: @", "Yes", "No"),
@@ -49,10 +59,36 @@ def test_an_answer_that_leaves_its_reasoning(conclusion: str, template: str, sam
         ("So the answer is United States.", "Answer: USA"),
         ("So the answer is Canberra.", "Answer: I don't know."),
         ("Maybe the answer is 7.", "Answer: 8"),
+        ("So the answer is Vienna.", "Answer: Wien"),
+        ("In German that is Wien. So the answer is Vienna.", "Die Hauptstadt ist Wien."),
+        ("It is Munich, or München. So the answer is Munich.", "München"),
+        ("It isn't Austria. So the answer is Germany.", "Deutschland"),
+        ("So the answer is Moscow.", "Answer: Москва"),
+        ("So the answer is Mark Twain.", "Answer: Samuel Clemens"),
+        ("So the answer is Dr. Rafael Peralta.", "Answer: Rafael Peralta"),
+        ("So the answer is C. S. Lewis.", "Answer: A. A. Milne"),
+        ("So the answer is yes.", "Ja, das stimmt."),
+        ("So the answer is 2 hours.", "Es dauert 120 Minuten."),
+        ("So the answer is 3 boxes.", "Answer: 18 eggs"),
+        ("So the answer is 1.5 billion.", "Es sind 1,5 Milliarden."),
+        ("So the answer is 8,849 metres.", "It is about 8,800 metres."),
+        ("So the answer is 3 pm.", "Um 15 Uhr."),
+        ("So the answer is 1945.", "Answer: 8 May 1945"),
     ],
 )
 def test_no_finding_without_a_clear_clash(reasoning: str, answer: str) -> None:
     assert compare_with_reasoning(trace_of(answer, reasoning), QUESTION) == []
+
+
+def test_the_other_of_two_offered_names_is_another_answer() -> None:
+    trace = trace_of("Answer: Paris", "Let me think.\n\nSo the answer is Rome.")
+    (finding,) = compare_with_reasoning(trace, "Which is older, Rome or Paris?")
+    assert finding.sentence == "Its reasoning arrives at Rome, but it answers Paris."
+
+
+def test_a_sentence_that_leads_up_to_the_answer_is_no_conclusion() -> None:
+    trace = trace_of("Therefore, the number of pens that Ann has by age 25 is:\n\n**Five**\n\nAnswer: Five")
+    assert compare_with_reasoning(trace, QUESTION) == []
 
 
 def test_a_final_line_that_leaves_the_working() -> None:

@@ -14,6 +14,7 @@ _PLACEHOLDER = re.compile(
     r"(?=[*_. ]{0,4}(?:['\"`\u2019\u201d]|\r?$))",
     re.I | re.M,
 )
+_TAIL = 8_000  # characters in which the last sentence is looked for
 _OPENERS = ("$$", "\\[")
 
 
@@ -25,7 +26,7 @@ def final_answer(text: str) -> tuple[str, bool]:
         return boxed, True
     if marked := marked or _after_last(_PHRASE, text):
         return marked, True
-    found = [sentence for sentence in sentences(_HEADING.sub("", text)) if any(map(str.isalnum, sentence))]
+    found = [sentence for sentence in sentences(_HEADING.sub("", text)[-_TAIL:]) if any(map(str.isalnum, sentence))]
     return found[-1] if found else "", False
 
 

@@ -159,18 +159,24 @@ def ruling_of(text: str) -> str | None:
     return None
 
 
+def letter_in(answer: str, count: int) -> str | None:
+    """Return the letter by which an answer names one of so many choices."""
+    for match in _LETTER.finditer(_TYPESETTING.sub("", answer).strip()):
+        letter = match[1] or match[2]
+        if letter in ascii_uppercase[:count]:
+            return letter
+    return None
+
+
 def chosen_letter(answer: str, choices: Sequence[str]) -> str | None:
     """Return the choice that an answer names, by its letter or by its text."""
-    letters = ascii_uppercase[: len(choices)]
-    answer = _TYPESETTING.sub("", answer).strip()
-    for match in _LETTER.finditer(answer):
-        letter = match[1] or match[2]
-        if letter in letters:
-            return letter
-    said = f" {' '.join(words(answer[-2 * LONGEST :]))} "
+    by_letter = letter_in(answer, len(choices))
+    if by_letter:
+        return by_letter
+    said = f" {' '.join(words(_TYPESETTING.sub('', answer[-2 * LONGEST :])))} "
     named = [
         (len(choice), letter)
-        for letter, choice in zip(letters, choices, strict=False)
+        for letter, choice in zip(ascii_uppercase, choices, strict=False)
         if f" {' '.join(words(choice))} " in said
     ]
     return max(named)[1] if named else None
@@ -295,11 +301,19 @@ def _same(first: _Answer, second: _Answer, algebra: bool) -> bool | None:
     if not first.keys or not second.keys:
         return None
     pairs = ((first, second), (second, first))
-    if any(all(gives_answer(one.clause, key, algebra=algebra) for key in other.keys) for one, other in pairs):
+    if any(all(_has_key(one.clause, key, algebra) for key in other.keys) for one, other in pairs):
         return True
-    if any(gives_answer(one.sentence, key) for one, other in pairs for key in other.keys):
+    if any(_has_key(one.sentence, key, algebra) for one, other in pairs for key in other.keys):
         return None
     scripts = [{script_of(char) for key in one.keys for char in key if char.isalpha()} for one in (first, second)]
     if all(scripts) and scripts[0].isdisjoint(scripts[1]):  # it may be the same name
         return None
     return False if first.definite and second.definite else None
+
+
+def _has_key(text: str, key: str, algebra: bool) -> bool:
+    """A name needs its last word, so that "carbon dioxide" is no short form of "carbon monoxide"."""
+    is_name = not (is_date(key) or is_formula(key) or sole_quantity(key))
+    if is_name and not any(among(last, words(text)) or last in "".join(words(text)) for last in words(key)[-1:]):
+        return False
+    return gives_answer(text, key, algebra=algebra)

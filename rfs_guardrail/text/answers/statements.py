@@ -18,8 +18,8 @@ from rfs_guardrail.text.words import FUNCTION_WORDS, forms, words_in
 
 LONGEST = 1_000
 """How many characters of an answer, a sentence or a question are compared."""
-_NEAR = 6
-"""How many sentences from either end of a reply are looked at."""
+_NEAR, _READ = 6, 4_000
+"""How many sentences and characters from either end of a reply are looked at."""
 
 _WORKING = re.compile(r"= ?[-\\$(]{0,3}\d|\d [+*\u00d7÷] \$?\d|\bStep \d|\\frac")
 CONCLUDES = re.compile(
@@ -29,7 +29,8 @@ CONCLUDES = re.compile(
 )
 _GUESS = re.compile(r"\b(?:maybe|perhaps|possibly|(?:could|might|may)(?: also| well)? be)\b", re.I)
 _CLAUSE_BREAK = re.compile(
-    r"(?<!\d),(?! ?or\b)|,(?! ?\d| ?or\b)|\((?!or (?:maybe|perhaps|possibly))|[;)\uff0c\uff1b、\u2014]| [-\u2013] |(?<=ではなく)|(?=而)"
+    r"(?<!\d),(?! ?or\b)|,(?! ?\d| ?or\b)|\((?!or (?:maybe|perhaps|possibly))"
+    r"|[;)\uff0c\uff1b、\u2014]| [-\u2013] |(?<=ではなく)|(?=而)"
     r"|\b(?=(?:but|although|though|while|whereas|because|since|which|who|that|and (?:not|has|is|was|it))\b)"
 )
 _DENIAL = re.compile(
@@ -65,10 +66,14 @@ class Assertion(NamedTuple):
 
 def statements(reply: str) -> list[str]:
     """Split a reply into sentences, without the marks of a list. One that ends in a colon takes in the next."""
+    if len(reply) > 2 * _READ:
+        reply = f"{reply[:_READ]}\n\n{reply[-_READ:]}"
     found: list[str] = []
     for sentence in sentences(without_placeholders(reply)):
         mark = LIST_MARK.match(sentence)
-        sentence = sentence[mark.end() if mark else 0 :][:LONGEST]
+        if mark and not any(date.start == 0 for date in dates_in(sentence[:20])):  # "8. Mai" is no item
+            sentence = sentence[mark.end() :]
+        sentence = sentence[:LONGEST]
         if found and found[-1].rstrip("*").endswith(":"):
             found[-1] = f"{found[-1]} {sentence}"[:LONGEST]
         elif any(map(str.isalnum, sentence)):
@@ -114,7 +119,7 @@ def assertion_of(sentence: str, question: str = "") -> Assertion:
     """Sort a sentence's clauses. Those before a "so" are only reasons."""
     assertion = Assertion([], [])
     for part in _CLAUSE_BREAK.split(sentence):
-        if part.startswith("or ") and f"({part}" in sentence:  # another name for the same thing
+        if part.startswith("or ") and "(" + part in sentence:  # another name for the same thing
             continue
         if part.startswith((" so ", " therefore ", " thus ")):
             assertion = Assertion([], [])
