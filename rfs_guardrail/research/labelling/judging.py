@@ -11,11 +11,11 @@ from rfs_guardrail.files import LOG_VERSION, append_entry, check_version
 from rfs_guardrail.records.files import read_rows
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import answer_steps, answer_text
+from rfs_guardrail.research.baselines.judges import Judge, Ruling, numbers_in, yes_or_no
 from rfs_guardrail.research.labelling.gold import golds_of
 from rfs_guardrail.research.labelling.labels import Label
 from rfs_guardrail.research.labelling.novelty import GUIDELINE, listed, solutions_of
 from rfs_guardrail.settings import ClawsClass, StepMode
-from rfs_guardrail.signals.baselines.judges import Judge, Ruling, numbers_in, yes_or_no
 
 _log = logging.getLogger("rfs_guardrail")
 _YES_OR_NO = "Reply with one word, yes or no."

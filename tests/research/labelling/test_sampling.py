@@ -16,10 +16,10 @@ from rfs_guardrail.capture.store import EvidenceStore
 from rfs_guardrail.records.files import read_records
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import trace_of
+from rfs_guardrail.research.baselines.judges import yes_or_no
 from rfs_guardrail.research.labelling.labels import by_gold
 from rfs_guardrail.research.labelling.questions import made_up
 from rfs_guardrail.research.labelling.sampling import SampleRun
-from rfs_guardrail.signals.baselines.judges import yes_or_no
 
 QUESTIONS = [{"id": f"q{n}", "question": f"What is {n} times 7?", "gold": 7 * n} for n in range(12)]
 SAMPLING = Sampling(max_new_tokens=20)
