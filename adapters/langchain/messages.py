@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any, TypeVar
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolCall
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.messages.ai import add_usage
 
 from rfs_guardrail.chat.codecs import read_messages, write_messages
@@ -30,19 +30,8 @@ def as_turns(messages: Sequence[BaseMessage]) -> list[dict[str, Any]]:
 def read_reply(message: AIMessage) -> Message:
     """Read a reply with the text that LangChain shows for it, so that a verdict's offsets fit that."""
     reply = read_messages([dict(message)])[-1]
-    return replace(reply, content=str(message.text), reasoning=reply.reasoning or reasoning_of(message))
-
-
-def as_function_calls(calls: Sequence[ToolCall]) -> list[dict[str, Any]]:
-    """Convert LangChain's tool calls to the shape that chat templates and records take."""
-    return [{"type": "function", "id": c["id"], "function": {"name": c["name"], "arguments": c["args"]}} for c in calls]
-
-
-def reasoning_of(message: BaseMessage) -> str:
-    for key in ("reasoning_content", "reasoning"):
-        if isinstance(text := message.additional_kwargs.get(key), str) and text:
-            return text
-    return "".join(block.get("reasoning", "") for block in message.content_blocks if block["type"] == "reasoning")
+    thoughts = (block.get("reasoning", "") for block in message.content_blocks if block["type"] == "reasoning")
+    return replace(reply, content=str(message.text), reasoning=reply.reasoning or "".join(thoughts))
 
 
 def structured_text(message: AIMessage) -> str:

@@ -118,8 +118,3 @@ def offsets_in(text: str, passages: Iterable[str]) -> Iterator[int]:
             offset = text.find(passage, 0, position + len(passage))
         position = offset + len(passage) if offset >= 0 else position
         yield offset
-
-
-def passages_of(value: object) -> list[str] | None:
-    text = document_text(value)
-    return None if text is None else [text]

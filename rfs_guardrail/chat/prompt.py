@@ -13,7 +13,7 @@ from jinja2 import TemplateError
 from pydantic import BaseModel, ConfigDict
 
 from rfs_guardrail.chat.codecs import is_message, read_messages, write_messages
-from rfs_guardrail.chat.codecs.openai import tool_name as tool_name
+from rfs_guardrail.chat.codecs.openai import tool_name
 from rfs_guardrail.chat.fields import Json
 from rfs_guardrail.chat.formats import detect_format
 from rfs_guardrail.chat.message import Message

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from rfs_guardrail.chat.codecs import read_call
 from rfs_guardrail.chat.message import ToolCall
 
 _MOST_CALLS = 256  # any more count as text
@@ -55,11 +54,10 @@ def without_calls(answer: str, calls: Sequence[WrittenCall]) -> str:
     return "".join(answer[start:end] for start, end in zip(starts, ends, strict=True)).strip()
 
 
-def with_calls(text: str, calls: Sequence[ToolCall | Mapping[str, Any]]) -> str:
+def with_calls(text: str, calls: Sequence[ToolCall]) -> str:
     """Append calls to the text, in <tool_call> tags."""
     blocks = [text] if text else []
-    for given in calls:
-        call = (given if isinstance(given, ToolCall) else read_call(given)).as_function()
+    for call in map(ToolCall.as_function, calls):
         shown = call.given if call.kind == "unknown" else {"name": call.name, "arguments": call.input}
         blocks.append(f"<tool_call>\n{json.dumps(shown, default=str)}\n</tool_call>")
     return "\n".join(blocks)

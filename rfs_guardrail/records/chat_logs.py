@@ -20,7 +20,6 @@ from rfs_guardrail.chat.message import Message
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.requests import request_keys, with_system
 
-REASONING_NAMES = openai.REASONING_KEYS
 RETRIEVED = ("retrieved_contexts", "retrieval_context", "retrievalcontext")
 """What the model was shown. Beside one of these, `context` is what it should have been shown."""
 CONTEXT_NAMES = (

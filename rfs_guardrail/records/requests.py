@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from rfs_guardrail.chat.codecs import gemini, is_chat, is_message, read_messages
-from rfs_guardrail.chat.codecs.openai import template_arguments_in as template_arguments_in
+from rfs_guardrail.chat.codecs.openai import template_arguments_in
 from rfs_guardrail.chat.content import content_text
 from rfs_guardrail.chat.fields import Json, filled, list_in, mapping_in, text_in, without_nulls
 from rfs_guardrail.chat.prompt import last_user_turn

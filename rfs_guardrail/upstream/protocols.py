@@ -5,8 +5,6 @@ from rfs_guardrail.chat.fields import Json, mapping_in, without
 from rfs_guardrail.errors import InputError, UpstreamError
 from rfs_guardrail.upstream.wire import nonsense
 
-as_mapping = mapping_in
-
 
 class OpenAI:
     """vLLM, SGLang, llama.cpp, LM Studio, and Ollama's /v1."""
@@ -85,7 +83,3 @@ def named_entries(entries: object, key: str) -> list[Json]:
     if not isinstance(entries, list):
         raise nonsense("it has no list of models")
     return [entry for entry in entries if isinstance(entry, dict) and isinstance(entry.get(key), str)]
-
-
-def with_parsed_arguments(message: Json) -> Json:
-    return openai.write(openai.read(message).with_function_calls())

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rfs_guardrail.chat.codecs import harmony, openai
-from rfs_guardrail.chat.codecs.openai import REASONING_KEYS as REASONING_KEYS
 from rfs_guardrail.chat.fields import Json, filled, list_in
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.chat_logs import reply_keys
@@ -59,7 +58,3 @@ def _with_parsed_arguments(fields: Json) -> Json:
     message = openai.read(fields)
     calls = tuple(call.as_function() if call.kind == "function" else call for call in message.tool_calls)
     return openai.write(replace(message, tool_calls=calls))
-
-
-def reasoning_in(message: Json) -> str:
-    return openai.read(message).reasoning
