@@ -107,8 +107,8 @@ def test_json_gets_no_note(behind, server):
 
 @both
 def test_several_choices_each_get_a_verdict(behind, server, stream):
-    two = [delta(index=1, content="B"), delta("stop", content="A"), delta("length", index=1)]
-    server.script += [sse(*two), {"content": "C"}]
+    two = [delta(index=1, content="It is"), delta("stop", content="42"), delta("length", index=1)]
+    server.script += [sse(*two), {"content": "It is 42."}]
     with proxy(behind(threshold=1), highlights=False) as url:
         chunks = httpx.post(f"{url}/v1/chat/completions", json=ASK | {"n": 3, "stream": stream}).text
     events = [json.loads(line.removeprefix("data: ")) for line in chunks.split("\n\n") if "{" in line]
@@ -117,7 +117,7 @@ def test_several_choices_each_get_a_verdict(behind, server, stream):
         "".join((c.get("message") or c["delta"]).get("content", "") for c in choices if c["index"] == i)
         for i in range(3)
     ]
-    assert (texts, [request["n"] for request in server.requests]) == (["A", "B", "C"], [3, 1])
+    assert (texts, [request["n"] for request in server.requests]) == (["42", "It is", "It is 42."], [3, 1])
     assert [choice["guard"]["status"] for choice in choices if "guard" in choice] == ["passed", "unscored", "passed"]
     assert events[-1]["guard"]["status"] == "unscored"
 
@@ -133,11 +133,12 @@ def test_a_rejected_attempt_is_never_sent(behind, server, stream):
 
 
 @both
-def test_a_blocked_answer_is_withheld_whole(behind, stream):
+def test_a_blocked_answer_is_withheld_whole(behind, server, stream):
+    server.script.append({"content": "It is 48."})
     with proxy(behind()) as url:
         completion, verdict = complete(url, stream, model="writer:block", extra_headers={"X-Guard-Details": "on"})
     assert (completion.choices[0].finish_reason, verdict["blocked"]) == ("content_filter", True)
-    assert not any(text in completion.model_dump_json() + json.dumps(verdict) for text in ("It is 42", "sevens"))
+    assert not any(text in completion.model_dump_json() + json.dumps(verdict) for text in ("It is 48", "sevens"))
 
 
 def test_background_calls_are_unguarded(behind, server):
@@ -195,17 +196,17 @@ def test_in_process(lenient, tokenizer, monkeypatch, stream):
 @both
 def test_in_process_tools(model, monkeypatch, stream):
     tokenizer = tiny.tokenizer("{% if tools %}<tool_call>{{ tools | tojson }}{% endif %}" + tiny.TEMPLATE)
-    tiny.script(monkeypatch, tokenizer, '<tool_call>\n{"name": "add", "arguments": {"a": 1}}\n</tool_call>', "It is 1.")
+    tiny.script(monkeypatch, tokenizer, '<tool_call>\n{"name": "add", "arguments": {"a": 1}}\n</tool_call>', "It is 42.")
     with proxy(Guard(model, tokenizer, settings=Settings(threshold=1))) as url:
         (choice,) = complete(url, stream, tools=TOOLS)[0].choices
         call = choice.message.tool_calls[0].model_dump(exclude_none=True)
         turns = [
             {"role": "assistant", "tool_calls": [call]},
-            {"role": "tool", "tool_call_id": call["id"], "content": "1"},
+            {"role": "tool", "tool_call_id": call["id"], "content": "42"},
         ]
         completion, verdict = complete(url, stream, tools=TOOLS, messages=ASK["messages"] + turns)
     assert (choice.finish_reason, call["function"]["arguments"]) == ("tool_calls", '{"a": 1}')
-    assert (completion.choices[0].message.content, verdict["status"]) == ("It is 1.", "passed")
+    assert (completion.choices[0].message.content, verdict["status"]) == ("It is 42.", "passed")
 
 
 def test_nothing_unchecked_gets_past_block(behind, server):
