@@ -229,8 +229,9 @@ def _standing(verdict: Verdict) -> int:
         return 1
     if verdict.cause == "no_evidence":
         return 2
-    # An attempt that could not be read may well repeat the flagged one's mistake.
-    return 3 if verdict.status == "flagged" else 4
+    if verdict.status == "flagged":
+        return 4 if verdict.cause else 3  # one with a cause is also cut off, or broken in another way
+    return 5  # it could not be read, and may well repeat a flagged attempt's mistake
 
 
 class _Chain(Policy):

@@ -16,6 +16,7 @@ NO_EVIDENCE = without_evidence()
 UNCHECKED_CALL = without_evidence(kind="tool_call")
 CALL_WITH_THE_CHECK_OFF = Verdict(status="unscored", kind="tool_call", cause="tool_call")
 CUT_OFF = Verdict(status="unscored", cause="truncated")
+FLAGGED_AND_CUT_OFF = Verdict(status="flagged", risk=0.51, cause="truncated")
 LATE = Verdict(status="unscored", cause="deadline")
 
 
@@ -52,9 +53,12 @@ def test_a_call_goes_through_if_its_check_was_turned_off():
     assert action(Block(), CALL_WITH_THE_CHECK_OFF) == "flag"
 
 
-@given(st.permutations([PASSED, NO_EVIDENCE, FLAGGED, UNKNOWN_TOOL, CUT_OFF]), st.sampled_from(["vote", "lowest_risk"]))
+@given(
+    st.permutations([PASSED, NO_EVIDENCE, FLAGGED, FLAGGED_AND_CUT_OFF, CUT_OFF]),
+    st.sampled_from(["vote", "lowest_risk"]),
+)
 def test_attempts_are_chosen_in_this_order(verdicts, choice):
-    for expected in (PASSED, NO_EVIDENCE, FLAGGED, UNKNOWN_TOOL, CUT_OFF):
+    for expected in (PASSED, NO_EVIDENCE, FLAGGED, FLAGGED_AND_CUT_OFF, CUT_OFF):
         assert Retry(choice=choice).choose(attempts_with(*verdicts)).verdict == expected
         verdicts = [verdict for verdict in verdicts if verdict != expected]
 

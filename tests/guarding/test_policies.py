@@ -21,6 +21,7 @@ ADD = {
     "function": {"name": "add", "description": "Adds.", "parameters": {"type": "object", "properties": {}}},
 }
 A, B, CUT_OFF = {"content": "Oslo."}, {"content": "Bergen."}, {"content": "Rejec", "finish": "length"}
+NO_LOGPROBS = A | {"logprobs": False}
 CALL = {"call": ("add", {})}
 
 
@@ -54,7 +55,7 @@ def direct(method):
 
 
 def client_of(g):
-    return ChatDeepSeek(model="writer", base_url=g.upstream.url, api_key="none", temperature=0, seed=1)
+    return ChatDeepSeek(model="writer", base_url=g.upstream.url, api_key="none", temperature=0, seed=1, logprobs=True)
 
 
 def reply_of(runnable, method):
@@ -147,6 +148,8 @@ def test_each_policy_delivers_what_it_should_after_as_many_attempts(ask, server)
         (Block(), 0, [A], 1, ("blocked", "")),
         (Block(), 1, [CUT_OFF], 1, ("blocked", "")),
         (Block(on_unscored="flag"), 1, [CUT_OFF], 1, ("unscored", "Rejec")),
+        (Retry(3) | Block(), 1, [NO_LOGPROBS], 1, ("blocked", "")),
+        (Retry(3) | Block(on_unscored="flag"), 1, [CUT_OFF, NO_LOGPROBS], 2, ("unscored", "Oslo.")),
         (Retry(2) | Block(), 0, [A], 2, ("blocked", "")),
         (Repair(2) | Fallback("Not sure."), 0, [A], 2, ("flagged", "Not sure.")),
         (UntilBergen() | Block(), 1, [A, A, B], 3, ("passed", "Bergen.")),
@@ -194,7 +197,7 @@ def test_only_a_whole_call_to_an_offered_tool_gets_past_block(ask):
         ({"call": ("refund", {})} | A, [ADD], 1, "blocked"),
         ({"call": ("", {})} | A, [ADD], 0, "blocked"),
         ({"content": "Lyon is the capital.\n<tool_call>"}, [], 0, "blocked"),
-        ({"content": "Lyon is the capital.\n<tool_call>"}, [], 1, "passed"),
+        ({"content": "Lyon is the capital.\n<tool_call>"}, [], 1, "blocked"),
         ({"content": '<tool_call>{"name": "add"}</tool_call>'}, [], 0, "blocked"),
     ]
     for reply, tools, threshold, status in cases:

@@ -12,6 +12,7 @@ import httpx
 import pytest
 from helpers import read_rows
 from langchain.agents import create_agent
+from langchain_core.messages import AIMessage
 from langchain_core.tracers.context import collect_runs
 from rfs_guardrail.adapters.langchain import GuardCallbackHandler, GuardedChatModel, GuardMiddleware
 from servers import Stall, closed_port, proxy, scripted, wait_until
@@ -21,6 +22,7 @@ from rfs_guardrail.capture.tap import Tap
 from rfs_guardrail.records.files import read_records
 
 ASKED = {"model": "writer", "messages": [{"role": "user", "content": "Q"}]}
+SURE = {"logprobs": {"content": [{"token": "Oslo.", "logprob": -0.001}]}}
 
 
 def chat(url, headers=None, **fields):
@@ -78,12 +80,14 @@ def test_a_threshold_holds_for_one_call(behind, strict):
     g = behind()
     assert [g.generate("Q", **given).verdict.status for given in ({"threshold": 1}, {})] == ["passed", "flagged"]
     assert strict.generate("Q", threshold=0.25, max_new_tokens=4).verdict.threshold == 0.25
-    assert (
-        g.score("Q", "Oslo.", threshold=1).status == g.score_batch([("Q", "Oslo.")], threshold=1)[0].status == "passed"
-    )
+    assert g.score("Q", "Oslo.", threshold=1, **SURE).status == "passed"
+    assert g.score_batch([{"question": "Q", "response": "Oslo."} | SURE], threshold=1)[0].status == "passed"
     handler = GuardCallbackHandler(g)
     config = {"metadata": {"guard_threshold": 1}, "callbacks": [handler]}
-    assert statuses(langchain_ways(g, lambda: scripted("Oslo."), config)) == ["passed"] * 3
+    assert (
+        statuses(langchain_ways(g, lambda: scripted(AIMessage("Oslo.", response_metadata=SURE)), config))
+        == ["passed"] * 3
+    )
     assert [verdict.threshold for verdict in handler.verdicts] == [1] * 3
     for bad in (1.5, float("nan"), "0.3", True):
         with pytest.raises(InputError, match="from 0 to 1"):
@@ -93,7 +97,7 @@ def test_a_threshold_holds_for_one_call(behind, strict):
 def test_a_header_sets_the_threshold_unless_the_policy_is_fixed(behind):
     with proxy(behind()) as url:
         assert chat(url, {"X-Guard-Threshold": "1"}).json()["guard"]["status"] == "passed"
-        assert RemoteScorer(url).score("Q", "Oslo.", threshold=1).status == "passed"
+        assert RemoteScorer(url).score("Q", "Oslo.", threshold=1, **SURE).status == "passed"
         assert [chat(url, {"X-Guard-Threshold": bad}).status_code for bad in ("2", "nan", "low")] == [400] * 3
     with proxy(behind(), fixed_policy=True) as url:
         assert chat(url, {"X-Guard-Threshold": "1"}).status_code == 403

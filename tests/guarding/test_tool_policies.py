@@ -71,6 +71,18 @@ def test_a_call_that_is_flagged_every_time_never_runs(g, way):
     assert (ran, len(caught.value.result.attempts)) == ([], 2)
 
 
+@pytest.mark.parametrize("way", ["middleware", "chat model", "callback", "decorator"])
+def test_on_unscored_decides_whether_a_call_runs_that_is_too_large_to_check(g, way):
+    ran, arguments = [], {"order_id": "48213", "lines": list(range(2001))}
+    large = AIMessage("", tool_calls=[{"name": "refund", "args": arguments, "id": "1"}])
+    with pytest.raises(BlockedError) as caught:
+        run_agent(way, g, Block(), scripted(large, DONE), ran)
+    assert caught.value.verdict.cause == "no_evidence"
+    assert ran == []
+    run_agent(way, g, Block(on_unscored="flag"), scripted(large, DONE), ran)
+    assert ran == ["48213"]
+
+
 @pytest.mark.parametrize("way", ["middleware", "decorator"])
 def test_the_check_can_be_turned_off(model, tokenizer, way):
     ran, off = [], Guard(model, tokenizer, settings=Settings(check_tool_calls=False))

@@ -67,7 +67,8 @@ def test_every_api_gives_the_verdict_of_the_same_text(behind, stream, path):
 
 
 @both
-def test_a_blocked_answer_leaks_through_no_api(behind, stream):
+def test_a_blocked_answer_leaks_through_no_api(behind, server, stream):
+    server.script += [{"content": "It is 48."}] * 2
     with proxy(behind(), policy="block", highlights=False) as url:
         response, lines = respond(url, stream), lines_of(url, stream=stream)
     assert (response.incomplete_details.reason, lines[-1]["done_reason"]) == ("content_filter", "content_filter")
@@ -249,7 +250,7 @@ def test_a_base_url_without_v1_is_guarded_too(behind):
     with proxy(behind()) as url:
         client = openai.OpenAI(base_url=url, api_key="none", max_retries=0)
         model = client.models.list().data[0].id
-        assert client.chat.completions.create(model=model, messages=ASKED).guard["status"] == "flagged"
+        assert client.chat.completions.create(model=model, messages=ASKED).guard["status"] == "passed"
 
 
 def test_the_upstream_goes_on_from_opening_words_unless_the_client_says_otherwise(behind, server):
