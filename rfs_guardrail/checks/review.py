@@ -9,7 +9,7 @@ from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.checks.arithmetic.review import redo_arithmetic
 from rfs_guardrail.checks.claims.coverage import (
     CheckedClaim,
-    resting_on_sources,
+    compared_by_words,
     settled_by_arithmetic,
     written_without_doubt,
 )
@@ -75,8 +75,8 @@ def run_checks(
     answering = _answering(kind, claims, recall)
 
     if grounding:
-        resting = resting_on_sources(grounding)
-        checked += [("wording", resting), ("reader", resting if grounding.detector.model else set())]
+        reached = compared_by_words(grounding)
+        checked += [("wording", reached), ("reader", reached if grounding.detector.model else set())]
     elif kind == "grounded" and not arithmetic.answer_confirmed:
         findings += unsupported_claims(claims, chat, trace)
     elif kind == "recall":

@@ -64,7 +64,8 @@ def _missing_evidence(measured: Measurement, claims: Sequence[Claim]) -> str:
         which = "its claim" if stated == 1 else f"its {stated} claims"
     if review.grounding:
         return (
-            f"no passage is worded closely enough to confirm {which}. Ask for answers that keep to the sources' words."
+            f"words alone cannot confirm a bare yes or no, or a denial that no source makes, as in {which}. "
+            "Ask the model to quote its sources."
         )
     if review.kind == "grounded":
         return f"the sources are empty, so nothing can confirm {which}. Give passages that bear on the question."

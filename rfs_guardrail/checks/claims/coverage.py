@@ -57,11 +57,11 @@ def settled_by_arithmetic(
     return settled
 
 
-def resting_on_sources(grounding: Grounding) -> set[Part]:
-    """The claims that a piece of the sources is close to, and with them the headings and the like."""
-    resting = {part for part, compared in grounding.claims.items() if compared.support and compared.needs_support}
-    leaning = {part for part, compared in grounding.claims.items() if not compared.needs_support}
-    return resting | leaning if resting else resting
+def compared_by_words(grounding: Grounding) -> set[Part]:
+    """The claims that the comparison with the sources could have caught."""
+    whole = {part for part, compared in grounding.claims.items() if compared.reach == "whole"}
+    with_others = {part for part, compared in grounding.claims.items() if compared.reach == "with_others"}
+    return whole | with_others if whole else set()
 
 
 def written_without_doubt(

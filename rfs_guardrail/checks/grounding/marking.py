@@ -7,7 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.chat.trace import Trace
@@ -24,7 +24,8 @@ _CITATION_MARK = re.compile(r"(?<!: )\[\^?(\d{1,3})\]")
 _NEAR_THE_PEAK = 0.7
 _WIDEST_GAP = 3  # terms
 _LEAST_SHARED = 0.25
-_LEAST_SHARED_BY_A_DENIAL = 0.75
+_DENIAL_REACH = 8  # terms
+Reach = Literal["whole", "with_others", "none"]
 
 
 class ComparedClaim(NamedTuple):
@@ -33,9 +34,9 @@ class ComparedClaim(NamedTuple):
     risk: float
     """That of its worst word."""
     support: Support | None
-    """The piece of the sources that it rests on. Without one, a low risk only says that its words look harmless."""
-    needs_support: bool
-    """False for a heading, a line that leads into a list, or a bare "Yes.", which lean on the other claims."""
+    """The piece of the sources that it is close to, if there is one."""
+    reach: Reach
+    """Whether the comparison could have caught it. A bare "Yes." is caught only "with_others" that say more."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,7 @@ def compare_with_sources(
     peak = max(words[number].risk for number in worded)
     threshold = min(detector.span_threshold, _NEAR_THE_PEAK * peak)
 
+    denied = {place.term.stem for places in comparison.wording._places for place in places if place.negated}  # noqa: SLF001
     suspects, claims = [], {}
     for part, place in places.items():
         sentence = [words[number] for number in place]
@@ -98,7 +100,10 @@ def compare_with_sources(
         for run in _runs(sentence, threshold):
             weight = max(word.risk for word in run) / peak
             suspects.append(_finding(comparison, trace, run, near, risk * min(weight, 1)))
-        claims[part] = _compared(part, sentence, near, shared)
+        reach = _reach([word.term for word in sentence], denied)
+        claims[part] = ComparedClaim(
+            max(word.risk for word in sentence), near if shared >= _LEAST_SHARED else None, reach
+        )
     suspects.sort(key=lambda finding: -finding.risk)
     stems, known = comparison.said, stems_of(term for sentence in index.terms for term in sentence)
     novelty = len(stems - known) / max(len(stems), 1)
@@ -112,23 +117,20 @@ def _citation_marks(comparison: Comparison) -> set[int]:
     return {offset for mark in known for offset in range(*mark.span())}
 
 
-def _compared(part: Part, sentence: Sequence[_Word], near: Support | None, shared: float) -> ComparedClaim:
-    """Decide whether a claim rests on the piece that is closest to it."""
-    terms = [word.term for word in sentence]
-    rests = shared >= _LEAST_SHARED
-    if near and denies(terms):
-        # That something is absent or untrue cannot be seen from words, unless a source says so in much the same ones.
-        rests = shared >= _LEAST_SHARED_BY_A_DENIAL and denies(terms_in(near.text, 0, len(near.text)))
-    last = next((term for term in reversed(terms) if term.form != "*"), terms[-1])
-    leads_in = part.form == "heading" or last.form == ":"
-    needs_support = any(term.has_content for term in terms) and not leads_in
-    return ComparedClaim(max(word.risk for word in sentence), near if rests else None, needs_support)
+def _reach(terms: Sequence[Term], denied_in_sources: set[str]) -> Reach:
+    """Say how much a comparison of words can tell about a claim."""
+    if not any(term.has_content for term in terms):
+        return "with_others"
+    # That something is absent or untrue cannot be seen from words, unless the sources deny the same thing.
+    return "none" if any(denied.isdisjoint(denied_in_sources) for denied in denials_in(terms)) else "whole"
 
 
-def denies(terms: Sequence[Term]) -> bool:
-    """Say whether a sentence has a negation, other than the "No," with which it may open."""
-    opens_with_no = len(terms) > 1 and terms[1].form == ","
-    return any(term.sort == "negation" for term in terms[2 if opens_with_no else 0 :])
+def denials_in(terms: Sequence[Term]) -> Iterator[set[str]]:
+    """Yield for each negation the stems of the next few words, or else of those before it. "No, ..." denies none."""
+    for number, term in enumerate(terms):
+        if term.sort == "negation" and not (number == 0 and len(terms) > 1 and terms[1].form == ","):
+            following = terms[number + 1 : number + 1 + _DENIAL_REACH]
+            yield stems_of(following) or stems_of(terms[max(number - _DENIAL_REACH, 0) : number])
 
 
 def _runs(sentence: Sequence[_Word], threshold: float) -> Iterator[Sequence[_Word]]:
