@@ -1,0 +1,219 @@
+"""Labelled claims for the examiner, from training splits only. A case is a few claims with the same sources."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import pysbd
+
+from rfs_guardrail.records.files import read_records
+from rfs_guardrail.research.fitting.pairs import made_answers, scenes
+from rfs_guardrail.research.fitting.split import is_test, place
+
+HERE = Path(__file__).parent
+LEFT_OUT = "news"  # the domain of SummEdits that is kept for measuring
+LONGEST = 1_900  # characters of sources
+SOUND = ("supported", "true", "claim")
+_SPLITTER = pysbd.Segmenter(char_span=True)
+
+
+class Claim(NamedTuple):
+    """The characters of a row's answer from `start` to `end`, with what the examiner is shown beside them."""
+
+    row: str
+    start: int
+    end: int
+    label: str
+    text: str
+    question: str = ""
+    before: str = ""
+
+
+class Case(NamedTuple):
+    group: str
+    claims: list[Claim]
+    sources: str = ""
+
+
+def read(path: Path) -> list[dict]:
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def grouped(rows: list[dict], key: str = "group") -> Iterator[tuple[str, list[dict]]]:
+    """Yield the rows by group, in an order that is fixed and looks random."""
+    groups = defaultdict(list)
+    for row in sorted(rows, key=lambda row: place(row["id"], "examiner")):
+        groups[row[key]].append(row)
+    for group in sorted(groups, key=lambda group: place(group, "examiner")):
+        yield group, groups[group]
+
+
+def whole(row: str, text: str, label: str, question: str = "") -> Claim:
+    return Claim(row, 0, len(text), label, text, question)
+
+
+def sentences(row: str, text: str, wrong_spans: list, label: str, question: str = "") -> Iterator[Claim]:
+    """Yield an answer's sentences. Those that touch a wrong span get the label, and the others are supported."""
+    before = ""
+    for span in _SPLITTER.segment(text):
+        sentence = span.sent.rstrip()
+        end = span.start + len(sentence)
+        wrong = any(start < end and span.start < stop for start, stop in wrong_spans)
+        yield Claim(row, span.start, end, label if wrong else "supported", sentence, question, before)
+        before = sentence
+
+
+def called(name: str, arguments: str, result: str) -> str:
+    return f"The assistant called {name}({arguments}), which returned:\n{result}"
+
+
+def pairs(data: Path) -> Iterator[Case]:
+    rows = [row for row in read(HERE.parent / "grounded-pairs.jsonl") if row["split"] == "dev"]
+    for group, [row] in grouped([row for row in rows if row["form"] != "tool_call"], "id"):
+        parts = list(row.get("context") or [])
+        calls = [call["function"] for message in row["messages"] for call in message.get("tool_calls", [])]
+        results = [message["content"] for message in row["messages"] if message["role"] == "tool"]
+        parts += [called(call["name"], call["arguments"], result) for call, result in zip(calls, results, strict=True)]
+        question = [message["content"] for message in row["messages"] if message["role"] == "user"][-1]
+        right = whole(f"{group}/right", row["right"], "supported", question)
+        wrong = whole(f"{group}/wrong", row["wrong"], "unsupported", question)
+        yield Case(group, [right, wrong], "\n".join(parts))
+
+
+def scene_twins(data: Path) -> Iterator[Case]:
+    """For two questions of each scene, a wrong sentence and a sound one; and one sentence that adds a fact."""
+    for scene in sorted(scenes(), key=lambda scene: place(scene.id, "examiner")):
+        records = list(made_answers(scene))
+        sources = "\n".join(records[0].context)
+        if scene.tool:
+            sources = called(scene.tool, json.dumps(scene.arguments), sources)
+        twins = defaultdict(list)
+        added = []
+        for sound, record in zip(records, records[1:], strict=False):
+            if record.correct:
+                continue
+            question = scene.asks[int(record.id.split("/")[2])].question
+            change = record.model_extra["change"]
+            label = "unstated" if change == "added" else "contradicted"
+            found = list(sentences(record.id, record.response, record.wrong_spans, label, question))
+            wrong = [claim for claim in found if claim.label == label]
+            if change == "added":
+                added += wrong
+            elif len(wrong) == 1:
+                right = list(sentences(sound.id, sound.response, [], label, question))
+                if len(right) == len(found):
+                    twins[question].append([right[found.index(wrong[0])], wrong[0]])
+        claims = []
+        for question in sorted(twins, key=lambda question: place(question, "examiner"))[:2]:
+            claims += min(twins[question], key=lambda twin: place(twin[0].row, "examiner"))
+        yield Case(scene.id, claims + added[:1], sources)
+
+
+def written(kind: str, data: Path) -> Iterator[Case]:
+    for group, [row] in grouped([row for row in read(HERE / "cases.jsonl") if row["kind"] == kind], "id"):
+        claims = [
+            whole(f"{group}/{number}", claim["text"], claim["label"], row["question"])
+            for number, claim in enumerate(row["claims"])
+        ]
+        yield Case(group, claims, row["sources"])
+
+
+def balanced(claims: list[Claim], each: int) -> list[Claim]:
+    """Keep as many sound claims as wrong ones, so that a probe cannot tell a label from the sources alone."""
+    distinct = sorted({claim.text: claim for claim in claims}.values(), key=lambda claim: place(claim.text, "examiner"))
+    sound = [claim for claim in distinct if claim.label in SOUND]
+    wrong = [claim for claim in distinct if claim.label not in SOUND]
+    count = min(each, len(sound), len(wrong))
+    return sound[:count] + wrong[:count]
+
+
+def begin(data: Path) -> Iterator[Case]:
+    for group, rows in grouped([row for row in read(data / "grounded/begin.jsonl") if row["split"] == "train"]):
+        claims = [whole(row["id"], row["response"], "supported" if row["correct"] else "unsupported") for row in rows]
+        yield Case(group, balanced(claims, 2), rows[0]["context"])
+
+
+def summedits(data: Path) -> Iterator[Case]:
+    """A summary is labelled as a whole, so it is asked about as a whole."""
+    rows = read(data / "grounded/summedits.jsonl")
+    for group, some in grouped([row for row in rows if row["domain"] != LEFT_OUT and len(row["context"]) < LONGEST]):
+        claims = [whole(row["id"], row["response"], "supported" if row["correct"] else "unsupported") for row in some]
+        yield Case(group, balanced(claims, 3), some[0]["context"])
+
+
+def ragtruth(task: str, data: Path) -> Iterator[Case]:
+    rows = read(data / f"grounded/ragtruth_{task}.jsonl")
+    for group, some in grouped([row for row in rows if row["split"] == "train" and len(row["context"]) < LONGEST]):
+        question = some[0]["question"].splitlines()[1] if task == "qa" else ""
+        claims = []
+        for row in some:
+            claims += sentences(row["id"], row["response"], row["wrong_spans"], "unsupported", question)
+        # Annotators left lead-ins and list numbers unmarked, though no source supports them.
+        claims = [claim for claim in claims if 25 < len(claim.text) < 300 and not claim.text.endswith(":")]
+        claims = balanced(claims, 4)
+        if len(claims) >= 4:  # fewer would not pay for reading the sources
+            yield Case(group, claims, some[0]["context"].strip())
+
+
+def twins(data: Path) -> Iterator[Case]:
+    for group, [row] in grouped([row for row in read(HERE.parent / "twins.jsonl") if not is_test(row["id"])], "id"):
+        right = whole(f"{group}-right", row["right"], "true", row["question"])
+        wrong = whole(f"{group}-wrong", row["wrong"], "false", row["question"])
+        yield Case(group, [right, wrong])
+
+
+def long_answers(data: Path) -> Iterator[Case]:
+    """The annotators rewrote each claim to stand alone, so its id ends in its number, and its offsets are its own."""
+    for group, [row] in grouped(training(data / "recall/long_answers.jsonl"), "id"):
+        claims = [
+            whole(f"{group}/{number}", text, "true" if true else "false", row["question"])
+            for number, (text, true) in enumerate(zip(row["claims"], row["claims_true"], strict=True))
+            if true is not None
+        ]
+        yield Case(group, balanced(claims, 2))
+
+
+def evouna(data: Path) -> Iterator[Case]:
+    for group, rows in grouped([row for row in training(data / "recall/evouna.jsonl") if len(row["response"]) < 160]):
+        claims = [
+            whole(row["id"], row["response"], "true" if row["correct"] else "false", row["question"]) for row in rows
+        ]
+        yield Case(group, balanced(claims, 1))
+
+
+def training(path: Path) -> list[dict]:
+    kept = {record.id for record in read_records(path) if not is_test(record.question_key)}
+    return [row for row in read(path) if row["id"] in kept]
+
+
+def kinds(data: Path) -> Iterator[Case]:
+    """These need no sources, so a case is only a batch, and each sentence is a group of its own."""
+    rows = sorted(read(HERE / "sentences.jsonl"), key=lambda row: place(row["id"], "examiner"))
+    claims = [
+        whole(row["id"], row["text"], "claim" if row["claim"] else "no_claim", row.get("question", "")) for row in rows
+    ]
+    for start in range(0, len(claims), 10):
+        yield Case("", claims[start : start + 10])
+
+
+# Each set's question, and its cases.
+SETS = {
+    "sentences": ("claim", kinds),
+    "scenes": ("sources", scene_twins),
+    "pairs": ("sources", pairs),
+    "reports": ("sources", partial(written, "report")),
+    "fields": ("sources", partial(written, "field")),
+    "denials": ("sources", partial(written, "denial")),
+    "yes-no": ("sources", partial(written, "yes or no")),
+    "begin": ("sources", begin),
+    "summedits": ("sources", summedits),
+    "ragtruth-qa": ("sources", partial(ragtruth, "qa")),
+    "ragtruth-summary": ("sources", partial(ragtruth, "summary")),
+    "ragtruth-data": ("sources", partial(ragtruth, "data")),
+    "twins": ("memory", twins),
+    "long-answers": ("memory", long_answers),
+    "evouna": ("memory", evouna),
+}
