@@ -179,9 +179,10 @@ def goes_through(verdict: Verdict) -> bool:
     return verdict.status == "unscored" and verdict.cause in ("tool_call", "open_ended")
 
 
-def gravity(verdict: Verdict) -> tuple[int, bool, float]:
+def gravity(verdict: Verdict) -> tuple[int, bool, bool, float]:
     """Order verdicts from best to worst, as a policy would: what it may let through is the lesser evil."""
-    return ("passed", "unscored", "flagged").index(verdict.status), not goes_through(verdict), verdict.risk or 0
+    rank = ("passed", "unscored", "flagged").index(verdict.status)
+    return rank, not goes_through(verdict), verdict.cause != "no_evidence", verdict.risk or 0
 
 
 class Chunk(Frozen):

@@ -68,6 +68,9 @@ def run_checks(
         *repetition_in(trace, chat.question),
     ]
 
+    if trace.flaw == "truncated":  # "4" may be the start of "42"
+        findings = [one for one in findings if one.why == "repeated" or one.end < len(trace.response)]
+
     recall = Recall()
     if evidence.attention:  # a pass that only serves the comparison with the sources has no logits
         confirmed = arithmetic.confirmed

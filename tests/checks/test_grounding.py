@@ -13,7 +13,6 @@ from rfs_guardrail import Settings
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.reliance import attention_layers
 from rfs_guardrail.capture.rescoring import rescore
-from rfs_guardrail.checks.conversation import conversation_of
 from rfs_guardrail.checks.grounding.comparison import comparison_of
 from rfs_guardrail.checks.grounding.figures import Derivation, derivation, figure_at
 from rfs_guardrail.checks.grounding.head import linked
@@ -21,6 +20,7 @@ from rfs_guardrail.checks.grounding.index import SourceIndex
 from rfs_guardrail.checks.grounding.narrowing import chosen_pieces
 from rfs_guardrail.checks.grounding.overlap import FEATURES, Wording
 from rfs_guardrail.checks.grounding.terms import sentence_spans, terms_in
+from rfs_guardrail.checks.guessing.guess import guess
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import trace_of
 
@@ -39,7 +39,7 @@ def figures(text):
 def compared(reader, **record):
     record = Record.of({"question": "How long?", "context": PASSAGE, "response": "It is 30 days."} | record)
     trace = trace_of(record, reader.dialect)
-    return comparison_of(conversation_of(record, trace.prompt), trace, reader)
+    return comparison_of(guess(record, trace), trace, reader)
 
 
 @pytest.mark.parametrize(

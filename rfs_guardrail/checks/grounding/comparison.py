@@ -18,7 +18,6 @@ from rfs_guardrail.checks.grounding.head import HeadInput, linked
 from rfs_guardrail.checks.grounding.index import Piece, SourceIndex, stems_of, whole
 from rfs_guardrail.checks.grounding.narrowing import chosen_pieces
 from rfs_guardrail.checks.grounding.overlap import Overlap, Wording
-from rfs_guardrail.checks.grounding.terms import terms_in
 from rfs_guardrail.checks.guessing.guess import Exchange
 from rfs_guardrail.errors import UnscorableError
 
@@ -64,7 +63,7 @@ class Comparison:
     @cached_property
     def asked(self) -> set[str]:
         """The stems of the request."""
-        return stems_of(terms_in(self.request, 0, len(self.request)))
+        return stems_of(self.wording.index.terms_of(self.request))
 
     @cached_property
     def said(self) -> set[str]:

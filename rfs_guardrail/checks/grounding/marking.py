@@ -16,7 +16,7 @@ from rfs_guardrail.checks.finding import Finding, quoted
 from rfs_guardrail.checks.grounding.comparison import Comparison
 from rfs_guardrail.checks.grounding.detector import GroundingDetector
 from rfs_guardrail.checks.grounding.index import stems_of
-from rfs_guardrail.checks.grounding.terms import Term, terms_in
+from rfs_guardrail.checks.grounding.terms import Term
 from rfs_guardrail.text.words import whole_words
 from rfs_guardrail.verdict import Support
 
@@ -195,5 +195,5 @@ def _finding(comparison: Comparison, trace: Trace, run: Sequence[_Word], near: S
 
 def _has_same_topic(comparison: Comparison, near: Support) -> bool:
     """Whether a piece shares a word with the answer or the request. One that does not cannot be said to contradict."""
-    piece = stems_of(terms_in(near.text, 0, len(near.text)))
+    piece = stems_of(comparison.wording.index.terms_of(near.text))
     return bool(piece & comparison.asked or piece & comparison.said)

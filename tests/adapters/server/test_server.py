@@ -196,7 +196,9 @@ def test_in_process(lenient, tokenizer, monkeypatch, stream):
 @both
 def test_in_process_tools(model, monkeypatch, stream):
     tokenizer = tiny.tokenizer("{% if tools %}<tool_call>{{ tools | tojson }}{% endif %}" + tiny.TEMPLATE)
-    tiny.script(monkeypatch, tokenizer, '<tool_call>\n{"name": "add", "arguments": {"a": 1}}\n</tool_call>', "It is 42.")
+    tiny.script(
+        monkeypatch, tokenizer, '<tool_call>\n{"name": "add", "arguments": {"a": 1}}\n</tool_call>', "It is 42."
+    )
     with proxy(Guard(model, tokenizer, settings=Settings(threshold=1))) as url:
         (choice,) = complete(url, stream, tools=TOOLS)[0].choices
         call = choice.message.tool_calls[0].model_dump(exclude_none=True)
