@@ -5,7 +5,8 @@ import sys
 from typing import NamedTuple
 
 from rfs_guardrail.settings import Settings, StepMode
-from rfs_guardrail.text.sentences import STOPS
+from rfs_guardrail.text.sentences import STOPS as STOPS
+from rfs_guardrail.text.sentences import opens_sentence
 
 Span = tuple[int, int]
 
@@ -13,12 +14,7 @@ Span = tuple[int, int]
 _MATHS_REACH = 2_000
 _FENCE = re.compile(r"(?:[-*+]|\d+[.)])?(`{3,}+(?!.*`)|~{3,})")
 _ENVIRONMENT = re.compile(r"\\begin(\{[A-Za-z]+\*?\})$")
-_SENTENCE_END = re.compile(r"[.!?][\"')\]*_\u201d\u2019\u00bb]*$")
-_ABBREVIATION = re.compile(r"\W*(?:(?:[A-Za-z]\.)+|(?:Mrs?|Ms|Dr|Prof|St|Jr|Sr|Mt|No|Fig|Eq|vs|approx|cf)\.)")
-_LIST_NUMBER = re.compile(r"[#*]*(?:Step)?\d+\.\**")
-_CLOSERS = "\"')]*_\u201d\u2019\u00bb\u300d\u300f\u300b\u3011\uff09\u200e\u200f"
-_GOES_ON = STOPS + ".!?,;:\u3001\uff0c\uff1b\u060c"
-_QUOTING = "\u3068\u3063"  # the Japanese particles that follow a quotation within a sentence
+_SENTENCE_KEPT = 80  # characters
 _LONG_TOKEN = 16  # characters
 
 
@@ -50,6 +46,7 @@ class Segmenter:
         self._started = False
         self._newlines = 0
         self._word = ""
+        self._sentence = ""  # its first character and its last ones, with single spaces
         self._line: list[str] = []  # without its spaces
         self._fence = ""
         self._maths_closer = ""
@@ -93,6 +90,9 @@ class Segmenter:
         start, end = self._spans[-1] if self._started else (self.position, self.position)
         spaced = end < self.position
         cut = self._started and not self._fence and self._is_boundary(char, spaced)
+        if self._mode == "sentences":
+            before = "" if cut else self._sentence + " " * spaced
+            self._sentence = before[:1] + before[1:][-_SENTENCE_KEPT:] + char
         if cut and self._maths_closer:
             self._gaps_in_maths.append((end, self.position))
         if not self._started or (cut and not self._maths_closer):
@@ -108,21 +108,7 @@ class Segmenter:
     def _is_boundary(self, char: str, spaced: bool) -> bool:
         if self._mode == "paragraphs":
             return self._newlines >= 2
-        if self._newlines or self._follows_stop(char, spaced):
-            return True
-        if not spaced or char.islower() or not _SENTENCE_END.search(self._word):
-            return False
-        numbers_a_list = len(self._line) < 16 and _LIST_NUMBER.fullmatch("".join(self._line))
-        return not (numbers_a_list or _ABBREVIATION.fullmatch(self._word))
-
-    def _follows_stop(self, char: str, spaced: bool) -> bool:
-        """Whether this character starts a sentence after one of STOPS, and any quotes or brackets that close there."""
-        word = self._word.rstrip(_CLOSERS)
-        wide_point = word.endswith("\uff0e") and not (word[-2:-1].isdigit() and char.isdigit())
-        if not (wide_point or (word and word[-1] in STOPS)) or char in _GOES_ON:
-            return False
-        closes = char in _CLOSERS and not (spaced and char.isascii())
-        return not closes and not (word != self._word and char in _QUOTING)
+        return bool(self._newlines) or opens_sentence(self._sentence + " " * spaced, char)
 
     def _track_maths(self) -> None:
         word = self._word

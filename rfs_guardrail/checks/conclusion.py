@@ -263,7 +263,9 @@ def _one_value(stretch: _Stretch, asked: set[float]) -> Quantity | None:
     if times_in(text) or is_guarded(text) or any(sign in text for sign in ("frac", "sqrt", "\\pi", "^", "!", "\u221a")):
         return None
     found = quantities_in(stretch.response, stretch.start, stretch.end)
-    found = [one for one in found if stretch.response[one.start : one.end].lower() != "one"]
+    found = [one for one in found if stretch.response[one.start : one.end].lower() not in ("one", "ones")]
+    if any(stretch.response[one.start - 1 : one.start] in ("(", "[") for one in found) and "," in text:
+        return None  # a point or an interval
     if len({one.value for one in found}) > 1:
         found = [one for one in found if abs(one.value) not in asked]
     if len({one.value for one in found}) != 1 or not math.isfinite(found[0].value):

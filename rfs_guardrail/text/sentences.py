@@ -27,11 +27,14 @@ _OPENING_MARKS = "\"'([*_`\u201c\u2018\u201e\u00ab\u00bf\u00a1"
 _COMMAS = ",;:\u3001\uff0c\uff1b\u060c"
 _QUOTING = "\u3068\u3063"  # the Japanese particles that follow a quotation within a sentence
 
-_CITATION = r" ?[\[\u3010](?=[^\]\u3011\n]{0,30}\d)[^\[\]\u3011\n]{1,40}[\]\u3011](?:\([^\s()]{1,300}\))?"
-_STOP = re.compile(
-    rf"(?P<marks>[{_ALL_STOPS}]++)"
-    rf"(?:[{re.escape(CLOSERS)}\u00b9\u00b2\u00b3\u2070-\u2079]|[\u201c\u00ab](?!\S)| \u00bb(?!\S)|{_CITATION})*+"
+_TRAILERS = (
+    rf"[{re.escape(CLOSERS)}]|[\u201c\u00ab](?!\S)| \u00bb(?!\S)",  # German and French close quotes with the last three
+    r" ?[\[\u3010](?=[^\]\u3011\n]{0,30}\d)[^\[\]\u3011\n]{1,40}[\]\u3011](?:\([^\s()]{1,300}\))?",  # [1], [doc2](url)
+    r" ?\(\w{1,20}: [^()\n]{1,80}(?<![.!?])\)",  # (Source: faq.md)
+    "[\u00b9\u00b2\u00b3\u2070-\u2079]| ?[\u2600-\u27bf\U0001f300-\U0001faff\ufe0f\u200d]",  # footnotes and emoji
 )
+"""What may follow a stop, and still belong to its sentence."""
+_STOP = re.compile(rf"(?P<marks>[{_ALL_STOPS}]++)(?:{'|'.join(_TRAILERS)})*+")
 LIST_MARK = re.compile(r"(?:[-*+\u2022\u25e6\u25aa\u2013]|\**(?:\d{1,3}[.)]|[a-z]\)|\(\w{1,3}\)|\[\d{1,3}\])\**)\s")
 _OWN_LINE = re.compile(r"#{1,6}\s|\||\$\$|\\[\[\]]|\\(?:begin|end)|[-=_*]{3,}$|\*\*[^*]+\*\*:?$|</?\w+>$|[{}\[\]],?$")
 _FIELD = re.compile(r"[*\"']*[\w./()-]+(?: [\w./()-]+){0,3}[*\"']*(?::\**(?:\s|$)|\uff1a)")
@@ -108,6 +111,18 @@ def sentences(text: str) -> list[str]:
     return [text[start:end] for start, end in sentence_spans(text)]
 
 
+def opens_sentence(before: str, char: str) -> bool:
+    """Say whether a character opens a new sentence after the one that is being written, for text that streams.
+
+    The rest of its word is not known yet. So a stop that may be an abbreviation's, as in "Inc. He", ends nothing.
+    """
+    last = before.rstrip().rstrip(CLOSERS)[-1:]
+    if not last or last not in _ALL_STOPS:
+        return False
+    text = before + char if char in CLOSERS else f"{before}{char}x"
+    return any(start == len(before) for start, _ in _cut_at_stops(text, 0, len(text)))
+
+
 def _paragraphs(text: str, start: int, end: int) -> Iterator[tuple[bool, list[_Line]]]:
     """Yield each run of lines that has no blank one, and whether it is fenced code."""
     lines: list[tuple[bool | None, _Line]] = []
@@ -135,7 +150,7 @@ def _width(line: str) -> int:
 def _blocks(lines: list[_Line]) -> Iterator[Span]:
     """Join the lines of a paragraph wherever they are wrapped."""
     margin = max(line.width for line in lines)
-    punctuated = any(_ends_in_stop(line) for line in lines)
+    punctuated = lines[-1].text.endswith(":") or any(";" in line.text or _ends_in_stop(line) for line in lines)
     start = lines[0].start
     for line, following in pairwise(lines):
         if not _wraps(line, following, margin, punctuated):
@@ -160,7 +175,7 @@ def _wraps(line: _Line, following: _Line, margin: int, punctuated: bool) -> bool
         return in_lower_case and punctuated and last_word.endswith(",")
     room = margin - line.width - len(following.text.split(maxsplit=1)[0])
     if in_lower_case:
-        opens_in_capitals = line.text[0].isupper() and not _FIELD.match(following.text)
+        opens_in_capitals = line.text[0].isupper() and " " in following.text and not _FIELD.match(following.text)
         return (punctuated and room < margin / 2) or opens_in_capitals or last_word.endswith(",")
     if _FIELD.match(following.text) or (LIST_MARK.match(line.text) and not following.indented):
         return False
@@ -215,7 +230,7 @@ def _is_end(before: str, stop: re.Match[str], after: str, *, spaced: bool, lower
         return False
     if marks.endswith(("..", "\u2026")):
         return first.isupper()
-    if first.islower() and closed and stop[0][-1] not in "]*":  # as in: "Why?" he asked.
+    if first.islower() and stop[0][-1] in CLOSERS and stop[0][-1] not in "]*":  # as in: "Why?" he asked.
         return False
     if marks != ".":
         return not first.islower() or lower_case or marks[-1] == "?"
@@ -237,7 +252,7 @@ def _point_ends(before: str, after: str, lower_case: bool) -> bool:
             return is_opener
         if len(word) <= 2 and next_word.rstrip(".,") in _AFTER_AN_ORDINAL:
             return False
-        return len(word) > 2 or lower_case or next_word not in ("und", "bis", "oder")
+        return len(word) > 2 or lower_case or not (len(next_word) > 1 and next_word[0].islower())
     if short in _BEFORE_ANYTHING:
         return False
     if short in _BEFORE_A_NAME or _is_initials(word, earlier, next_word):

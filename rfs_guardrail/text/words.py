@@ -86,15 +86,16 @@ def content_stems(text: str) -> set[str]:
     return {stem(form) for form in forms(text) if form not in FUNCTION_WORDS}
 
 
-@lru_cache(maxsize=2**15)
 def fold(word: str) -> str:
     """Return a word without its case and accents, or a number without its ordinal ending."""
-    if word[:1].isdecimal():
-        return word.rstrip("stndrh")
+    if word.endswith(("st", "nd", "rd", "th")) and word[:-2].isdecimal():
+        return word[:-2]
     if word.isascii():
         return word.lower()
     word = _ACCENTS.sub("", unicodedata.normalize("NFKD", word.casefold())).translate(_LETTERS)
     word = unicodedata.normalize("NFC", word)
+    if not word.endswith(_KOREAN_PARTICLES):
+        return word
     for particle in _KOREAN_PARTICLES:
         if word.endswith(particle) and len(word) >= len(particle) + 2:
             return word.removesuffix(particle)

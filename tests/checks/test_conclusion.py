@@ -73,6 +73,7 @@ def test_an_answer_that_leaves_its_reasoning(conclusion: str, template: str, sam
         ("So the answer is 1.5 billion.", "Es sind 1,5 Milliarden."),
         ("So the answer is 8,849 metres.", "It is about 8,800 metres."),
         ("So the answer is 3 pm.", "Um 15 Uhr."),
+        ("So the answer is (20, 12).", "Answer: (20,12)"),
         ("So the answer is 1945.", "Answer: 8 May 1945"),
     ],
 )

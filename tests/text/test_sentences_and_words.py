@@ -3,8 +3,9 @@ import textwrap
 
 import pytest
 
+from rfs_guardrail.chat.segmenter import segment
 from rfs_guardrail.text.sentences import sentence_spans, sentences
-from rfs_guardrail.text.words import fold, forms, stem, whole_words, words_in
+from rfs_guardrail.text.words import fold, forms, language_of, stem, whole_words, words_in
 
 # "¦" stands where one sentence ends and the next begins.
 CUT = [
@@ -16,7 +17,11 @@ CUT = [
     'It is red.[1]¦ It is **big.**¦ It is old. [2][3]¦ He said "Go."¦ "Why?" she asked.',
     "We know that 5! = 120.¦ Wait... is it?¦ Yes!¦ See main.py or example.com/a?b=1 for v2.1.",
     "Wir kommen z. B. am 3. Mai, d. h. im 2. Quartal bzw. später.¦ Das kostet ca. 5 Euro.",
+    "Great job! 🎉¦ Returns are free. (Source: returns.md)¦ Ask us.",
+    "Name,Age,City of residence¦\nalice,30,Paris¦\nbob,25,Rome",
+    "(b) You must mark each file that you change with a notice\n    that says so; and",
     "I am 25.¦ Bob is 30.",
+    "It is in Goleta, CA.¦ Guests like it.",
     "El Sr. García vive en EE. UU. desde 2010.¦ ¿Cómo está?¦ ¡Bien!",
     "डॉ. शर्मा दिल्ली में हैं।¦ वह कल आएंगे।",
     "他来了。¦她说：“好。”¦然后走了!¦真的",  # noqa: RUF001
@@ -53,6 +58,11 @@ def test_wrapped_prose_gives_whole_sentences_at_any_width(newline):
         assert [" ".join(one.split()) for one in sentences(wrapped)] == PROSE, width
 
 
+def test_streamed_steps_end_where_sentences_do():
+    text = "Dr. Smith joined Acme Inc. in the U.S. on Jan. 5. He earns approx. $5.50 an hour. 他来了。好。"
+    assert segment(text, "sentences") == sentence_spans(text)
+
+
 def test_spans_are_trimmed_in_order_and_lose_no_character():
     rng = random.Random(0)
     pieces = [*'..!?\n\n   \t"*[]1a(>=。」|:', "Dr", "The", "word", "```", "- ", "z. B.", "\r\n", "\u2028", "x" * 30]
@@ -78,6 +88,18 @@ def test_words_that_look_alike_have_different_stems(pair):
 )
 def test_the_forms_of_a_word_have_one_stem(family):
     assert len({word.stem for word in words_in(family)}) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "family"),
+    [
+        ("Die Frist ist ein Monat, und sie gilt für alle.", "Tag Tage Tagen"),
+        ("Los envíos y las devoluciones son gratis.", "defectuoso defectuosas"),
+        ("", "ship shipped"),
+    ],
+)
+def test_a_text_is_stemmed_in_its_own_language(text, family):
+    assert len({stem(form, language_of(text)) for form in forms(family)}) == 1
 
 
 def test_words_keep_their_offsets():
