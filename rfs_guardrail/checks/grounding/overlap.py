@@ -76,6 +76,11 @@ class Wording:
         signs = sum(term.form in '{}":' for sentence in index.terms for term in sentence)
         self._whole = [math.log1p(len(terms)) / 5, signs / (len(terms) + 1)]
 
+    @property
+    def negated_stems(self) -> set[str]:
+        """The stems of the words that the sources negate somewhere."""
+        return {place.term.stem for places in self._places for place in places if place.negated}
+
     def compare(self, answer: str) -> Overlap:
         terms: list[Term] = []
         rows: list[list[float]] = []
