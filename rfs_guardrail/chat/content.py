@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast
 from rfs_guardrail.errors import InputError
 
 Content = TypeVar("Content", bound=str | list[Any])
-_REASONING = re.compile("think|thought|reasoning|summary_text")
+_REASONING = ("think", "thought", "reasoning", "summary_text")
 _ASIDES = re.compile("tool|call$|^mcp_|^function|^cache_?point$", re.IGNORECASE)
-_MEDIA = re.compile("^(?:image|audio|video|document|(?:inline|file)_?data)$", re.IGNORECASE)
+_MEDIA = ("image", "audio", "video", "document", "inlinedata", "filedata")
 """The keys of the parts that have no `type`, as Gemini's and Bedrock's."""
 _CONTAINERS = ("tool_result", "search_result", "content")
 _GOES_ON = re.compile(r"\s|[.,;:!?%)\]}…”]++(?![\w\[])|[、。」\uff01\uff09\uff0c\uff1a\uff1b\uff1f]")
@@ -38,7 +38,8 @@ def parts_of(content: object) -> Iterator[Part]:
 
 def _read(part: Mapping[str, Any]) -> Iterator[Part]:
     name, source = str(part.get("type") or next(iter(part), "empty")), part.get("source")
-    if ("type" in part and _REASONING.search(name)) or name == "reasoningContent" or part.get("thought") is True:
+    is_reasoning = "type" in part and any(word in name for word in _REASONING)
+    if is_reasoning or name == "reasoningContent" or part.get("thought") is True:
         held = next(filter(None, map(part.get, ("thinking", "reasoning", "text", "content", "summary"))), None)
         yield Part("reasoning", "\n\n".join(inner.text for inner in parts_of(held)), part)
     elif isinstance(text := part.get("text", part.get("refusal")), str):
@@ -51,7 +52,7 @@ def _read(part: Mapping[str, Any]) -> Iterator[Part]:
         raise InputError(f"A part of the type {name!r} has no text. Give it a string as 'text'.")
     elif _ASIDES.search(name) and "image" not in name:
         yield Part("aside", name, part)
-    elif "type" in part or any(_MEDIA.search(str(key)) for key in part):
+    elif "type" in part or any(str(key).lower().replace("_", "") in _MEDIA for key in part):
         yield Part("unseen", name, part)
     else:  # data, as a tool may return it
         yield Part("text", json.dumps(dict(part), ensure_ascii=False, default=str), part)

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from rfs_guardrail.chat.codecs import write_messages
-from rfs_guardrail.chat.fields import Json, mapping_in, without_nulls
+from rfs_guardrail.chat.fields import Json, check_encoding, mapping_in, without_arrays, without_nulls
 from rfs_guardrail.chat.message import Message
 from rfs_guardrail.chat.prompt import Messages, checked_messages, last_user_turn, question_index
 from rfs_guardrail.errors import InputError
@@ -28,16 +28,14 @@ def as_context(value: object) -> list[str] | None:
     """Check a `context`, and return its passages. They are none or blank if a search found nothing."""
     if value is None:
         return None
+    value = without_arrays(value)
     if not isinstance(value, list | tuple):
         passages = [] if isinstance(value, Mapping) and not value else [_passage(value, "`context`")]
     elif len(value) > MOST_PASSAGES:
         raise InputError(f"`context` has {len(value):,} passages, and the limit is {MOST_PASSAGES:,}. Give fewer.")
     else:
         passages = [_passage(item, f"`context[{index}]`") for index, item in enumerate(value)]
-    try:
-        "".join(passages).encode()
-    except UnicodeEncodeError:
-        raise InputError("`context` holds half of a surrogate pair. Repair its encoding.") from None
+    check_encoding("".join(passages), "`context`")
     return passages
 
 
@@ -60,7 +58,7 @@ def _as_json(value: object) -> object:
     """Convert what the json module does not know, such as a date, or a document inside a row."""
     if isinstance(value, Mapping):
         return dict(value)
-    return document_text(value) or to_jsonable_python(value)
+    return document_text(value) or to_jsonable_python(without_arrays(value))
 
 
 def document_text(item: object) -> str | None:

@@ -24,6 +24,18 @@ def checked(fields: type[Fields], body: object) -> Fields:
         raise InputError(f"{explain(error)}.") from None
 
 
+def check_encoding(text: str, name: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise InputError(f"{name} holds half of a surrogate pair. Repair its encoding.") from None
+
+
+def without_arrays(value: object) -> object:
+    """Convert one of NumPy's arrays or numbers, as pandas hands them out, to Python's own."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def mapping_in(value: object) -> Json:
     """Return a copy of a mapping. Anything else gives an empty one."""
     return dict(value) if isinstance(value, Mapping) else {}

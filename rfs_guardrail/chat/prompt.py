@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict
 
 from rfs_guardrail.chat.codecs import is_message, read_messages, write_messages
 from rfs_guardrail.chat.codecs.openai import tool_name
-from rfs_guardrail.chat.fields import Json
+from rfs_guardrail.chat.fields import Json, check_encoding
 from rfs_guardrail.chat.formats import detect_format
 from rfs_guardrail.chat.message import Message
 from rfs_guardrail.errors import InputError
@@ -31,12 +31,10 @@ CLAWS_SECTIONS = ("guideline", "problem", "solutions", "instruction", "response"
 RENDERER_OPTIONS = frozenset({"chat_template", "continue_final_message", "return_assistant_tokens_mask"})
 """Options of transformers' renderer, and no variables of a template. Records and clients may not set them."""
 _PROBE = "\ue000"
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _USER_TURN = re.compile(
     r"<\|im_start\|>user(?:\n|<\|im_sep\|>)|<\uff5cUser\uff5c>|\[INST\]|<start_of_turn>user\n|<\|turn>user\n"
     r"|<\|start\|>user<\|message\|>|<\|user\|>|<\|start_header_id\|>user<\|end_header_id\|>"
 )
-_NAMES_DEVELOPER = re.compile(r"""["']developer["']""")
 _JOINS_ARGUMENTS = re.compile(r"""\+ *[\w.\[\]'"]*arguments['"\]]* *\+""")
 """Finds a template that adds a call's arguments to a string, as DeepSeek's does, and so needs them as JSON text."""
 _MARKUP = re.compile(r"<[^<>\s]*>|\[[A-Z_/]+\]|\b(?:system|user)\b", re.IGNORECASE)
@@ -122,8 +120,7 @@ def checked_messages(messages: Messages) -> list[Message]:
     turns = [turn.plain() for turn in read_messages(given)]
     if not any(turn.text.strip() or turn.unseen for turn in turns):
         raise InputError("The question is empty. Give some text to answer.")
-    if any(_SURROGATE.search(turn.text) for turn in turns):
-        raise InputError("The text holds half of a surrogate pair. Repair its encoding.")
+    check_encoding("".join(turn.text for turn in turns), "The text")
     return turns
 
 
@@ -192,7 +189,7 @@ def _for_template(turns: list[Message], template: str) -> list[Message]:
     """Return the turns as servers hand them to a chat template. An empty reply at the end is left out."""
     if turns[-1].role == "assistant" and not turns[-1].text.strip() and not turns[-1].tool_calls:
         turns = turns[:-1]
-    if not _NAMES_DEVELOPER.search(template):
+    if '"developer"' not in template and "'developer'" not in template:
         turns = [replace(turn, role="system") if turn.role == "developer" else turn for turn in turns]
     as_text = bool(_JOINS_ARGUMENTS.search(template))
     return [turn.with_function_calls(as_text=as_text) for turn in turns]

@@ -15,7 +15,7 @@ from rfs_guardrail.chat.codecs import (
     write_messages,
 )
 from rfs_guardrail.chat.context import document_text
-from rfs_guardrail.chat.fields import Json, filled, mapping_in, text_in, without, without_nulls
+from rfs_guardrail.chat.fields import Json, filled, mapping_in, text_in, without, without_arrays, without_nulls
 from rfs_guardrail.chat.message import Message
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.requests import request_keys, with_system
@@ -85,7 +85,7 @@ def context_name(columns: Mapping[str, object]) -> str | None:
 def _with_context(data: Json) -> Json:
     """Fill in `context` from one of its other names. Ollama's token ids and an application's own state go aside."""
     context = data.get("context")
-    columns = {str(key).lower(): value for key, value in data.items()}
+    columns = {str(key).lower(): without_arrays(value) for key, value in data.items()}
     name = context_name(columns)
     keys = {*data, *_body(data.get("request")), *_body(data.get("response"))}
     is_ollamas = is_token_ids(context) and not keys.isdisjoint(_OLLAMA_KEYS)

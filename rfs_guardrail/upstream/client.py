@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import re
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
@@ -19,7 +18,7 @@ from rfs_guardrail.upstream.wire import Json, json_events, nonsense
 _log = logging.getLogger("rfs_guardrail")
 _OLLAMA_PORT = 11434
 _OLLAMA_GREETING = b"Ollama is running"
-_OTHER_CAUSE = re.compile(r"too (?:long|large|many)|length|context|not found|no such")
+_OTHER_CAUSES = ("too long", "too large", "too many", "length", "context", "not found", "no such")
 
 
 class Upstream:
@@ -190,5 +189,5 @@ def _refused(optional: set[str], error: UpstreamError) -> set[str]:
     named = {field for field in optional if field.removeprefix("top_").removesuffix("s") in said}
     if "stream" in named:  # the error may be about the stream's options, or about another field in a stream
         named = named - {"stream"} or {"stream", "stream_options"} & optional
-    unexplained = error.status in (400, 422, 501) and not _OTHER_CAUSE.search(message)
+    unexplained = error.status in (400, 422, 501) and not any(cause in message for cause in _OTHER_CAUSES)
     return named or (optional if unexplained else set())

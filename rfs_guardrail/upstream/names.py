@@ -16,4 +16,5 @@ def same_model(first: str, second: str) -> bool:
 def _short_name(name: str) -> str:
     path = name.replace("\\", "/").rstrip("/").lower().removesuffix(":latest")
     cached = _HUB_CACHE.search(path)
-    return re.sub(r"[-_: ]", "", cached[1] if cached else path.rpartition("/")[2])
+    short = cached[1] if cached else path.rpartition("/")[2]
+    return "".join(character for character in short if character not in "-_: ")

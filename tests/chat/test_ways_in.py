@@ -5,6 +5,7 @@ from datetime import date
 from decimal import Decimal
 
 import httpx
+import numpy
 import ollama
 import openai
 import pytest
@@ -42,6 +43,8 @@ class Fruitless(BaseRetriever):
         ([{"on": date(2025, 1, 2), "due": Decimal("1.50")}], ['{"on": "2025-01-02", "due": "1.50"}']),
         ([Document("a"), dumpd(Document("b")), Document("c").model_dump(), {"id": 1, "text": "d"}], list("abcd")),
         ([(Document("a"), 0.5)], ['["a", 0.5]']),
+        (numpy.array(["a", "b"]), ["a", "b"]),
+        ([{"total": numpy.int64(5)}], ['{"total": 5}']),
         ([], []),
         ({}, []),
         ("", [""]),

@@ -51,12 +51,10 @@ def _with_first_header(text: str, finish_reason: str | None) -> str | None:
     if _HEADER.match(text):
         return text
     restored = f"assistant {text}" if text.startswith("to=") else f"assistant{text}"
-    first, later = _HEADER.match(restored), _HEADER.search(text)
-    if later:
-        before = text[: later.start()]
-        is_glued = first and before[len(first[2]) :][:1].isalnum()
-        is_mentioned = before.endswith((" ", "'", "\u201c")) or before.count("`") % 2 or before.count('"') % 2
-        if is_glued or not is_mentioned:
+    first = _HEADER.match(restored) if text.startswith(_OPENINGS) else None
+    if later := _HEADER.search(text):
+        is_glued = first and text[len(first[2]) :][:1].isalnum()
+        if is_glued or not _is_mentioned(text[: later.start()], text[later.end() : later.end() + 1]):
             return restored if first else f"assistantanalysis{text}"
     if first and (first[1] or first[3]):
         return restored
@@ -66,6 +64,13 @@ def _with_first_header(text: str, finish_reason: str | None) -> str | None:
         if is_prose or finish_reason == "length":
             return restored
     return None
+
+
+def _is_mentioned(before: str, after: str) -> bool:
+    """Whether a header stands in quotes or in code, or as a word of its own within a sentence."""
+    if before.count("`") % 2 or before.count('"') % 2 or before.endswith(("'", "\u201c")):
+        return True
+    return before.endswith(" ") and not before.rstrip().endswith((".", "?", "!")) and not after.isalnum()
 
 
 def _call(recipient: str, body: str) -> ToolCall:
