@@ -129,7 +129,7 @@ class Stall:
 @contextmanager
 def proxy(guard, **options):
     """Our own server, on a thread. Gives its URL."""
-    options = ServerOptions(**options).for_scorer(guard.scorer)
+    options = ServerOptions(**options)
     with running.bound("127.0.0.1", 0, options) as listener:
         listener.listen()
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -127,7 +127,8 @@ def score(
     lines = _noting_cuts(read_rows(file, columns), unread)
     if not (first := list(islice(lines, 1))):
         raise no_records(file)
-    fitted, settings = common.load_profile(scoring.profile), scoring.settings(threshold=threshold, deadline=deadline)
+    settings = scoring.settings(threshold=threshold, deadline=deadline)
+    fitted = common.load_profile(scoring.profile, settings)
     if ray or workers:
         require("ray", "ray", "pyarrow")
         from ..ray import Recipe, score_on_ray

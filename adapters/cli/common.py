@@ -45,12 +45,17 @@ def print_json(value: object) -> None:
     print(json.dumps(value, allow_nan=False), flush=True)
 
 
-def load_profile(name: str | None) -> Profile | None:
+def load_profile(name: str | None, settings: Settings | None = None) -> Profile | None:
+    """Open a profile. With `settings`, a library that its signals lack is named before any model loads."""
     if name is None:
         return None
     from rfs_guardrail.scoring.profile import find_profile
+    from rfs_guardrail.signals.registry import check_signals
 
-    return find_profile(name)
+    profile = find_profile(name)
+    if profile and settings:
+        check_signals(settings, profile.signals)
+    return profile
 
 
 def report_loading() -> None:
@@ -86,7 +91,7 @@ def load_guard(
     name: str | None, loading: LoadingOptions, profile: str | None, upstream: Upstream | None, **arguments: Any
 ) -> Guard:
     """Load the profile and the model, and build a Guard from them and its further `arguments`."""
-    fitted = load_profile(profile)
+    fitted = load_profile(profile, arguments.get("settings"))
     loaded = _load_model(name or default_model(bool(upstream)), loading)
     from rfs_guardrail.guarding.guard import Guard
 

@@ -53,8 +53,8 @@ def evaluate(
     from rfs_guardrail.research.evaluation import report
     from rfs_guardrail.scoring.scorer import Scorer
 
-    fitted = common.load_profile(scoring.profile)
     settings = replace(scoring, signal=scoring.signal or (list(SIGNALS) if strategies else None)).settings()
+    fitted = common.load_profile(scoring.profile, settings)
     scorer = Scorer(common.load_reader(model, loading, settings), fitted)
     found = examples.gathered(scorer, records, usable + rest, file, evidence)
     references = examples.gathered(scorer, known, known, reference, evidence) if reference else []

@@ -102,7 +102,7 @@ def serve(
         from ..server.app import create_app
 
         VERDICTS.setLevel(logging.INFO if log_verdicts else logging.WARNING)
-        app = create_app(guard, server_options.for_scorer(guard.scorer))
+        app = create_app(guard, server_options)
         listener.listen()
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         common.note(f"The chat page is at {address}/ and the API at {address}/v1")

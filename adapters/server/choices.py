@@ -19,7 +19,7 @@ from .highlights import note_after, written_note
 from .requests import ChatRequest
 from .streaming import SendEvent
 from .telemetry import Telemetry
-from .withholding import checked_choice, is_only_refusal, without_quotes
+from .withholding import is_only_refusal, without_quotes
 from .writer import Answer
 
 
@@ -113,8 +113,6 @@ class Choice:
         if self._replaced:
             return own | {"message": {"role": "assistant", "content": self.loop.result.answer}, "finish_reason": "stop"}
         whole = self.loop.value.choice
-        if self._request.withholds:
-            whole = checked_choice(whole)
         noted = {"content": (whole["message"]["content"] or "") + self.note} if self.note else {}
         return whole | own | {"message": whole["message"] | noted}
 

@@ -88,6 +88,7 @@ def test_routes_that_are_not_guarded_stay_shut(url, upstream):
         for headers in ({"X-Guard-Policy": "unguarded"}, {"X-OpenWebUI-Task": "tags_generation"}):
             refused = CLIENT.post(url + path, json={"model": "writer", "prompt": "It is", "raw": True}, headers=headers)
             assert refused.status_code in (400, 403)
+            assert "--allow-loosening" in refused.text
     assert not upstream.requests
 
 
@@ -109,6 +110,8 @@ def test_the_menu_has_only_what_is_allowed(url):
     offered = {policy["name"]: policy["description"] for policy in menu["policies"]}
     assert set(offered) == {menu["default"], "block", "retry-then-block", "repair-then-block"}
     assert "mark doubted words" not in offered.values()
+    aliases = [model["id"].partition(":")[2] for model in CLIENT.get(f"{url}/v1/models").json()["data"]]
+    assert set(aliases) <= {"", *offered}
 
 
 def test_without_a_threshold_of_its_own_the_profiles_set_the_limit(behind):
