@@ -41,6 +41,8 @@ _ALSO_WORDS = frozenset(
     "seize sept otto mil twee dez".split()
 )
 """Number words that are everyday words too. They count only as part of a longer number."""
+_LOOK_ALIKES = frozenset({"second", "quart", "non", "prim", "miles", "mils", "doses", "seizes", "cientos"})
+"""text2num drops endings, and so takes these for numbers."""
 _OPENERS = {"a": Fraction(1), "half a": Fraction(1, 2), "eine": Fraction(1), "un": Fraction(1)}
 """These count as a number only before a scale, as in "half a million"."""
 
@@ -193,7 +195,7 @@ def _read_digits(written: str, in_list: bool) -> Number | None:
 def _in_words(first: re.Match[str], end: int) -> Number | None:
     """Read the longest run of words that is one number in some language."""
     text, start, word = first.string, first.start(), first[0].lower()
-    opener = _OPENER.match(text, start, end)
+    opener = _OPENER.match(text, start, end) if word in ("half", *_OPENERS) else None
     if opener:
         number = Number(start, opener.end(), _OPENERS[opener[0].lower()])
         scale = _NEXT_WORD.match(text, number.end, end)
@@ -211,12 +213,16 @@ def _in_words(first: re.Match[str], end: int) -> Number | None:
 
 @lru_cache(maxsize=2**15)
 def _languages_of(word: str) -> tuple[str, ...]:
-    return tuple(language for language in LANGUAGES if _spelled(word, language) is not None)
+    languages = tuple(language for language in LANGUAGES if _spelled(word, language) is not None)
+    is_plural = "en" in languages and word.endswith("s")  # "ones", "hundreds"
+    return () if is_plural or word in _LOOK_ALIKES else languages
 
 
 def _spelled(words: str, language: str) -> int | None:
     with suppress(ValueError):
-        return int(text2num(words, language))
+        value = int(text2num(words, language))
+        if alpha2digit(words, language, 0).isdecimal():  # and not an ordinal, such as "third"
+            return value
     return None
 
 

@@ -64,6 +64,7 @@ _PREFIXES = {"": (1, ""), "k": (1e3, "kilo кило"), "c": (1e-2, "centi zenti 
 _PREFIXES |= {"μ": (1e-6, "micro"), "n": (1e-9, "nano"), "M": (1e6, "mega"), "G": (1e9, "giga"), "T": (1e12, "tera")}
 _PREFIXES |= {"\u00b5": (1e-6, "micro"), "p": (1e-12, "pico")}
 _OTHER_WORDS = ("F", "C", "H", "pm")  # degrees, hours and the afternoon
+_GALLON = 3.785411784e-3  # of the United States, in cubic metres
 _OTHERS: dict[str, dict[float, str]] = {  # an underscore stands for a space
     "length": {
         1: "м 米 メートル 미터",
@@ -84,7 +85,7 @@ _OTHERS: dict[str, dict[float, str]] = {  # an underscore stands for a space
         1e3: "kilo кг 公斤 千克 キログラム キロ",
         1e6: "t ton tonne 吨 トン",
         453.59237: "lb pound",
-        28.349523: "oz ounce",
+        28.349523125: "oz ounce",
     },
     "time": {
         1: "sec 秒",
@@ -99,7 +100,16 @@ _OTHERS: dict[str, dict[float, str]] = {  # an underscore stands for a space
         3155760000: "century centuries",
     },
     "length^2": {1e4: "ha hectare", 4046.856: "acre"},
-    "length^3": {1e-3: "л 升 リットル", 1e-6: "cc мл 毫升", 3.785412e-3: "gal gallon", 4.73176e-4: "pint"},
+    "length^3": {
+        1e-3: "л 升 リットル",
+        1e-6: "cc мл 毫升",
+        _GALLON: "gal gallon",
+        _GALLON / 4: "quart",
+        _GALLON / 8: "pint",
+        _GALLON / 16: "cup",
+        _GALLON / 256: "tbsp tablespoon",
+        _GALLON / 768: "tsp teaspoon",
+    },
     "length/time": {1 / 3.6: "kph kmh", 0.44704: "mph", 0.514444: "knot"},
     "energy": {1e-7: "erg"},
     "pressure": {1e5: "bar", 101325: "atm atmosphere", 6894.757: "psi", 100: "hpa"},
@@ -109,7 +119,7 @@ _OTHERS: dict[str, dict[float, str]] = {  # an underscore stands for a space
     "era": {1: "ad ce", -1: "bc bce"},
 }
 CURRENCIES: dict[str, dict[float, str]] = {
-    "dollar": {1: "$ usd dollar buck 美元 ドル", 0.01: "¢ cent"},
+    "dollar": {1: "$ usd dollar buck 美元 ドル", 0.01: "¢ cent penny pennies"},
     "euro": {1: "€ eur euro 欧元 ユーロ", 0.01: "cent"},
     "sterling": {1: "£ gbp pound", 0.01: "pence"},
     "yen": {1: "¥ jpy yen 円 日元"},
@@ -244,6 +254,11 @@ def _joined(first: Quantity, second: Quantity, text: str) -> Quantity | None:
     if large.dimension != small.dimension or not 0 < second.value * small.factor < large.factor:
         return None
     return first._replace(value=first.value + second.value * small.factor / large.factor, end=second.end)
+
+
+def names_of(name: str) -> list[str]:
+    """List the names of the unit that has this name: "min", "minute" and so on."""
+    return [other for other, units in _UNITS.items() if _UNITS[name][0] in units]
 
 
 def unit_at(text: str, start: int) -> tuple[list[Unit], int]:

@@ -85,6 +85,15 @@ TWINS = [
     ("| Rent | 12 * 800 = @ |", "9,600", "9,400"),
     ("Greg does 2 + 1 = @ loads of laundry each week.", "3", "13"),
     ("Sure! 250 divided by 8 equals @.", "31.25", "32.5"),
+    ("With state tax, 17 * 24 = @. Let me know if anything looks wrong.", "408", "398"),
+    ("If 17 * 24 = @, as he said, there is no error.", "408", "398"),
+    ("In binary search on a clock, mod 7 or not, 17 * 24 = @.", "408", "398"),
+    ("Walking around, I estimate that 17 * 24 = @.", "408", "398"),
+    ('{"working": "17 * 24 = @"}', "408", "398"),
+    ("```text\n17 * 24 = @\n```", "408", "398"),
+    ("17 * 24 = `@`", "408", "398"),
+    ("$5k + $500 = $@", "5,500", "505"),
+    ("11 meters per second * 5 = @ meters per second", "55", "50"),
     ("Well, 99 plus 1 is @, of course.", "100", "101"),
 ]
 LEFT_ALONE = [
@@ -135,13 +144,15 @@ LEFT_ALONE = [
     "1/4 = 20 pupils",
     "(1 - 2), (4 - 2) = -1, 2",
     "```python\nassert 2 + 2 = 5\n```",
-    "Type `2 + 2 = 5` to see.",
+    "```\nrows[1 + 1] = 5\n```",
+    "Type `assert 2 + 2 == 5` to see.",
+    "On a clock, 9 + 5 = 2.",
+    "Rounded to the nearest hundred, 17 * 24 = 400.",
+    "Any non-zero number raised to the power of 0 is 1.",
+    r"$355 \div 6 = 59\;\mathrm{R}\;1$",
     "2 + 2 is not 5.",
-    "If 2+2=5, anything follows.",
     "Is 17 \u00d7 24 = 398? No.",
     "You wrote 7 \u00d7 8 = 54, but it is 56.",
-    'The poster read "2 + 2 = 5".',
-    "Then 2 + 3 = 7, which is a contradiction.",
     "7 * 8 = 54. Sorry, 7 * 8 = 56.",
     "9^9^9^9 = 1",
     "1000000! = 1",
@@ -162,6 +173,26 @@ ASKED = [
     ("What is 17 times 24?", "17 times 24 is @.", "408", "398"),
     ("What is 17 times 24? Reply with the number only.", "@.", "408", "398"),
     ("Hi! Can you tell me what 17 x 24 is?", "Sure, that comes to @. Anything else?", "408", "398"),
+    *[
+        ("What is 17 times 24?", template, "408", "398")
+        for template in (
+            "`@`",
+            '"@"',
+            "__@__",
+            "<answer>@</answer>",
+            '```json\n{"a": 17, "b": 24, "result": @}\n```',
+            "```python\n>>> 17 * 24\n@\n```",
+            "```python\nprint(17 * 24)  # @\n```",
+            "|a|b|product|\n|-|-|-|\n|17|24|@|",
+            "It's @, if I'm not mistaken.",
+            "The product is @.\n\nHere is how:\n- 17 * 20 = 340\n- 17 * 4 = 68",
+        )
+    ],
+    ("My clock is broken. What is 17 times 24? Use digits only.", "@", "408", "398"),
+    ("What is twenty minus five?", "@", "15", "16"),
+    ("Solve x + 3 = 5", "x = @", "2", "900"),
+    ("Solve for y: 2(y - 1) = y + 4", "@", "6", "7"),
+    ("Solve $3x = 1$.", "Divide by 3, so x = @.", "0.33", "0.43"),
     ("What's 15% of 80?", "That would be @.", "12", "14"),
     ("Calculate (3+4)*12", "First 3 + 4 = 7.\n\nAnswer: @", "84", "74"),
     ("how much is 250 divided by 8", "@", "31.25", "32.5"),
@@ -212,33 +243,61 @@ def test_a_question_that_is_a_sum(question: str, template: str, right: str, wron
         ("What is 17 times 24?", "It is not 398."),
         ("What is 17 divided by 5?", "3 remainder 2"),
         ("What is 2x + 3?", "7"),
+        ("What is 17 times 24?", "```python\ndef times(a, b):\n    total = 0\n    return a * b\n```"),
+        ("On a clock, what is 9 + 5?", "2"),
+        ("How many solutions has x^2 = 9?", "2"),
+        ("If x + 3 = 5, what is 2x?", "4"),
     ],
 )
 def test_other_questions_and_replies_are_not_judged(question: str, answer: str) -> None:
     assert redo_arithmetic(trace_of(answer), question) == Arithmetic()
 
 
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "408 or 398",
+        "It is 398, not 408.",
+        "I don't think it's 408.",
+        "408 is wrong.",
+        "About 398",
+        "408 thousand",
+        '{"first": 398, "check": 408}',
+        "The answer is 408. Actually, it's 398.",
+        "17 * 24 = 408, and 408 - 10 = 398.",
+    ],
+)
+def test_to_mention_the_right_value_is_not_to_answer_with_it(answer: str) -> None:
+    assert not redo_arithmetic(trace_of(answer), "What is 17 times 24?").answer_confirmed
+
+
+def test_each_root_is_put_in() -> None:
+    assert marked("x = 2 or x = 4", question="Solve x^2 - 5x + 6 = 0") == ["4"]
+    assert not redo_arithmetic(trace_of("x = 2"), "Solve x^2 - 5x + 6 = 0").answer_confirmed
+
+
 def test_the_sentence_gives_both_values() -> None:
     (finding,) = redo_arithmetic(trace_of("17 times 24 is 398."), "").findings
     assert finding.sentence == "It says that 17 times 24 is 398, but that is 408."
-    assert (finding.why, finding.risk, finding.origin) == ("miscalculated", 0.97, 0)
+    assert finding.why == "miscalculated"
+    assert finding.origin == 0
 
 
 @pytest.mark.parametrize(
     ("reasoning", "answer", "expected"),
     [
-        ("Let me see.\n\n17 * 24 = 398.", "There are 398 seats.", ("398", 0.97, True)),
-        ("Let me see.\n\n17 * 24 = 398.\n\n398 + 2 = 400.", "There are 400 seats.", ("400", 0.97, True)),
-        ("Let me see.\n\n17 * 24 = 398, so they fit.", "Yes.", ("398", 0.6, False)),
+        ("Let me see.\n\n17 * 24 = 398.", "There are 398 seats.", ("398", True)),
+        ("Let me see.\n\n17 * 24 = 398.\n\n398 + 2 = 400.", "There are 400 seats.", ("400", True)),
+        ("Let me see.\n\n17 * 24 = 398, so they fit.", "Yes.", ("398", False)),
         ("17 * 24 = 398. Wait, it is 408.", "There are 408 seats.", None),
         ("17 * 24 = 398.\n\n24 * 17 = 408.", "Yes.", None),
         ("17 * 24 = 398.\n\nOnly the rows count: 17 + 3 = 20.", "There are 20.", None),
     ],
 )
-def test_a_slip_in_the_reasoning(reasoning: str, answer: str, expected: tuple[str, float, bool] | None) -> None:
+def test_a_slip_in_the_reasoning(reasoning: str, answer: str, expected: tuple[str, bool] | None) -> None:
     trace = trace_of(answer, reasoning)
     findings = redo_arithmetic(trace, "").findings
-    seen = [(trace.response[one.start : one.end], one.risk, one.start >= trace.steps[-1].start) for one in findings]
+    seen = [(trace.response[one.start : one.end], one.start >= trace.steps[-1].start) for one in findings]
     assert seen == ([expected] if expected else [])
     assert all(one.origin == 1 for one in findings)
 

@@ -63,6 +63,7 @@ def test_a_number_is_read_however_it_is_written(text, value):
         ("version 1.2.3", []),
         ("It is due once an elf pays a cent for a grand piano, or null.", []),
         ("一般", []),
+        ("the first second ones, in doses, miles away", []),
         ("9" * 5000, []),
     ],
 )

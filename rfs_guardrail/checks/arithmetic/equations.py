@@ -1,29 +1,34 @@
-"""Finds the equations between plain numbers in a text, and tells the right ones from the wrong ones."""
+"""Finds the equations and the values that a text states, and tells the right equations from the wrong ones.
+
+No word near a wrong equation excuses it. Only a modulus, a base or a rounding that makes it right does.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import pairwise
+from typing import NamedTuple
 
-from rfs_guardrail.checks.arithmetic.agreement import (
+from rfs_guardrail.checks.arithmetic.evaluation import (
+    Token,
     agrees,
     changes_system,
+    evaluate,
     is_fraction,
     is_number,
+    is_rounded,
     leaves,
     mixes_units,
     starts_with,
 )
-from rfs_guardrail.checks.arithmetic.brackets import closing_part, opening_part
-from rfs_guardrail.checks.arithmetic.expressions import evaluate
-from rfs_guardrail.checks.arithmetic.phrasing import RELATIONS, Formula, formulas
-from rfs_guardrail.checks.arithmetic.sentences import sentences_with_sums
-from rfs_guardrail.checks.arithmetic.stance import asserted, other_system
-from rfs_guardrail.checks.arithmetic.tokens import Token, tokenise
-from rfs_guardrail.checks.arithmetic.vocabulary import CONNECTIVES, PREPOSITIONS, words
+from rfs_guardrail.checks.arithmetic.formulas import RELATIONS, Formula, closing_part, formulas, opening_part, tokenise
+from rfs_guardrail.checks.arithmetic.vocabulary import CONNECTIVES, OPERATOR_WORDS, PREPOSITIONS, words
+from rfs_guardrail.text.numbers import numbers_in
+from rfs_guardrail.text.sentences import sentence_spans
+from rfs_guardrail.text.words import forms
 
 _NAMES_A_RESULT = words("result value answer total cost solution tip tax discount fee")
 _NAMES_A_FUNCTION = words(
@@ -36,7 +41,19 @@ _COMPARES = words(
 )
 _LIST = re.compile(r" ?-?[0-9.]{1,20}, -?[0-9]")
 _NEARBY = 300
-_ROUNDING = re.compile(r"round|approx|estimat|nearest|roughly", re.IGNORECASE)
+_LONGEST_SENTENCE = 3000
+_NOTE = re.compile(r"<<([^<>]{1,200}+)>>")
+_SIGN = re.compile(
+    r"[+*/^%!²³√÷·\u00d7\u2212\u22c5加减乘除方]|[0-9] ?[-x\u2013] ?[$(0-9]| [-x] |\\(?:times|cdot|div|.?frac|sqrt)"
+    r"|[0-9] per [0-9]|[0-9)}]-|[0-9)]\("
+)
+_SYSTEM = re.compile(
+    r"(?:(?:\b|\\[pb]?)mod(?:ulo|ulus)?(?: is| of)?|\\mathbb\{[zf]\}_|\bgf)[ ${(}\\]{0,4}(?P<modulus>\d{1,9})"
+    r"|\bbase[- ]\$?(?P<base>\w+)|\b(?P<name>binary|octal|hexadecimal|clock)",
+    re.IGNORECASE,
+)
+_BASES = {"binary": 2, "octal": 8, "hexadecimal": 16}
+_ROUNDING = ("round", "approx", "estimat", "nearest", "roughly")
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,20 +70,134 @@ class Equation:
         return self.result[0].start, self.result[-1].end
 
 
-def equations(text: str, start: int, end: int) -> Iterator[Equation]:
+class Stated(NamedTuple):
+    tokens: list[Token]
+    value: Fraction
+    is_result: bool
+    """It follows "=" or a word such as "is"."""
+    is_rough: bool
+    is_worked: bool = False
+    """A calculation comes before it, in the same formula."""
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return self.tokens[0].start, self.tokens[-1].end
+
+
+def equations(text: str, start: int, end: int, question: str = "") -> Iterator[Equation]:
     """The equations that are surely right or surely wrong. Those that are open to doubt are left out."""
-    for low, high in sentences_with_sums(text, start, end):
+    for low, high in _spans_with_sums(text, start, end):
         for formula in formulas(tokenise(text, low, high)):
-            yield from _in_formula(text, formula)
+            for equation in _in_formula(text, formula):
+                first = min(equation.work[0].start, equation.result[0].start)
+                last = max(equation.work[-1].end, equation.result[-1].end)
+                nearby = text[max(first - _NEARBY, 0) : last + _NEARBY]
+                if equation.right or not (is_asked(text, last) or holds_otherwise(equation, f"{question}\n{nearby}")):
+                    yield equation
+
+
+def stated_values(text: str, start: int, end: int) -> list[Stated]:
+    """The numbers and fractions that stand by themselves, and not as part of a calculation."""
+    found = []
+    for span in formula_spans(text, start, end):
+        for formula in formulas(tokenise(text, *span)):
+            is_worked = False
+            for relation, tokens in formula.sides():
+                side = opening_part(tokens)
+                if side and (is_number(side) or is_fraction(side)) and (value := evaluate(side)) is not None:
+                    is_rough = tokens[0].kind == "about" or (relation is not None and relation.kind == "~")
+                    found.append(Stated(side, value, relation is not None, is_rough, is_worked))
+                elif side:
+                    is_worked = True
+    return found
+
+
+def mentions(text: str) -> dict[Fraction, list[tuple[int, int]]]:
+    """The spans of each number in digits, by its size. The numbering of steps and lists is left out."""
+    found: dict[Fraction, list[tuple[int, int]]] = {}
+    for start, end, value, *_ in numbers_in(text):
+        in_name = text[start - 1 : start].isascii() and text[start - 1 : start].isidentifier()
+        if not (text[start].isalpha() or in_name or is_numbering(text, start, end)):
+            found.setdefault(value, []).append((start, end))
+    return found
+
+
+def is_numbering(text: str, start: int, end: int) -> bool:
+    """Whether a number is that of a step, or of an item in a list."""
+    before = text[max(start - 12, 0) : start].rstrip(" *#")
+    return text[end : end + 2] in (". ", ": ", ") ") and (not before or before.endswith(("\n", "Step", "step")))
+
+
+def is_asked(text: str, end: int) -> bool:
+    """Whether a question mark follows a formula directly, so that it states nothing."""
+    return text[end : end + 6].lstrip(" *$\\)").startswith(("?", "\uff1f"))
+
+
+def holds_otherwise(equation: Equation, context: str) -> bool:
+    """Whether the context names a modulus, a base or a rounding under which a wrong equation is right."""
+    value, stated = equation.value, equation.stated
+    if is_rounded(value, equation.result) and any(word.startswith(_ROUNDING) for word in forms(context)):
+        return True
+    for system in _SYSTEM.finditer(context):
+        name = (system["name"] or "").lower()
+        if system["modulus"]:
+            holds = int(system["modulus"]) > 1 and (value - stated) % int(system["modulus"]) == 0
+        elif name == "clock":
+            holds = any((value - stated) % hours == 0 and 0 <= stated <= hours for hours in (12, 24))
+        else:
+            bases = [_BASES[name]] if name else [number.value for number in numbers_in(system["base"])]
+            holds = any(2 <= base <= 36 and _holds_in_base(equation, int(base)) for base in bases)
+        if holds:
+            return True
+    return False
+
+
+def _holds_in_base(equation: Equation, base: int) -> bool:
+    def in_base(token: Token) -> Token:
+        if not token.numeral:
+            return token
+        return replace(token, numeral=token.numeral._replace(value=Fraction(int(token.text, base))))
+
+    try:
+        return evaluate(list(map(in_base, equation.work))) == evaluate(list(map(in_base, equation.result)))
+    except ValueError:  # a digit that the base lacks
+        return False
+
+
+def formula_spans(text: str, start: int, end: int) -> list[tuple[int, int]]:
+    """The span of each sentence, with those joined that a formula runs across."""
+    spans: list[tuple[int, int]] = []
+    for low, high in sentence_spans(text, start, end):
+        opening = text[low : low + 24].lstrip("&\\[ \n")
+        if spans and (
+            text.endswith(("+", " -", " *", "/", "=", "\\["), *spans[-1])
+            or opening.startswith(("=", "+", "≈", "approx", "times"))
+        ):
+            low = spans.pop()[0]
+        spans.append((low, high))
+    return spans
+
+
+def _spans_with_sums(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """The spans worth reading closely. A calculator's note, as in GSM8K, is a span of its own."""
+    for low, high in formula_spans(text, start, end):
+        sentence = text[low:high]
+        has_word = not OPERATOR_WORDS.isdisjoint(sentence.lower().replace("-", " ").replace("*", " ").split())
+        has_sign = _SIGN.search(sentence.replace("**", "") if sentence.count("**") > 1 else sentence)
+        if len(sentence) <= _LONGEST_SENTENCE and (has_word or has_sign) and _has_number(sentence):
+            yield low, high
+            yield from (note.span(1) for note in _NOTE.finditer(text, low, high))
+
+
+def _has_number(text: str) -> bool:
+    return any(map(str.isdecimal, text)) or bool(numbers_in(text))
 
 
 def _in_formula(text: str, formula: Formula) -> Iterator[Equation]:
-    tokens = formula.tokens
-    cuts = [-1, *(index for index, token in enumerate(tokens) if token.kind in RELATIONS), len(tokens)]
-    for low, cut, high in zip(cuts, cuts[1:], cuts[2:], strict=False):
-        left, right = tokens[low + 1 : cut], tokens[cut + 1 : high]
-        if left and right and not any(token.kind == "unknown" for token in (*left, *right)):
-            link = _Link(text, formula.before if low < 0 else [], tokens[cut], low >= 0, high < len(tokens))
+    sides = formula.sides()
+    for index, ((_, left), (relation, right)) in enumerate(pairwise(sides)):
+        if left and right and relation and not any(token.kind == "unknown" for token in (*left, *right)):
+            link = _Link(text, [] if index else formula.before, relation, index > 0, index + 2 < len(sides))
             if equation := _judged(left, right, link):
                 yield equation
 
@@ -94,11 +225,13 @@ def _judged(left: list[Token], right: list[Token], link: _Link) -> Equation | No
     work, result = (result, work) if turned else (work, result)
     if (value := evaluate(work)) is None or (stated := evaluate(result)) is None:
         return None
-    if value == stated or agrees(work, result, rough=rough):
+    if value == stated or agrees(work, result) or (rough and is_rounded(value, result)):
         return Equation(work, result, value, stated, True)
+    if rough and agrees(work, result, rough=True):
+        return None  # an estimate
     equation = Equation(work, result, value, stated, False)
     doubtful = _is_label(equation, link) if turned else starts_with(work, result) or _is_fragment(link)
-    return None if doubtful or _means_something_else(equation, link) or not _is_claimed(equation, link) else equation
+    return None if doubtful or _means_something_else(equation, link) else equation
 
 
 def _with_remainder(work: list[Token], result: list[Token], link: _Link) -> Equation | None:
@@ -106,7 +239,7 @@ def _with_remainder(work: list[Token], result: list[Token], link: _Link) -> Equa
     if value is None or quotient is None or remainder is None or (right := leaves(work, quotient, remainder)) is None:
         return None
     equation = Equation(work, result, value, quotient, right)
-    return equation if right or (not _is_fragment(link) and _is_claimed(equation, link)) else None
+    return equation if right or not _is_fragment(link) else None
 
 
 def _is_label(equation: Equation, link: _Link) -> bool:
@@ -135,7 +268,7 @@ def _is_fragment(link: _Link) -> bool:
     if last.kind != "word":
         return weak or last.kind in ("mean", "subtract", "difference")
     if last.text in PREPOSITIONS or last.text in ("the", "when"):
-        if _NAMES_A_FUNCTION.intersection(said):
+        if _NAMES_A_FUNCTION.intersection(said[-3:]):
             return True
         if weak and last.text in PREPOSITIONS and _NAMES_A_RESULT.isdisjoint(said[-2:]):
             return True
@@ -186,13 +319,3 @@ def _is_loose_talk(work: list[Token], result: list[Token]) -> bool:
     if result[0].text.lower() == "one" and result[0].units:
         return True
     return not is_number(result) and not is_fraction(result) and bool(result[-1].units)
-
-
-def _is_claimed(equation: Equation, link: _Link) -> bool:
-    start = min(equation.work[0].start, equation.result[0].start)
-    end = max(equation.work[-1].end, equation.result[-1].end)
-    if other_system(link.text[max(start - _NEARBY, 0) : end + _NEARBY]):
-        return False
-    if _ROUNDING.search(link.text, max(start - 80, 0), end + 40) and agrees(equation.work, equation.result, rough=True):
-        return False
-    return asserted(link.text, start, end)

@@ -5,22 +5,27 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property
 
 from rfs_guardrail.chat.trace import Trace
-from rfs_guardrail.checks.arithmetic.agreement import is_number
-from rfs_guardrail.checks.arithmetic.asked import asked_sum, reply_to
-from rfs_guardrail.checks.arithmetic.equations import Equation, equations
-from rfs_guardrail.checks.arithmetic.numerals import written
-from rfs_guardrail.checks.arithmetic.sentences import without_code
-from rfs_guardrail.checks.arithmetic.stance import redefines, taken_back
-from rfs_guardrail.checks.arithmetic.stated import mentions
-from rfs_guardrail.checks.arithmetic.tokens import Token
+from rfs_guardrail.checks.arithmetic.code import without_programs
+from rfs_guardrail.checks.arithmetic.equations import Equation, equations, mentions, stated_values
+from rfs_guardrail.checks.arithmetic.evaluation import Token, is_number
+from rfs_guardrail.checks.arithmetic.questions import (
+    Problem,
+    asked_problem,
+    asked_sum,
+    is_only_answer,
+    reply_to,
+    solutions_in,
+)
 from rfs_guardrail.checks.finding import Finding
+from rfs_guardrail.text.numbers import MOST_DIGITS
 
-_IN_ANSWER = 0.97
-_UNTRACED = 0.6
+_CORRECTED_WITHIN = 160  # characters
+_QUESTION_READ = 2000  # its last characters, in which a modulus or a base is looked for
 _MOST_SLIPS = 20
 _PLAIN = (
     (r"\\text\w*\{([^{}]*)\}|\{(,)\}", r"\1\2"),
@@ -44,24 +49,58 @@ class Arithmetic:
     confirmed: tuple[tuple[int, int], ...] = ()
     """The spans of the results that were worked out again and are right."""
     answer_confirmed: bool = False
-    """The question is itself a sum, and the reply gives its right value."""
+    """The question is itself a sum or a linear equation, and the reply's one answer to it is right."""
 
 
 def redo_arithmetic(trace: Trace, question: str) -> Arithmetic:
     """Work out every sum in the reasoning and the answer again, and the question too if it is one."""
-    text = without_code(trace.response)
-    found = [(index, one) for index, step in enumerate(trace.steps) for one in equations(text, step.start, step.end)]
+    text, context = without_programs(trace.response), question[-_QUESTION_READ:]
+    found = [
+        (index, equation)
+        for index, step in enumerate(trace.steps)
+        for equation in equations(text, step.start, step.end, context)
+    ]
     answer = trace.steps[trace.reasoning_steps :]
-    work = asked_sum(question) if answer else None
-    reply = reply_to(work, text, answer[0].start, answer[-1].end) if work else None
-    settled = bool(reply and reply.right)
-    working = _Working(text, question, found, answer[0].start if answer else len(text))
-    findings = {(finding.start, finding.end): finding for finding in working.findings(settled=settled)}
-    if reply and not reply.right and not any(low < reply.span[1] and reply.span[0] < high for low, high in findings):
-        origin = next((index for index, one in found if one.stated == reply.stated), None)
-        findings[reply.span] = Finding(*reply.span, "miscalculated", _told(reply, question, text), origin)
-    confirmed = {one.span for one in (*(one for _, one in found), reply) if one and one.right}
-    return Arithmetic(tuple(findings[span] for span in sorted(findings)), tuple(sorted(confirmed)), settled)
+    start, end = (answer[0].start, answer[-1].end) if answer else (len(text), len(text))
+    reply = Arithmetic()
+    if work := asked_sum(question):
+        reply = _of_sum(reply_to(work, question, text, start, end), question, text, found)
+    elif problem := asked_problem(question):
+        reply = _of_problem(problem, question, text, start, end)
+    slips = _Working(text, question, found, start).findings(settled=reply.answer_confirmed)
+    findings = {(finding.start, finding.end): finding for finding in slips}
+    for finding in reply.findings:
+        if not any(low < finding.end and finding.start < high for low, high in findings):
+            findings[finding.start, finding.end] = finding
+    confirmed = {*reply.confirmed, *(equation.span for _, equation in found if equation.right)}
+    return Arithmetic(
+        tuple(findings[span] for span in sorted(findings)),
+        tuple(sorted(confirmed - findings.keys())),
+        reply.answer_confirmed and not findings,
+    )
+
+
+def _of_sum(reply: Equation | None, question: str, text: str, found: list[tuple[int, Equation]]) -> Arithmetic:
+    if reply is None:
+        return Arithmetic()
+    if reply.right:
+        return Arithmetic(confirmed=(reply.span,), answer_confirmed=True)
+    origin = next((index for index, equation in found if equation.stated == reply.stated), None)
+    return Arithmetic((Finding(*reply.span, "miscalculated", _told(reply, question, text), origin),))
+
+
+def _of_problem(problem: Problem, question: str, text: str, start: int, end: int) -> Arithmetic:
+    findings, confirmed = [], []
+    for answer, right in solutions_in(problem, text, start, end):
+        span = answer[0].start, answer[-1].end
+        if right:
+            confirmed.append(span)
+        else:
+            equation = _quoted([*problem.left, *problem.right], question)
+            sentence = f"It says that {problem.unknown} is {_quoted(answer, text)}, but that does not solve {equation}."
+            findings.append(Finding(*span, "miscalculated", sentence))
+    is_settled = bool(confirmed) and not findings and is_only_answer(problem, confirmed[-1], text, end)
+    return Arithmetic(tuple(findings), tuple(confirmed), is_settled)
 
 
 @dataclass
@@ -87,19 +126,17 @@ class _Working:
         for index, one in self.found:
             if not one.right:
                 slips.setdefault((one.value, one.stated), []).append((index, one))
-        if not slips or redefines(self.question):
-            return
         for repeats in list(slips.values())[-_MOST_SLIPS:]:
             origin, first = repeats[0]
             if self._is_corrected(repeats[-1][1]):
                 continue
             if said := next((one for _, one in repeats if one.span[0] >= self.answer_start), None):
-                yield self._finding(said, said.span, _UNTRACED if settled else _IN_ANSWER, origin)
+                yield self._finding(said, said.span, origin)
             elif not settled and (finding := self._followed(first, origin)):
                 yield finding
 
-    def _finding(self, slip: Equation, span: tuple[int, int], risk: float, origin: int) -> Finding:
-        return Finding(*span, "miscalculated", _told(slip, self.text, self.text), origin, risk=risk)
+    def _finding(self, slip: Equation, span: tuple[int, int], origin: int) -> Finding:
+        return Finding(*span, "miscalculated", _told(slip, self.text, self.text), origin)
 
     def _later(self, value: Fraction, offset: int) -> list[tuple[int, int]]:
         return [span for span in self._mentions.get(abs(value), ()) if span[0] >= offset]
@@ -109,6 +146,7 @@ class _Working:
         return [one for _, one in self.found if one.work[0].start >= end]
 
     def _is_corrected(self, slip: Equation) -> bool:
+        """Whether the right value is given for the same sum afterwards."""
         if any(
             one.right and one.value == slip.value and _operands(one) == _operands(slip) for one in self._after(slip)
         ):
@@ -116,10 +154,16 @@ class _Working:
         right, wrong = self._later(slip.value, slip.span[1]), self._later(slip.stated, slip.span[1])
         if not right or slip.value == -slip.stated:
             return False
-        if taken_back(self.text, slip.span[1]):
-            return not wrong or wrong[-1] < right[-1]
+        if wrong and wrong[-1] > right[-1]:
+            return False
+        if slip.span[0] < self.answer_start and slip.value not in self._given:
+            return True
+        following = stated_values(self.text, slip.span[1], min(slip.span[1] + _CORRECTED_WITHIN, len(self.text)))
         return (
-            slip.span[0] < self.answer_start and slip.value not in self._given and (not wrong or wrong[-1] < right[-1])
+            bool(following)
+            and following[0].value == slip.value
+            and following[0].is_result
+            and not following[0].is_worked
         )
 
     def _followed(self, slip: Equation, origin: int) -> Finding | None:
@@ -133,11 +177,11 @@ class _Working:
                 sound.add(abs(one.stated))
         for value in tainted:
             if value not in sound and (spans := self._later(value, self.answer_start)):
-                return self._finding(slip, spans[-1], _IN_ANSWER, origin)
+                return self._finding(slip, spans[-1], origin)
         unused = not self._later(slip.stated, slip.span[1])
-        if taken_back(self.text, slip.span[1]) or (unused and later):
+        if unused and later:
             return None
-        return self._finding(slip, slip.span, _UNTRACED, origin)
+        return self._finding(slip, slip.span, origin)
 
 
 def _operands(equation: Equation) -> set[Fraction]:
@@ -146,13 +190,24 @@ def _operands(equation: Equation) -> set[Fraction]:
 
 def _told(slip: Equation, source: str, response: str) -> str:
     """The sentence for a slip whose work is written in `source`."""
-    right = written(slip.value)
+    right = _written(slip.value)
     if any(token.kind == "remainder" for token in slip.result):
         dividend, divisor = (token.numeral.value * token.scale for token in slip.work if token.numeral)
-        right = f"{dividend // divisor} remainder {written(dividend % divisor)}"
+        right = f"{dividend // divisor} remainder {_written(dividend % divisor)}"
     elif slip.result[-1].kind == "%" and is_number(slip.result) and abs(slip.value) <= abs(slip.stated) * 10:
-        right = f"{written(slip.value * 100)}%"
+        right = f"{_written(slip.value * 100)}%"
     return f"It says that {_quoted(slip.work, source)} is {_quoted(slip.result, response)}, but that is {right}."
+
+
+def _written(value: Fraction) -> str:
+    """A value as a person would write it, with "about" if it had to be rounded."""
+    if value.denominator == 1 and abs(value) < 10**MOST_DIGITS:
+        return f"{value.numerator:,}" if abs(value) >= 10_000 else str(value)
+    decimal = Decimal(value.numerator) / Decimal(value.denominator)
+    if not 1e-6 < abs(decimal) < 1e15:
+        return f"about {decimal:.4g}"
+    text = f"{decimal:.{max(4, 3 - decimal.adjusted())}f}".rstrip("0").rstrip(".")
+    return text if Fraction(text) == value else f"about {text}"
 
 
 def _quoted(tokens: list[Token], source: str) -> str:

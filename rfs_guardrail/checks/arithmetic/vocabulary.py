@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from fractions import Fraction
 
+from rfs_guardrail.text.units import names_of, unit_at
+
 
 def words(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -72,8 +74,8 @@ _SIGNS = {
     "about": "~",
     ",": ", \uff0c",
     "line": "\n \\\\ \\[ \\] $$",
-    "stop": '. ; : ? ! " “ ” ` — 。 \uff1a \uff1f \uff01 → ⇒ \\Rightarrow \\implies \\rightarrow \\quad \\qquad',
-    "skip": "\\( \\) \\, \\; \\! \\: & \\left \\right \\displaystyle \\big \\Big \\bigl \\bigr ' \u2019",
+    "stop": '. ; : ? ! " “ ” — 。 \uff1a \uff1f \uff01 → ⇒ \\Rightarrow \\implies \\rightarrow \\quad \\qquad',
+    "skip": "\\( \\) \\, \\; \\! \\: & \\left \\right \\displaystyle \\big \\Big \\bigl \\bigr ' \u2019 `",
     "currency": "$ \\$ € £ ¥ ₹",
 }
 SIGNS = {sign: kind for kind, listed in _SIGNS.items() for sign in listed.split(" ")} | {"\\ ": "skip"}
@@ -94,35 +96,52 @@ CONNECTIVES = words(
 PREPOSITIONS = words("of in for by to from than with between on at into over off after before von de di")
 SMALL_WORDS = words("a an as at be by do go he i if in is it me my no of on or so to up us we de di et la le el il um")
 
-_FAMILIES = (
-    "second sec s:1|minute min:60|hour hr h:3600|day:86400|week:604800",
-    "day:1|week:7|month:30|year yr:365",
-    "week:1|month:4|year yr:52",
-    "month:1|year yr:12|decade:120|century centurie:1200",
-    "cent penny pennie pence:1|nickel:5|dime:10|quarter:25|dollar euro:100",
-    "mm millimeter millimetre:1|cm centimeter centimetre:10|m meter metre:1000|km kilometer kilometre:1000000",
-    "inch inche:1|foot ft:12|yard yd:36|mile mi:63360",
-    "mg milligram:1|g gram:1000|kg kilogram kilo:1000000|ton tonne:1000000000",
-    "ounce oz:1|pound lb:16|ton:32000",
-    "ml milliliter millilitre:1|l liter litre:1000",
-    "teaspoon tsp:1|tablespoon tbsp:3|ounce oz:6|cup:48|pint:96|quart:192|gallon:768",
-    "byte:1|kb:1000|mb:1000000|gb:1000000000|tb:1000000000000",
-    "byte:1|kb:1024|mb:1048576|gb:1073741824|tb:1099511627776",
-    "w watt wh:1|kw kilowatt kwh:1000",
-)
-UNIT_FAMILIES = tuple(
-    {name: Fraction(unit.partition(":")[2]) for unit in family.split("|") for name in unit.partition(":")[0].split()}
-    for family in _FAMILIES
-)
-"""The size of each unit, by its singular, in the smallest unit of its family."""
-UNITS = frozenset(name for family in UNIT_FAMILIES for name in family)
-MEASURES = (
-    words("mm cm m km g kg ml l meter metre centimeter kilometer kilometre gram kilogram liter litre milliliter kph"),
-    words("inch inche foot ft yard mile mph ounce oz pound lb cup pint quart gallon tsp tbsp teaspoon tablespoon"),
-)
-"""Metric and imperial units, between which no round number converts."""
-CURRENCIES = tuple(map(words, ("dollar usd", "eur", "gbp", "yen jpy", "rupee inr", "peso")))
+PARTS = {"half": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5, "sixth": 6, "eighth": 8, "tenth": 10}
 
 
 def singular(word: str) -> str:
-    return "foot" if word == "feet" else word.removesuffix("s") if len(word) > 2 else word
+    return word.removesuffix("s") if len(word) > 2 else word
+
+
+def _spellings(names: str) -> set[str]:
+    """All the ways to write these units. "In" and single letters that are more often variables are left out."""
+    spellings = {singular(other.lower()) for name in names.split() for other in names_of(name)}
+    return spellings - {"in", "t", "b"}
+
+
+def _family(names: str, **customary: int) -> dict[str, Fraction]:
+    """The size of each unit in the first one. `customary` are sizes that sums take, such as 30 days for a month."""
+    factors = {name: unit_at(name, 0)[0][0].factor for name in names.split()}
+    smallest = min(factors.values())
+    sizes = {name: round(factor / smallest) for name, factor in factors.items()} | customary
+    family = {name: Fraction(size) for name, size in sizes.items()}
+    for name, size in sizes.items():
+        if unit_at(name, 0)[0]:
+            family |= dict.fromkeys(_spellings(name), Fraction(size))
+    return family
+
+
+UNIT_FAMILIES = (
+    _family("second minute hour day week"),
+    _family("day week", month=30, year=365),
+    _family("week", month=4, year=52),
+    _family("month year decade century"),
+    _family("cent dollar", pence=1, nickel=5, dime=10, quarter=25, euro=100),
+    _family("mm cm m km"),
+    _family("inch foot yard mile"),
+    _family("mg g kg tonne"),
+    _family("ounce lb", ton=32_000),
+    _family("ml l"),
+    _family("tsp tbsp cup pint quart gallon", ounce=6),
+    _family("byte kB MB GB TB"),
+    _family("byte", kB=2**10, MB=2**20, GB=2**30, TB=2**40),
+    _family("W kW", Wh=1, kWh=1000),
+)
+"""Units between which round numbers convert, each by its singular."""
+UNITS = frozenset(name for family in UNIT_FAMILIES for name in family)
+MEASURES = (
+    _spellings("mm cm m km g kg ml l kph"),
+    _spellings("inch foot yard mile mph ounce lb cup pint quart gallon tsp tbsp"),
+)
+"""Metric and imperial units, between which no round number converts."""
+CURRENCIES = tuple(map(words, ("dollar usd", "eur", "gbp", "yen jpy", "rupee inr", "peso")))
