@@ -11,21 +11,28 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from rfs_guardrail.scoring.call_verdict import judge_calls
-
 from rfs_guardrail.chat.formats import THINK
 from rfs_guardrail.chat.prompt import from_rendered
 from rfs_guardrail.chat.trace import from_response
 from rfs_guardrail.checks.calls.review import review_calls
+from rfs_guardrail.checks.claims.beside_calls import beside_calls
+from rfs_guardrail.checks.review import Review
 from rfs_guardrail.records.record import Record
+from rfs_guardrail.scoring.judge import judge
+from rfs_guardrail.scoring.measurement import Measurement
+from rfs_guardrail.scoring.profile import shipped
 from rfs_guardrail.verdict import Verdict
+
+PROFILE = shipped()["portable"]
 
 
 def verdict_on(record: Record) -> Verdict | None:
-    """Judge a record's calls as a Guard does. None if it has no call."""
+    """Judge a record's calls as a Guard does, without any text beside them. None if it has no call."""
     prompt = from_rendered(record.question_text).offering(record.offered_tools)
     review = review_calls(record, from_response(prompt, record.response or "", THINK, "paragraphs"), THINK.tool_calls)
-    return judge_calls(review, None, None).verdict if review else None
+    if review is None:
+        return None
+    return judge(Measurement(beside_calls(review), review=Review("no_claims", settled=True), calls=review), PROFILE)
 
 
 def with_slip(row: dict) -> dict | None:

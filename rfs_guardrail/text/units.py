@@ -165,7 +165,7 @@ _PER = re.compile(r" ?/| per(?= )| an(?= hour)")
 _LEAD = re.compile(
     r"(?P<minus>(?<![0-9A-Za-z)%])[-\u2212]|(?<!\w)(?<!\d )\u2013"
     r"|(?<!\d )\b(?:minus|negative|moins|минус) |零下|[负負]|マイナス)?"
-    rf"(?:(?P<currency>[{CURRENCY_SIGNS}]) ?(?P<late_minus>-)?|(?P<share>百分之))?$",
+    rf"(?:(?P<currency>[{CURRENCY_SIGNS}]) ?(?P<late_minus>-)?|(?P<share>百分之))?\Z",
     re.IGNORECASE,
 )
 _TIMES_TEN = re.compile(r" ?(?:\\times|\\cdot|[x*\u00d7]) ?10 ?\^ ?[{(]? ?([-+]?\d{1,3})[})]?")

@@ -7,14 +7,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
-from rfs_guardrail.scoring.call_verdict import judge_calls
 
 from rfs_guardrail.chat.formats import THINK
 from rfs_guardrail.chat.prompt import from_rendered
 from rfs_guardrail.chat.trace import from_response
 from rfs_guardrail.checks.calls.review import review_calls
+from rfs_guardrail.checks.claims.beside_calls import beside_calls
+from rfs_guardrail.checks.review import Review
 from rfs_guardrail.records.record import Record
+from rfs_guardrail.scoring.judge import judge
+from rfs_guardrail.scoring.measurement import Measurement
+from rfs_guardrail.scoring.profile import shipped
 
+PROFILE = shipped()["portable"]
 TODAY = "Today is Tuesday, 4 March 2025.\n"
 ORDER = '{"id": "B-7731", "placed": "2025-01-09", "items": [{"price": 19.99}, {"price": 45.5}], "shipping": 4.9}'
 PAIRS = [  # what was said, the parameter, a right value, a wrong one
@@ -111,8 +116,9 @@ def judged(said, arguments, tools=None, hint=None, **keys):
     asked = {"question": said} if isinstance(said, str) else {"messages": said}
     record = Record.of(asked | {"tools": tools, "tool_calls": [{"name": "act", "arguments": arguments}]} | keys)
     trace = from_response(from_rendered("Q"), record.response or "", THINK, "paragraphs")
-    verdict, whole, *_ = judge_calls(review_calls(record, trace, ("<tool_call>", "<|tool_call>"), hint), None, None)
-    assert all(whole.response[part.start : part.end] == part.text for part in (*verdict.spans, *verdict.steps))
+    review = review_calls(record, trace, ("<tool_call>", "<|tool_call>"), hint)
+    verdict = judge(Measurement(beside_calls(review), review=Review("no_claims", settled=True), calls=review), PROFILE)
+    assert all(review.response[part.start : part.end] == part.text for part in (*verdict.spans, *verdict.steps))
     return verdict
 
 
@@ -187,11 +193,11 @@ def test_pythons_type_names_and_functions_are_understood():
 def test_what_cannot_be_checked_never_passes_and_nothing_is_fetched(server):
     server.RequestHandlerClass = lambda *request: server.requests.append(request)
     for schema in ({"$ref": f"{server.url}/a.json"}, {"minLength": "x"}, {"pattern": "("}, {"$ref": "#/properties/a"}):
-        assert judged("Hi", {"a": "b"}, [tool({"a": schema})]).cause == "tool_call"
+        assert judged("Hi", {"a": "b"}, [tool({"a": schema})]).cause == "no_evidence"
     untold = [{"tool_calls": [{"name": "act"}]}, {"tool_calls": None, "finish_reason": "tool_calls"}]
     verdicts = [judged("Hi", {"a": "b"}, **keys) for keys in untold]
     verdicts += [judged("Hi", {"a": "b"}, "not definitions"), judged("Hi", {"a": [0] * 2_001})]
-    assert {(verdict.status, verdict.cause) for verdict in verdicts} == {("unscored", "tool_call")}
+    assert {(verdict.status, verdict.cause) for verdict in verdicts} == {("unscored", "no_evidence")}
     assert not server.requests
 
 
@@ -247,10 +253,15 @@ def test_each_value_says_what_checked_it():
         ("48213", "/order_id", ("schema", "source")),
         ("5000", "/amount", ("schema", "source")),
         ("true", "/a~1b", ("schema",)),
-        ("null", "/rows/0", ()),
-        ("null", "/rows/1", ()),
+        ("null", "/rows/0", ("schema",)),
+        ("null", "/rows/1", ("schema",)),
     ]
     assert len({one.start for one in review.arguments}) == 5
+
+
+def test_without_a_definition_only_sources_are_checked():
+    review = reviewed([{"name": "act", "arguments": {"order_id": "48213", "note": "soon"}}], None)
+    assert [one.checked_by for one in review.arguments] == [("source",), ()]
 
 
 @pytest.mark.parametrize(("name", "whys"), [("act", ["unsupported"]), ("other", ["invalid_call", "unsupported"])])

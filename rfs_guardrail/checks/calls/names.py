@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from functools import cached_property
 from urllib.parse import unquote
 
 from rfs_guardrail.text.numbers import plain_digits
-from rfs_guardrail.text.words import fold
 
 _READ_CLOSELY = 40_000  # the last characters of a text, in which number words are read
 _RUN = re.compile(r"[^\W\d_]+|\d+")
+_WITHOUT_ACCENTS = dict.fromkeys(range(0x300, 0x370))
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[nrt/]")
 _PHONE = re.compile(r"\d(?:[ ()./-]{0,3}\d){5,20}")
 _STREET_KINDS = (
@@ -23,7 +24,7 @@ _ADDRESS_WORDS = {*_STREET_KINDS.split(), *"apartment apt suite ste unit floor f
 
 def folded(text: str) -> str:
     """Return text in lower case, without accents or JSON's escapes."""
-    return fold(_ESCAPE.sub(_unescaped, text))
+    return unicodedata.normalize("NFKD", _ESCAPE.sub(_unescaped, text).casefold()).translate(_WITHOUT_ACCENTS)
 
 
 def _unescaped(escape: re.Match[str]) -> str:

@@ -137,7 +137,7 @@ class _Outcome:
             if isinstance(value, Mapping | list) and value:
                 continue
             checks = []
-            if validated and tool.schemas_at(path):
+            if validated:
                 checks.append("schema")
             if path in searched:
                 checks.append("source")

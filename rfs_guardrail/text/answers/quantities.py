@@ -6,9 +6,7 @@ import re
 import unicodedata
 from functools import lru_cache
 
-from rfs_guardrail.text.units import Quantity as Quantity
-from rfs_guardrail.text.units import quantities_in
-from rfs_guardrail.text.units import same_quantity as same_quantity
+from rfs_guardrail.text.units import Quantity, quantities_in
 
 _TEX = (
     ("[\u207b\u2070\u00b9\u00b2\u00b3\u2074-\u2079]+", lambda match: "^" + unicodedata.normalize("NFKC", match[0])),
