@@ -16,6 +16,7 @@ from rfs_guardrail import Attempt, Block, Guard, Retry, Verdict
 from rfs_guardrail.chat.prompt import CLAWS_SECTIONS
 from rfs_guardrail.records.files import read_records
 from rfs_guardrail.records.record import Record
+from rfs_guardrail.research.baselines.judges import Judge, numbers_in
 from rfs_guardrail.research.creativity.comparison import class_measures
 from rfs_guardrail.research.creativity.strategies import STRATEGIES
 from rfs_guardrail.research.fitting import metrics
@@ -23,7 +24,6 @@ from rfs_guardrail.research.fitting.classes import triplet_loss
 from rfs_guardrail.research.labelling.novelty import asking_for_novelty
 from rfs_guardrail.scoring.profile import Profile
 from rfs_guardrail.scoring.prototype import CLASSES
-from rfs_guardrail.signals.baselines.judges import Judge, numbers_in
 
 PROBLEM = {
     "id": "p",
