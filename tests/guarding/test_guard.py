@@ -40,7 +40,7 @@ def scripted(model, tokenizer, monkeypatch):
 
 
 def test_a_flagged_verdict_has_steps_sources_and_signals(scripted):
-    verdict = scripted(0).score(QUESTION, RESPONSE)
+    verdict = scripted(0).score("How many legs have seven ants?", RESPONSE)
     assert (verdict.status, verdict.calibrated, verdict.profile) == ("flagged", False, "portable")
     assert "uncalibrated" in verdict.summary
     assert [step.phase for step in verdict.steps] == ["reasoning"] * 5 + ["answer"] * 2
@@ -53,7 +53,7 @@ def test_a_flagged_verdict_has_steps_sources_and_signals(scripted):
 
 
 def test_without_reasoning_the_other_signals_still_score(scripted):
-    verdict = scripted(1).score(QUESTION, "<think>\n\n</think>\n\nBlue.")
+    verdict = scripted(1).score(QUESTION, "<think>\n\n</think>\n\n42")
     assert (verdict.status, verdict.signals["rfs"], verdict.flagged_steps) == ("passed", None, [])
     assert verdict.signals["perplexity"] > 1
 
@@ -62,7 +62,7 @@ def test_without_reasoning_the_other_signals_still_score(scripted):
     ("response", "keys", "cause", "remedy"),
     [
         (CUT_OFF, {}, "truncated", "max_new_tokens"),
-        ("It is 4", {"finish_reason": "length"}, "truncated", "max_new_tokens"),
+        ("It is about", {"finish_reason": "length"}, "truncated", "max_new_tokens"),
         ("", {}, "no_answer", "no answer"),
         (None, {"reasoning": "Oslo.", "finish_reason": "stop"}, "answer_in_reasoning", "reasoning parser"),
         ("x" * 600, {}, "too_long", "max_tokens is 500"),
@@ -107,8 +107,13 @@ def test_generating_past_a_limit_keeps_the_text(scripted):
 
 
 def test_a_batch_keeps_its_order_and_survives_bad_records(guard):
-    records = [{"id": "a", "question": "Z?", "response": RESPONSE}, {"id": "b", "question": "Q"}, 7, ("A?", "\ud800")]
-    verdicts = guard.score_batch([*records, ("A?", "Yes.")])
+    records = [
+        {"id": "a", "question": QUESTION, "response": RESPONSE},
+        {"id": "b", "question": "Q"},
+        7,
+        ("A?", "\ud800"),
+    ]
+    verdicts = guard.score_batch([*records, ("Hi", "Hello!")])
     assert [(v.id, v.cause) for v in verdicts] == [
         ("a", None),
         ("b", "bad_record"),

@@ -8,6 +8,7 @@ from random import Random
 from types import SimpleNamespace
 
 import pytest
+from helpers import QUESTION
 from langchain_core.caches import InMemoryCache
 from langchain_core.documents import Document
 from langchain_core.language_models import FakeListLLM
@@ -54,18 +55,18 @@ def forms(chain, decorate):
         return await collected(await opening)
 
     return {
-        "function": lambda: decorate(function)("Q"),
-        "coroutine": lambda: asyncio.run(decorate(coroutine)("Q")),
-        "generator": lambda: "".join(decorate(generator)("Q")),
-        "async generator": lambda: asyncio.run(collected(decorate(async_generator)("Q"))),
-        "returned stream": lambda: "".join(decorate(lambda q: chain.stream(q))("Q")),
-        "returned coroutine": lambda: asyncio.run(decorate(lambda q: chain.ainvoke(q))("Q")),
-        "awaited stream": lambda: asyncio.run(awaited(decorate(opens_stream)("Q"))),
-        "runnable": lambda: decorate(chain).invoke("Q"),
-        "runnable, async": lambda: asyncio.run(decorate(chain).ainvoke("Q")),
-        "runnable, stream": lambda: "".join(decorate(chain).stream("Q")),
-        "runnable, async stream": lambda: asyncio.run(collected(decorate(chain).astream("Q"))),
-        "factory": lambda: decorate(lambda: chain)().invoke("Q"),
+        "function": lambda: decorate(function)(QUESTION),
+        "coroutine": lambda: asyncio.run(decorate(coroutine)(QUESTION)),
+        "generator": lambda: "".join(decorate(generator)(QUESTION)),
+        "async generator": lambda: asyncio.run(collected(decorate(async_generator)(QUESTION))),
+        "returned stream": lambda: "".join(decorate(lambda q: chain.stream(q))(QUESTION)),
+        "returned coroutine": lambda: asyncio.run(decorate(lambda q: chain.ainvoke(q))(QUESTION)),
+        "awaited stream": lambda: asyncio.run(awaited(decorate(opens_stream)(QUESTION))),
+        "runnable": lambda: decorate(chain).invoke(QUESTION),
+        "runnable, async": lambda: asyncio.run(decorate(chain).ainvoke(QUESTION)),
+        "runnable, stream": lambda: "".join(decorate(chain).stream(QUESTION)),
+        "runnable, async stream": lambda: asyncio.run(collected(decorate(chain).astream(QUESTION))),
+        "factory": lambda: decorate(lambda: chain)().invoke(QUESTION),
     }
 
 
@@ -190,20 +191,19 @@ def test_a_guarded_model_inside_is_not_scored_twice(lenient, monkeypatch):
     monkeypatch.setattr(Tap, "forward", lambda tap, feeds: scored.append(1) or forward(tap, feeds))
     results = []
     chain = chain_of(GuardedChatModel(lenient, scripted(GOOD)))
-    assert guard(lenient, on_result=results.append)(chain).batch(["A", "B"]) == ["42", "42"]
+    assert guard(lenient, on_result=results.append)(chain).batch([QUESTION] * 2) == ["42", "42"]
     assert (len(scored), [result.verdict.status for result in results]) == (2, ["passed"] * 2)
 
 
-def test_retrieved_text_is_a_claws_section(lenient):
+def test_retrieved_text_is_a_claws_section(model, tokenizer):
     class Shelf(BaseRetriever):
         def _get_relevant_documents(self, query, **_):
             return [Document("Oslo is the capital of Norway."), Document("Bergen lies on the west coast.")]
 
     context = Shelf() | (lambda documents: "\n".join(document.page_content for document in documents))
     prompt = ChatPromptTemplate.from_template("Use this:\n{context}\nQuestion: {question}")
-    guard(lenient)({"context": context, "question": RunnablePassthrough()} | prompt | scripted("Oslo.")).invoke(
-        "Capital?"
-    )
+    chain = {"context": context, "question": RunnablePassthrough()} | prompt | scripted("Oslo.")
+    guard(Guard(model, tokenizer, settings=Settings(signals=["claws"])))(chain).invoke("Capital?")
     assert set(last_result().verdict.claws) == {"problem", "retrieved", "response"}
 
 

@@ -8,7 +8,7 @@ from functools import reduce
 import pytest
 import tiny
 import torch
-from helpers import read_rows
+from helpers import QUESTION, read_rows
 from langchain.agents import create_agent
 from langchain_core.caches import InMemoryCache
 from langchain_core.language_models import FakeListLLM
@@ -64,10 +64,10 @@ async def listed(stream):
 
 
 WAYS = {
-    "invoke": lambda model: model.invoke("Q"),
-    "ainvoke": lambda model: asyncio.run(model.ainvoke("Q")),
-    "stream": lambda model: reduce(operator.add, model.stream("Q")),
-    "astream": lambda model: reduce(operator.add, asyncio.run(listed(model.astream("Q")))),
+    "invoke": lambda model, question="Q": model.invoke(question),
+    "ainvoke": lambda model, question="Q": asyncio.run(model.ainvoke(question)),
+    "stream": lambda model, question="Q": reduce(operator.add, model.stream(question)),
+    "astream": lambda model, question="Q": reduce(operator.add, asyncio.run(listed(model.astream(question)))),
 }
 
 
@@ -108,7 +108,7 @@ def test_reasoning_blocks_verdict_and_usage(source, policy, way, lenient, server
         {"content": "42", "reasoning": "Six sevens."}
     ]
     inner = {"inline": scripted(*texts), "own": None}.get(source, clients(server).get(source))
-    reply = WAYS[way](GuardedChatModel(lenient, inner, policy=policy))
+    reply = WAYS[way](GuardedChatModel(lenient, inner, policy=policy), QUESTION)
     assert blocks(reply) == [("reasoning", "Six sevens."), ("text", "42")]
     verdict = Verdict.model_validate(reply.response_metadata["guard"])
     assert (verdict.status, verdict.signals["rfs"] is None) == ("passed", False)
@@ -217,7 +217,7 @@ def test_an_agent_streams_its_tool_call_and_the_accepted_answer_once(guarded_by,
         agent = create_agent(
             model, [multiply], system_prompt="Be brief.", middleware=[GuardMiddleware(lenient, policy=policy)]
         )
-    arguments = {"input": {"messages": ["Q"]}, "stream_mode": ["messages", "values"]}
+    arguments = {"input": {"messages": [QUESTION]}, "stream_mode": ["messages", "values"]}
     events = asyncio.run(listed(agent.astream(**arguments))) if asynchronous else list(agent.stream(**arguments))
     assert "".join(event[0].text for mode, event in events if mode == "messages") == "42It is 42."
     _, asked, _, answer = events[-1][1]["messages"]
@@ -257,8 +257,8 @@ def test_the_middleware_reports_each_turn_and_a_retry_that_ends_in_a_tool_call(l
     results = []
     middleware = GuardMiddleware(lenient, policy=Retry() | Block(), on_result=results.append)
     agent = create_agent(scripted(call("1"), BAD, call("2"), "It is 42."), [multiply], middleware=[middleware])
-    assert [message.text for message in agent.invoke({"messages": ["Q"]})["messages"]] == [
-        "Q",
+    assert [message.text for message in agent.invoke({"messages": [QUESTION]})["messages"]] == [
+        QUESTION,
         "",
         "42",
         "",
