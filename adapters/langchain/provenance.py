@@ -1,6 +1,5 @@
 """Works out which of a function's model calls wrote the value that it returned."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ from pydantic import BaseModel
 
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import answer_text
+from rfs_guardrail.text.words import forms
 
 from .calls import ModelCall
 
@@ -72,5 +72,5 @@ def _answer(call: ModelCall) -> str:
 
 def _words(text: str) -> str:
     """Reduce text to lower-case words with a space on each side, so that 4 is not found in 42."""
-    words = re.findall(r"\w+", text.casefold())
+    words = forms(text)
     return f" {' '.join(words)} " if words else ""

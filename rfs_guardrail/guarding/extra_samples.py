@@ -56,7 +56,7 @@ class ExtraSamples(Generic[Value]):
                 answers.append(trace.text("answer"))
 
         record = Record.of(self.draft.submission.record).without_hint(hint)
-        same = matching.comparison(answers, record.choices, algebra=False, question=record.question_text)
+        same = matching.comparison(answers, record.choices, question=record.question_text)
         votes = [same(0, index) for index in range(1, len(answers))]
         measurement = replace(self.scored.measurement, agreement=(votes.count(True), votes.count(False)))
         return Scored(scorer.judge(measurement, self.draft.threshold), self.scored.trace, measurement)

@@ -60,8 +60,8 @@ def test_in_process(lenient, tokenizer, monkeypatch, scored, cli, model_folder, 
     assert ASKED[0]["content"] == "How long?"
     status, _, error = cli("ask", "How long?", "--model", model_folder, "--context", "lost.txt")
     assert (status, "Cannot read lost.txt" in error) == (2, True)
-    with pytest.raises(InputError, match="`context` must be"):
-        lenient.generate(ASKED, context={"days": 14})
+    with pytest.raises(InputError, match="`context` is of the type bool"):
+        lenient.generate(ASKED, context=True)
 
 
 def test_behind_a_server(behind, server, scored):
@@ -70,7 +70,7 @@ def test_behind_a_server(behind, server, scored):
     with proxy(guard) as url:
         body = {"model": "writer", "messages": ASKED, "context": PASSAGES}
         assert httpx.post(f"{url}/v1/chat/completions", json=body, timeout=60).status_code == 200
-        assert httpx.post(f"{url}/v1/chat/completions", json=body | {"context": 5}).status_code == 400
+        assert httpx.post(f"{url}/v1/chat/completions", json=body | {"context": True}).status_code == 400
         documents = [Document(passage) for passage in PASSAGES]
         RemoteScorer(url).score(ASKED, "30 days.", context=documents)
         RemoteScorer(url).score_batch([{"messages": ASKED, "response": "30 days.", "context": documents}])

@@ -108,14 +108,14 @@ def test_generating_past_a_limit_keeps_the_text(scripted):
 
 def test_a_batch_keeps_its_order_and_survives_bad_records(guard):
     records = [
-        {"id": "a", "question": QUESTION, "response": RESPONSE},
+        {"id": "a", "question": "Z?", "response": RESPONSE},
         {"id": "b", "question": "Q"},
         7,
         ("A?", "\ud800"),
     ]
     verdicts = guard.score_batch([*records, ("Hi", "Hello!")])
     assert [(v.id, v.cause) for v in verdicts] == [
-        ("a", None),
+        ("a", "no_evidence"),
         ("b", "bad_record"),
         *[(None, "bad_record")] * 2,
         (None, None),

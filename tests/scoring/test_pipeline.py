@@ -4,8 +4,11 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from helpers import QUESTION, RESPONSE, tokens_read
+from rfs_guardrail.adapters.langchain import GuardedChatModel
+from servers import scripted
 
 from rfs_guardrail import Guard, MissingExtraError, RFSSettings, Settings
 from rfs_guardrail.scoring.submission import Submission
@@ -44,6 +47,27 @@ def test_a_made_up_argument_is_flagged_though_the_text_beside_it_was_late(model,
     assert measurement.error.cause == "deadline"
     assert [span.text for span in scorer.judge(measurement).spans] == ["A-7781"]
     assert scorer.judge(replace(measurement, calls=None)).cause == "deadline"
+
+
+@pytest.mark.parametrize(
+    ("question", "others", "drawn", "cause"),
+    [
+        ("Who built the tower?", ["Harlow built it."] * 2, 2, None),
+        ("Who built the tower?", ["It was Brook.", "It was Dale."], 2, "no_evidence"),
+        ("Explain how the tower came to be built.", ["It was Harlow."] * 2, 0, "no_evidence"),
+    ],
+)
+def test_extra_samples_are_evidence_for_one_answer(model, tokenizer, monkeypatch, question, others, drawn, cause):
+    def low_risk(_, table):
+        return np.full(len(next(iter(table.values()))), 0.01)
+
+    monkeypatch.setattr("rfs_guardrail.scoring.detector.Detector.risk", low_risk)
+    writer = scripted("It was Harlow.", *others)
+    guard = Guard(model, tokenizer, settings=Settings(threshold=1, extra_samples=2))
+    reply = GuardedChatModel(guard, writer).invoke(question)
+    assert reply.text == "It was Harlow."
+    assert len(writer.seen) == 1 + drawn
+    assert reply.response_metadata["guard"]["cause"] == cause
 
 
 def test_a_plain_verdict_imports_no_research(model_folder):

@@ -1,1 +1,0 @@
-"""Goes once research/labelling imports the judges from research/baselines."""
