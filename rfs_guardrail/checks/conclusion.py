@@ -23,7 +23,7 @@ from rfs_guardrail.text.dates import dates_in, times_in
 from rfs_guardrail.text.numbers import numbers_in
 from rfs_guardrail.text.sentences import sentence_spans, sentences
 from rfs_guardrail.text.units import Quantity, quantities_in, same_quantity
-from rfs_guardrail.text.words import content_stems, words_in
+from rfs_guardrail.text.words import content_stems, forms, words_in
 
 _SHORT, _TAIL, _LOOK_BACK = 200, 700, 4_000  # characters
 _NAMES_ANSWER = re.compile(
@@ -39,6 +39,8 @@ _UNSETTLED = re.compile(
 )
 _MOST_CHOICES = 8
 _TOTALS = content_stems("total result altogether final conclusion")
+_BOUNDS = frozenset({"not", "t", "than", "least", "most", "over", "under", "nicht", "als"})
+"""A number after one of these is denied, or is only a bound."""
 _UNIT_RATIOS = (7, 12, 24, 60, 100, 1_000, 3_600, 10**6, 10**9)
 
 
@@ -133,7 +135,8 @@ def _against_reasoning(reasoning: _Stretch, final: _Stretch, answer: _Stretch, q
         return None
     if conclusion.force == "drawn":
         is_whole = reasoning.text.endswith(tuple(".!]}$*)"))
-        if not is_whole or len(answer.text) > _SHORT or not _is_about(conclusion.stretch.text, question):
+        sums_up = conclusion.stretch.text.startswith(("Therefore", "Thus", "Hence", "In conclusion"))
+        if not is_whole or len(answer.text) > _SHORT or not (sums_up or _is_about(conclusion.stretch.text, question)):
             return None
     return _clash(conclusion, final, answer, question)
 
@@ -260,7 +263,7 @@ def _one_value(stretch: _Stretch, asked: set[float]) -> Quantity | None:
     sole = sole_quantity(text)
     if sole and "frac" in text:
         return sole._replace(start=stretch.start, end=stretch.end)
-    if times_in(text) or is_guarded(text) or any(sign in text for sign in ("frac", "sqrt", "\\pi", "^", "!", "\u221a")):
+    if times_in(text) or any(sign in text for sign in ("frac", "sqrt", "\\pi", "^", "!", "\u221a")):
         return None
     found = quantities_in(stretch.response, stretch.start, stretch.end)
     found = [one for one in found if stretch.response[one.start : one.end].lower() not in ("one", "ones")]
@@ -269,6 +272,9 @@ def _one_value(stretch: _Stretch, asked: set[float]) -> Quantity | None:
     if len({one.value for one in found}) > 1:
         found = [one for one in found if abs(one.value) not in asked]
     if len({one.value for one in found}) != 1 or not math.isfinite(found[0].value):
+        return None
+    before = stretch.response[stretch.start : found[0].start]
+    if not _BOUNDS.isdisjoint(forms(before)[-2:]):
         return None
     has_unknowns = (
         is_formula(text) and not sole and any(len(word.text) == 1 and word.text.isalpha() for word in words_in(text))

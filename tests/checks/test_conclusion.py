@@ -74,6 +74,8 @@ def test_an_answer_that_leaves_its_reasoning(conclusion: str, template: str, sam
         ("So the answer is 8,849 metres.", "It is about 8,800 metres."),
         ("So the answer is 3 pm.", "Um 15 Uhr."),
         ("So the answer is (20, 12).", "Answer: (20,12)"),
+        ("So the answer is not 24.", "Answer: 42"),
+        ("So the answer is more than 30.", "Answer: 42"),
         ("So the answer is 1945.", "Answer: 8 May 1945"),
     ],
 )

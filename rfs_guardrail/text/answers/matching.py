@@ -288,7 +288,8 @@ def _is_about_a_number(sentence: str, answer: _Answer, question: str) -> bool:
         return any(not quantity.is_year for quantity in results(sentence, first=False))
     if any(phrase.proper and not is_number(phrase.words[0]) for phrase in phrases(answer.clause, question)):
         return False
-    return (len(quantities(sentence)) == 1 and bool(quantities(answer.clause))) or is_worked("", question)
+    is_new = any(is_number(word) and word not in words(question) for word in words(answer.clause))
+    return (is_new and len(quantities(sentence)) == 1) or is_worked("", question)
 
 
 def _same(first: _Answer, second: _Answer, algebra: bool) -> bool | None:
@@ -296,9 +297,12 @@ def _same(first: _Answer, second: _Answer, algebra: bool) -> bool | None:
         return True
     if first.quantity and second.quantity:
         return same_quantity(first.quantity, second.quantity) or same_quantity(second.quantity, first.quantity)
+    if first.keys and first.keys == second.keys:
+        return True
     if (first.quantity or second.quantity) and not all(quantities(one.sentence) for one in (first, second)):
         return False
-    if not first.keys or not second.keys:
+    rulings = [one.keys in (("yes",), ("no",)) for one in (first, second)]
+    if not first.keys or not second.keys or rulings[0] != rulings[1]:
         return None
     pairs = ((first, second), (second, first))
     if any(all(_has_key(one.clause, key, algebra) for key in other.keys) for one, other in pairs):
