@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.arithmetic.sentences import without_code
-from rfs_guardrail.checks.recall.salience import Candidate, saliences
+from rfs_guardrail.checks.recall.salience import Candidate, salience_cues, saliences
+from rfs_guardrail.checks.recall.weights import Cues
 from rfs_guardrail.text.dates import month_number
 from rfs_guardrail.text.numbers import decimal_form, number_at
 from rfs_guardrail.text.sentences import STOPS
@@ -71,6 +72,14 @@ class Mention:
         return self.words[0].definite
 
 
+class Run(NamedTuple):
+    """One place where the answer makes a mention, before it is weighed."""
+
+    words: tuple[Word, ...]
+    firsts: tuple[Word, ...]
+    cues: Cues
+
+
 def stems_in(text: str) -> set[str]:
     """The stems of the words of a text that could be part of a mention."""
     return {word.stem for word in telling_words(text, 0, len(text))}
@@ -78,6 +87,17 @@ def stems_in(text: str) -> set[str]:
 
 def mentions_in(trace: Trace, given: Container[str], question: str) -> list[Mention]:
     """Find the answer's mentions, in order. `given` holds the stems of the words that the prompt has."""
+    runs = runs_in(trace, given, question)
+    best: dict[tuple[str, ...], Mention] = {}
+    for run, weight in zip(runs, saliences([run.cues for run in runs]), strict=True):
+        stems = tuple(word.stem for word in run.words)
+        known = best.get(stems) or Mention(run.words, run.firsts, weight)
+        best[stems] = replace(known, weight=max(known.weight, weight))
+    return list(best.values())
+
+
+def runs_in(trace: Trace, given: Container[str], question: str) -> list[Run]:
+    """Find every run of new words in the answer, in order, with the cues for its salience."""
     text = _LIST_NUMBER.sub(
         lambda match: " " * len(match[0]), without_code(trace.response) if _has_prose(trace) else trace.response
     )
@@ -97,13 +117,10 @@ def mentions_in(trace: Trace, given: Container[str], question: str) -> list[Ment
         )
         for run in runs
     ]
-    weights = saliences(text, answer_start, candidates, question)
-    best: dict[tuple[str, ...], Mention] = {}
-    for run, weight in zip(runs, weights, strict=True):
-        stems = tuple(word.stem for word in run)
-        known = best.get(stems) or Mention(tuple(run), tuple(firsts[one] for one in stems), weight)
-        best[stems] = replace(known, weight=max(known.weight, weight))
-    return list(best.values())
+    return [
+        Run(tuple(run), tuple(firsts[word.stem] for word in run), cues)
+        for run, cues in zip(runs, salience_cues(text, answer_start, candidates, question), strict=True)
+    ]
 
 
 def _has_prose(trace: Trace) -> bool:

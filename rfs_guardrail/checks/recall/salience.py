@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from rfs_guardrail.checks.recall.weights import Cues, cue_weights, weighted_sum
 from rfs_guardrail.text.sentences import sentence_spans
 
 _EMPHASIS = re.compile(r"\*\*[^*\n]{1,100}?(?<!:)\*\*(?!:)|\\boxed\{[^\n]{1,100}")
@@ -19,8 +20,6 @@ _LINKED = re.compile(r"(?:\b(?:is|was|are|were|by|as|called|ist|est|es)|[\u662f\
 _WANTS_A_NUMBER = re.compile(
     r"\b(?:when|how (?:many|much|old|long|far|tall|high)|(?:what|which) (?:year|date|age|number))\b", re.I
 )
-# One for each cue below, chosen by where the gold answer stands in right replies to the train side of the trivia.
-_WEIGHTS = (1.8, 1.5, 1.2, -0.5, 2.5, 0.8, 0.8, 1.3, -1.2, 1.2, 0.3, -1.5, -0.8)
 
 
 class Candidate(NamedTuple):
@@ -34,30 +33,42 @@ class Candidate(NamedTuple):
     """Whether the reasoning has its words too."""
 
 
-def saliences(text: str, answer_start: int, candidates: Sequence[Candidate], question: str) -> list[float]:
-    """Weigh the mentions, given in order, from 0 to 1. The likeliest to be the answer gets 1."""
+def saliences(by_mention: Sequence[Cues]) -> list[float]:
+    """Weigh an answer's mentions from 0 to 1. The likeliest to be the answer gets 1."""
+    weights = cue_weights().salience
+    scores = [weighted_sum(weights, cues) for cues in by_mention]
+    highest = max(scores, default=0.0)
+    return [math.exp(score - highest) for score in scores]
+
+
+def salience_cues(text: str, answer_start: int, candidates: Sequence[Candidate], question: str) -> list[Cues]:
+    """For each mention, given in order, what bears on whether it is the answer."""
     ends = [end for _, end in sentence_spans(text, answer_start)]
-    marks = [
-        [match.span() for match in islice(pattern.finditer(text, answer_start), 400)]
-        for pattern in (_EMPHASIS, _QUOTED, _BRACKETED)
-    ]
-    marks.append([match.span() for match in _MARKED.finditer(text, answer_start)][-1:])
+    marks = {
+        name: [match.span() for match in islice(pattern.finditer(text, answer_start), 400)]
+        for name, pattern in (("emphasised", _EMPHASIS), ("quoted", _QUOTED), ("bracketed", _BRACKETED))
+    }
+    marks["marked"] = [match.span() for match in _MARKED.finditer(text, answer_start)][-1:]
     opening = bisect_right(ends, candidates[0].start) if candidates else 0
     wants_a_number = bool(_WANTS_A_NUMBER.search(question[-500:]))
-    scores, names_before = [], 0
+
+    found: list[Cues] = []
+    names_before = 0
     for start, end, definite, numeric, reasoned in candidates:
-        cues = (
-            definite,
-            *(any(low <= start < high for low, high in spans) for spans in marks),
-            text[end : end + 4].lstrip('*"\u201d')[:1] in ("", ".", ",", "\n", "!", "\u3002"),
-            bool(_LINKED.search(text, max(start - 16, 0), start)),
-            numeric and wants_a_number,
-            numeric and not wants_a_number,
-            reasoned,
-            " " in text[start:end],
-            math.log1p(bisect_right(ends, start) - opening),
-            math.log1p(names_before),
+        inside = {name: any(low <= start < high for low, high in spans) for name, spans in marks.items()}
+        found.append(
+            {
+                "definite": definite,
+                **inside,
+                "ends_clause": text[end : end + 4].lstrip('*"\u201d')[:1] in ("", ".", ",", "\n", "!", "\u3002"),
+                "linked": bool(_LINKED.search(text, max(start - 16, 0), start)),
+                "wanted_number": numeric and wants_a_number,
+                "unwanted_number": numeric and not wants_a_number,
+                "reasoned": reasoned,
+                "several_words": " " in text[start:end],
+                "sentences_before": math.log1p(bisect_right(ends, start) - opening),
+                "names_before": math.log1p(names_before),
+            }
         )
-        scores.append(sum(weight * cue for weight, cue in zip(_WEIGHTS, cues, strict=True)))
         names_before += definite
-    return [math.exp(score - max(scores)) for score in scores]
+    return found

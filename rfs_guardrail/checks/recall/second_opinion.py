@@ -6,7 +6,7 @@ import math
 import re
 import unicodedata
 from bisect import bisect_left, bisect_right
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import accumulate
@@ -17,15 +17,13 @@ from rfs_guardrail.checks.finding import Finding
 from rfs_guardrail.checks.recall.expectations import Opinion
 from rfs_guardrail.checks.recall.mentions import Mention, Word, telling_words
 from rfs_guardrail.checks.recall.quiz import QuizAnswer
+from rfs_guardrail.checks.recall.weights import Cues, cue_weights, weighted_sum
 from rfs_guardrail.text.numbers import plain_digits
 from rfs_guardrail.text.words import forms, stem
 
 _LONGEST_ANSWER = 4  # words
 _DENIED = re.compile(r"(?:\bnot|n't|rather than|instead of) [*\"]{0,2}\Z")
 _OPENS = re.compile(r"(?:^|[.!?:\n])[^\w]{0,8}(?:the )?\Z", re.IGNORECASE)
-# Logistic weights for the cues below, chosen on the train side of corpus/twins.jsonl, EVOUNA and ordinary chat.
-_MAIN = (-1.1, 3.6, -0.9, 0.55, -1.6)
-_DETAIL = (-2.1, 0.55, -1.0)
 
 
 @dataclass(frozen=True)
@@ -38,6 +36,9 @@ class SecondOpinion:
     """From 0 to 1: the highest risk that it gives to any mention, even if that is too low for a dispute."""
     confirms: Mention | None = None
     """The main mention, if the reader expected the same."""
+    main_cues: Cues | None = None
+    detail_cues: tuple[Cues, ...] = ()
+    """With `main_cues`, what its risks were made from. The cues' weights are fitted on these."""
 
 
 class QuizOutcome(NamedTuple):
@@ -55,21 +56,28 @@ def second_opinion(trace: Trace, opinions: Sequence[Opinion], compared: QuizOutc
     """Weigh what the reader expected as it read, with its own answer. `compared` is None unless one thing was asked."""
     if not opinions:
         return SecondOpinion()
-    main = (
-        max(opinions, key=lambda o: (compared is not None and o.mention == compared.rival, o.mention.weight))
-        if compared
-        else None
-    )
-    risks = [(_detail_risk(trace, opinion, len(opinions)), opinion) for opinion in opinions if opinion is not main]
-    confirms = None
+    weights = cue_weights()
+    main = None
+    if compared:
+        main = max(opinions, key=lambda opinion: (opinion.mention == compared.rival, opinion.mention.weight))
+
+    details = [opinion for opinion in opinions if opinion is not main and opinion.mention.definite]
+    detail_cues = tuple(_detail_cues(trace, opinion, len(opinions)) for opinion in details)
+    risks = [(_risk(weights.detail, cues), opinion) for cues, opinion in zip(detail_cues, details, strict=True)]
+
+    main_cues, confirms = None, None
     if main and compared:
-        risks.append((_logistic(_MAIN, _main_cues(trace, main, compared)), main))
-        expected_as_read = main.support > 0.5 and main.mention.definite and not compared.rival
-        confirms = compared.agrees or (main.mention if expected_as_read else None)
+        main_cues = _main_cues(trace, main, compared)
+        risks.append((_risk(weights.main, main_cues), main))
+        confirms = compared.agrees
+        if not confirms and main.support > 0.5 and main.mention.definite and not compared.rival:
+            confirms = main.mention
+
     findings = [
         _finding(trace, opinion, risk, compared if opinion is main else None) for risk, opinion in risks if risk > 0.5
     ]
-    return SecondOpinion(tuple(findings), max(risk for risk, _ in risks), confirms)
+    against = max((risk for risk, _ in risks), default=0.0)
+    return SecondOpinion(tuple(findings), against, confirms, main_cues, detail_cues)
 
 
 def compare(answer: QuizAnswer, reply: str, mentions: Sequence[Mention], given: Container[str]) -> QuizOutcome:
@@ -97,23 +105,24 @@ def compare(answer: QuizAnswer, reply: str, mentions: Sequence[Mention], given: 
     return QuizOutcome(text.strip(), None, max(rivals, key=lambda mention: mention.weight), confidence)
 
 
-def _main_cues(trace: Trace, opinion: Opinion, compared: QuizOutcome) -> tuple[float, ...]:
+def _main_cues(trace: Trace, opinion: Opinion, compared: QuizOutcome) -> Cues:
     """What bears on the mention that answers the question."""
-    return compared.confidence, compared.agrees is not None, _objection(trace, opinion) ** 0.5, opinion.support
+    return {
+        "bias": 1.0,
+        "quiz_differs": compared.confidence,
+        "quiz_agrees": compared.agrees is not None,
+        "objection": _objection(trace, opinion) ** 0.5,
+        "support": opinion.support,
+    }
 
 
-def _detail_cues(trace: Trace, opinion: Opinion, mentions: int) -> tuple[float, ...]:
+def _detail_cues(trace: Trace, opinion: Opinion, mentions: int) -> Cues:
     """What bears on any other mention. The more there are, the surer the reader must be, so that length is no risk."""
-    return _objection(trace, opinion) * opinion.certainty, math.log(mentions)
+    return {"bias": 1.0, "objection": _objection(trace, opinion) * opinion.certainty, "mentions": math.log(mentions)}
 
 
-def _logistic(weights: Sequence[float], cues: Sequence[float]) -> float:
-    """The first weight is the bias."""
-    return 0.5 + 0.5 * math.tanh((weights[0] + sum(w * cue for w, cue in zip(weights[1:], cues, strict=True))) / 2)
-
-
-def _detail_risk(trace: Trace, opinion: Opinion, mentions: int) -> float:
-    return _logistic(_DETAIL, _detail_cues(trace, opinion, mentions)) if opinion.mention.definite else 0.0
+def _risk(weights: Mapping[str, float], cues: Cues) -> float:
+    return 0.5 + 0.5 * math.tanh(weighted_sum(weights, cues) / 2)  # the logistic function, without overflow
 
 
 def _objection(trace: Trace, opinion: Opinion) -> float:

@@ -36,17 +36,15 @@ def fit_profile(
     description: str,
     false_alarm_rate: float = 0.1,
     step_mode: StepMode = "paragraphs",
-    step_examples: Sequence[Example] = (),
     helpers: Helpers | None = None,
     families: Collection[str] | None = None,
 ) -> Profile:
-    """Fit a profile, or with no card a portable one. `step_examples` serve the step detector alone."""
+    """Fit a profile, or with no card a portable one."""
     examples = sorted((example for example in examples if example.wrong is not None), key=_order)
     check_labels([bool(example.wrong) for example in examples], false_alarm_rate)
     fit, held = hold_out(examples, false_alarm_rate)
     families = families or (_answer_families(examples) if card else PORTABLE_FAMILIES)
     answer = fit_detector(Rows.of_answers(fit, families))
-    stepwise = [*sorted(step_examples, key=_order), *examples]
     writers = [example.record.model or "unknown" for example in examples]
     sources = Counter(example.measured.review.recall.doubt_source for example in examples)
     classes, class_quality = fit_classes(fit, held)
@@ -62,24 +60,24 @@ def fit_profile(
             wrong=sum(bool(example.wrong) for example in examples),
             with_reasoning=sum(example.reasoning_steps > 0 for example in examples),
             with_logprobs=sources["server"],
-            labelled_steps=sum(len(example.step_labels) for example in stepwise),
+            labelled_steps=sum(len(example.step_labels) for example in examples),
             step_mode=step_mode,
-            question_hashes=tuple(sorted({example.record.question_hash for example in stepwise})),
+            question_hashes=tuple(sorted({example.record.question_hash for example in examples})),
         ),
         quality=class_quality,
         false_alarm_rate=false_alarm_rate,
         right_risks=(),
         answer=answer,
-        step=fit_steps(stepwise, portable=card is None),
+        step=fit_steps(examples, portable=card is None),
         agreement=fit_agreement(examples),
         kinds=_fit_kinds(fit, families if card else None),
         helpers=helpers,
         classes=classes,
     )
-    return with_thresholds(fitted, held)
+    return _with_thresholds(fitted, held)
 
 
-def with_thresholds(profile: Profile, held: Sequence[Example]) -> Profile:
+def _with_thresholds(profile: Profile, held: Sequence[Example]) -> Profile:
     """Add the risks that the profile gives to held-out right answers, and its quality on all held-out ones."""
     risks = np.array([1.0 if one.measured.findings else fitted_risk(one.measured, profile) for one in held])
     wrong = np.array([example.wrong for example in held])
