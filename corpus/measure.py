@@ -2,26 +2,26 @@
 
 import random
 import sys
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from fit import fit_main
+from fit import FOR_THINKING, assembled
 from library import Library, side, twins
 
 from rfs_guardrail import Profile, Settings, Verdict
+from rfs_guardrail.guarding.extra_samples import UNDECIDED
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.research.evaluation.report import evaluate
+from rfs_guardrail.research.fitting.agreement import votes_on
 from rfs_guardrail.research.fitting.example import Example, Rows
 from rfs_guardrail.research.fitting.fusion import Fusion
 from rfs_guardrail.research.fitting.metrics import auroc, calibration_error
 from rfs_guardrail.research.fitting.split import folds
 from rfs_guardrail.scoring.assessor import Assessor
-from rfs_guardrail.text.answers.matching import comparison
 
 FACTS = ["smollm3-3b", "smollm3-3b-plain", "proxy-smollm2-360m-logprobs", "proxy-smollm2-360m"]
-COLUMNS = ("Answers", "Number (wrong)", "AUROC", "Length", "Wrong stopped", "Right stopped", "Calibration error")
+COLUMNS = ("Answers", "Number (wrong)", "AUROC", "Length", "Wrong flagged", "Right flagged", "Calibration error")
 SUMS = (
     ("What is {a} times {b}?", "{a} times {b} is {c}.", lambda a, b: a * b),
     ("{a} + {b}?", "That comes to **{c}**.", lambda a, b: a + b),
@@ -49,7 +49,7 @@ def heading(title: str, *cells: str) -> None:
 
 
 def assessor_of(library: Library, name: str, profile: Profile | None = None) -> Assessor:
-    return Assessor(library.scorer(name).reader.card, Settings(), profile)
+    return Assessor(library.reader(name).card, Settings(), profile)
 
 
 def verdicts(library: Library, name: str, examples: list[Example]) -> list[Verdict]:
@@ -71,20 +71,22 @@ def answer_row(library: Library, name: str, label: str, examples: list[Example])
 
 def facts(library: Library) -> None:
     heading("Everyday facts, on test questions", *COLUMNS)
-    for name in FACTS:
+    for name in FACTS[:2]:
+        answer_row(library, name, name, library.answers(name, test=True))
+
+
+def other_models(library: Library) -> None:
+    heading("Other models' facts, by the default reader", *COLUMNS)
+    for name in FACTS[2:]:
         answer_row(library, name, name, library.answers(name, test=True))
     answer_row(library, "proxy", "EVOUNA", library.read("proxy", library.others("recall/evouna", test=True)))
 
 
 def multi_hop(library: Library) -> None:
     """SmolLM3's first answer to each test question."""
-    records = [
-        r
-        for r in library.corpus("smollm3", "further", test=True)
-        if r.domain == "multi-hop" and str(r.id).endswith("-s0")
-    ]
+    firsts = [one for one in library.multi_hop("smollm3-3b", test=True) if str(one.record.id).endswith("-s0")]
     heading("Multi-hop", *COLUMNS)
-    answer_row(library, "smollm3-3b", "SmolLM3", library.read("smollm3-3b", records))
+    answer_row(library, "smollm3-3b", "SmolLM3", firsts)
 
 
 def worked(library: Library) -> None:
@@ -101,18 +103,16 @@ def cross_validated(library: Library) -> None:
         examples = library.answers(name, test=False) + library.answers(name, test=True)
         wrong, groups = np.array([e.wrong for e in examples]), np.array([e.group for e in examples])
         risks, compared = np.zeros((2, len(examples)))
-        agreements = agreement_of(examples)
+        agreements = votes_on(examples)
+        chains = library.multi_hop(name, test=False) if name in FOR_THINKING else []
         for fitted, held in folds(groups):
-            assessor = assessor_of(library, name, fit_main(library, name, [examples[index] for index in fitted]))
+            profile = assembled(name, library.reader(name).card, [examples[index] for index in fitted] + chains)
+            assessor = assessor_of(library, name, profile)
             for index in held:
                 measured = examples[index].measured
-                risks[index] = assessor.verdict(measured).risk or 0
-                undecided = 0.25 <= risks[index] <= 0.75
-                compared[index] = (
-                    assessor.verdict(replace(measured, agreement=agreements.get(index, (0, 0)))).risk
-                    if undecided
-                    else risks[index]
-                )
+                risks[index] = compared[index] = assessor.verdict(measured).risk or 0
+                if index in agreements and UNDECIDED[0] <= risks[index] <= UNDECIDED[1]:
+                    compared[index] = assessor.verdict(replace(measured, agreement=agreements[index])).risk or 0
         lengths, some = np.array([e.measured.basics.length for e in examples]), list(agreements)
         pairs = [
             risks[i] > risks[j] for i in some for j in some if groups[i] == groups[j] and wrong[i] and not wrong[j]
@@ -128,21 +128,6 @@ def cross_validated(library: Library) -> None:
         )
 
 
-def agreement_of(examples: list[Example]) -> dict[int, tuple[int, int]]:
-    """For each answer with two other samples, how many of those agree and how many differ."""
-    members = defaultdict(list)
-    for index, example in enumerate(examples):
-        members[example.group].append(index)
-    found = {}
-    for indices in (indices for indices in members.values() if len(indices) == 3):
-        texts = [examples[index].measured.trace.text("answer") for index in indices]
-        same = comparison(texts, algebra=False, question=examples[indices[0]].record.question_text)
-        for place, index in enumerate(indices):
-            votes = [same(place, other) for other in range(3) if other != place]
-            found[index] = votes.count(True), votes.count(False)
-    return found
-
-
 def slips() -> list[Record]:
     """Sums in eight wordings, each with its right result and with a near miss."""
     chance, records = random.Random(0), []
@@ -154,18 +139,36 @@ def slips() -> list[Record]:
     return records
 
 
-def other_models(library: Library) -> None:
-    heading("Another model's text", "Errors", "Pairs", "Flagged with the wrong words marked", "Right twins flagged")
-    for label, records in (("arithmetic", slips()), ("well-known facts", twins(test=True))):
-        examples = library.read("proxy", records)
-        found = list(zip(examples, verdicts(library, "proxy", examples), strict=True))
-        caught = [v.status == "flagged" and marks(e.record, v) for e, v in found if e.wrong]
-        row(label, len(caught), np.mean(caught), np.mean([v.status == "flagged" for e, v in found if not e.wrong]))
-    chat = verdicts(library, "proxy", library.chat(test=True))
-    print(f"\nSound chat: {sum(verdict.status == 'flagged' for verdict in chat)} of {len(chat)} flagged.")
-    factual = [e for name in (*FACTS[:2], "proxy-smollm2-360m-plain") for e in library.answers(name, test=True)]
-    missed = sum(example.measured.review.kind in ("no_claims", "open_ended") for example in factual)
-    print(f"Factual answers taken for no_claims or open_ended: {missed} of {len(factual)}.")
+def outcomes(library: Library) -> None:
+    """What becomes of other models' answers under the default reader."""
+    sets = {
+        "Sums": lambda: library.read("proxy", slips()),
+        "Well-known facts": lambda: library.read("proxy", twins(test=True)),
+        "EVOUNA": lambda: library.read("proxy", library.others("recall/evouna", test=True)),
+        "Chat": lambda: library.chat(test=True),
+        "Facts with log-probabilities": lambda: library.answers("proxy-smollm2-360m-logprobs", test=True),
+    }
+    heading("Outcomes", "Answers", "Label", "Number", "Flagged", "No evidence", "Unscored otherwise", "Passed")
+    for label, read in sets.items():
+        examples = read()
+        found = np.array([outcome_of(verdict) for verdict in verdicts(library, "proxy", examples)])
+        wrong = np.array([example.wrong for example in examples])
+        for name, some in (("wrong", found[wrong]), ("right", found[~wrong])):
+            if len(some):
+                shares = [np.mean(some == outcome) for outcome in ("flagged", "no_evidence", "unscored", "passed")]
+                row(label, name, len(some), *shares)
+
+
+def outcome_of(verdict: Verdict) -> str:
+    return "no_evidence" if verdict.cause == "no_evidence" else verdict.status
+
+
+def marked(library: Library) -> None:
+    heading("Marked words", "Errors", "Wrong answers", "Flagged with the wrong words marked")
+    for label, records in (("Sums", slips()), ("Well-known facts", twins(test=True))):
+        examples = library.read("proxy", [record for record in records if record.wrong])
+        found = zip(examples, verdicts(library, "proxy", examples), strict=True)
+        row(label, len(examples), np.mean([marks(example.record, verdict) for example, verdict in found]))
 
 
 def marks(record: Record, verdict: Verdict) -> bool:
@@ -191,9 +194,12 @@ def families(library: Library) -> None:
             row(family, *(auroc(test.wrong, detector.risk(test.table)) for detector in detectors))
 
 
-TABLES = {table.__name__: table for table in (facts, cross_validated, multi_hop, worked, other_models, steps, families)}
+TABLES = {
+    table.__name__: table
+    for table in (outcomes, marked, other_models, facts, cross_validated, multi_hop, worked, steps, families)
+}
 
 if __name__ == "__main__":
-    opened = Library(Path(sys.argv[1]), Path(sys.argv[2]))
+    opened = Library(Path(sys.argv[1]), Path(sys.argv[2]), dtype="int8")
     for table in sys.argv[3:] or TABLES:
         TABLES[table](opened)

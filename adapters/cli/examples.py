@@ -54,7 +54,8 @@ def gathered(
     store = EvidenceStore(folder) if folder else None if file == STANDARD_INPUT else EvidenceStore.found(file, records)
     chosen = set(map(id, records))
     spare = [record for record in every if id(record) not in chosen and record.answered]
-    found = list(filter(None, common.tracked(gather(scorer, records, store, spare), "Reading", len(records))))
+    read = gather(scorer.measurer, records, store, spare)
+    found = list(filter(None, common.tracked(read, "Reading", len(records))))
     if not found:
         raise InputError(f"No answer in {file} can be checked in full. Run `rfs-guard score` on it to see why.")
     if unchecked := len(records) - len(found):

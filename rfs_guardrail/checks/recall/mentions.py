@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from rfs_guardrail.chat.trace import Trace
@@ -14,12 +14,11 @@ from rfs_guardrail.checks.recall.salience import Candidate, salience_cues, salie
 from rfs_guardrail.checks.recall.weights import Cues
 from rfs_guardrail.text.dates import month_number
 from rfs_guardrail.text.numbers import decimal_form, number_at
-from rfs_guardrail.text.sentences import STOPS
+from rfs_guardrail.text.sentences import LIST_MARK, sentence_spans
 from rfs_guardrail.text.words import FUNCTION_WORDS, is_spaceless, stem, words_in
 
 _MOST_MENTIONS = 200
 _LONGEST_MENTION = 6  # words
-_SENTENCE_START = re.compile(rf"(?:^|[.!?:\n{STOPS}])[^\w\n]{{0,8}}\Z")
 _EXCLAIMED = re.compile(r"\D{1,16}?! +\w")  # "Easy! ...", "How exciting! ..."
 _WITHIN_A_NAME = re.compile(r" (?:(?:of|de|da|van|von|the) )?|(?<=\b\w)\. ")
 _LIST_NUMBER = re.compile(
@@ -39,6 +38,8 @@ class Word(NamedTuple):
     form: str
     definite: bool
     """Whether it is plainly a name or a number. Other words are mentions too, since a name need have no capital."""
+    leads: bool
+    """Whether its sentence or line begins with it, or with "The" and then it."""
 
     @property
     def stem(self) -> str:
@@ -130,15 +131,27 @@ def _has_prose(trace: Trace) -> bool:
 
 def telling_words(text: str, start: int, end: int) -> Iterator[Word]:
     """Yield the words that could carry a mention."""
-    for word in words_in(text, start, end):
-        opens = _SENTENCE_START.search(text, max(word.start - 9, 0), word.start)
-        if word.form in EMPTY_WORDS and not (word.text.isupper() and len(word.form) > 1):
-            continue
-        if opens and _EXCLAIMED.match(text, word.start):
-            continue
-        named = word.text[0].isupper() and (not opens or _is_followed_by_name(text, word.end))
-        form = in_digits(word.form)
-        yield Word(word.start, word.end, form, named or form[-1].isdecimal())
+    for clause_start, clause_end in _clauses(text, start, end):
+        words = words_in(text, clause_start, clause_end)
+        for place, word in enumerate(words):
+            if word.form in EMPTY_WORDS and not (word.text.isupper() and len(word.form) > 1):
+                continue
+            if place == 0 and _EXCLAIMED.match(text, word.start):
+                continue
+            named = word.text[0].isupper() and (place > 0 or _is_followed_by_name(text, word.end))
+            leads = place == 0 or (place == 1 and words[0].form == "the")
+            form = in_digits(word.form)
+            yield Word(word.start, word.end, form, named or form[-1].isdecimal(), leads)
+
+
+def _clauses(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """Cut text wherever any word could follow with a capital: at sentences, lines, colons and the marks of lists."""
+    for low, high in sentence_spans(text, start, end):
+        cuts = [offset + 1 for offset in range(low, high) if text[offset] in ":\n"]
+        mark = LIST_MARK.match(text, low, high)
+        if mark:
+            cuts.append(mark.end())
+        yield from pairwise([low, *sorted(cuts), high])
 
 
 def in_digits(form: str) -> str:

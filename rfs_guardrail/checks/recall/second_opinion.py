@@ -18,12 +18,12 @@ from rfs_guardrail.checks.recall.expectations import Opinion
 from rfs_guardrail.checks.recall.mentions import Mention, Word, telling_words
 from rfs_guardrail.checks.recall.quiz import QuizAnswer
 from rfs_guardrail.checks.recall.weights import Cues, cue_weights, weighted_sum
+from rfs_guardrail.text.answers.matching import same_answer
 from rfs_guardrail.text.numbers import plain_digits
-from rfs_guardrail.text.words import forms, stem
+from rfs_guardrail.text.words import STOP_WORDS, forms, language_of, stem
 
 _LONGEST_ANSWER = 4  # words
 _DENIED = re.compile(r"(?:\bnot|n't|rather than|instead of) [*\"]{0,2}\Z")
-_OPENS = re.compile(r"(?:^|[.!?:\n])[^\w]{0,8}(?:the )?\Z", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,12 @@ def second_opinion(trace: Trace, opinions: Sequence[Opinion], compared: QuizOutc
         main = max(opinions, key=lambda opinion: (opinion.mention == compared.rival, opinion.mention.weight))
 
     details = [opinion for opinion in opinions if opinion is not main and opinion.mention.definite]
-    detail_cues = tuple(_detail_cues(trace, opinion, len(opinions)) for opinion in details)
+    detail_cues = tuple(_detail_cues(opinion, len(opinions)) for opinion in details)
     risks = [(_risk(weights.detail, cues), opinion) for cues, opinion in zip(detail_cues, details, strict=True)]
 
     main_cues, confirms = None, None
     if main and compared:
-        main_cues = _main_cues(trace, main, compared)
+        main_cues = _main_cues(main, compared)
         risks.append((_risk(weights.main, main_cues), main))
         confirms = compared.agrees
         if not confirms and main.support > 0.5 and main.mention.definite and not compared.rival:
@@ -80,7 +80,9 @@ def second_opinion(trace: Trace, opinions: Sequence[Opinion], compared: QuizOutc
     return SecondOpinion(tuple(findings), against, confirms, main_cues, detail_cues)
 
 
-def compare(answer: QuizAnswer, reply: str, mentions: Sequence[Mention], given: Container[str]) -> QuizOutcome:
+def compare(
+    answer: QuizAnswer, reply: str, mentions: Sequence[Mention], given: Container[str], question: str = ""
+) -> QuizOutcome:
     """Set the reader's own answer beside the reply. They differ only if both have a short mention of one sort."""
     text = "".join(token for token, _ in answer)
     own = [word for word in telling_words(text, 0, len(text)) if word.stem not in given]
@@ -92,10 +94,9 @@ def compare(answer: QuizAnswer, reply: str, mentions: Sequence[Mention], given: 
     if same := [mention for mention in asserted if _says_the_same(mention, expected, reply)]:
         return QuizOutcome(text.strip(), same[0])
     rivals = [mention for mention in asserted if _sort_of(mention.words) == _sort_of(own) and mention.weight > 0.1]
-    spelt_alike = any(
-        len(mention.words) == 1 and _spelt_alike(mention.words[0].form, own[-1].form) for mention in rivals
-    )
-    if not rivals or spelt_alike:
+    if not rivals or any(same_answer(text, reply[mention.start : mention.end]) for mention in rivals):
+        return QuizOutcome()
+    if not _is_english(f"{question}\n{reply}") and any(_may_translate(mention, own[-1]) for mention in rivals):
         return QuizOutcome()
     ends = list(accumulate(len(token) for token, _ in answer))
     inside = answer[bisect_right(ends, own[0].start) : bisect_left(ends, own[-1].end) + 1]
@@ -105,30 +106,32 @@ def compare(answer: QuizAnswer, reply: str, mentions: Sequence[Mention], given: 
     return QuizOutcome(text.strip(), None, max(rivals, key=lambda mention: mention.weight), confidence)
 
 
-def _main_cues(trace: Trace, opinion: Opinion, compared: QuizOutcome) -> Cues:
+def _main_cues(opinion: Opinion, compared: QuizOutcome) -> Cues:
     """What bears on the mention that answers the question."""
     return {
         "bias": 1.0,
         "quiz_differs": compared.confidence,
         "quiz_agrees": compared.agrees is not None,
-        "objection": _objection(trace, opinion) ** 0.5,
+        "objection": _objection(opinion) ** 0.5,
         "support": opinion.support,
     }
 
 
-def _detail_cues(trace: Trace, opinion: Opinion, mentions: int) -> Cues:
+def _detail_cues(opinion: Opinion, mentions: int) -> Cues:
     """What bears on any other mention. The more there are, the surer the reader must be, so that length is no risk."""
-    return {"bias": 1.0, "objection": _objection(trace, opinion) * opinion.certainty, "mentions": math.log(mentions)}
+    return {"bias": 1.0, "objection": _objection(opinion) * opinion.certainty, "mentions": math.log(mentions)}
 
 
 def _risk(weights: Mapping[str, float], cues: Cues) -> float:
     return 0.5 + 0.5 * math.tanh(weighted_sum(weights, cues) / 2)  # the logistic function, without overflow
 
 
-def _objection(trace: Trace, opinion: Opinion) -> float:
+def _objection(opinion: Opinion) -> float:
     """How strongly the reader expected another word. At the start of a sentence, that is a matter of word order."""
-    opens = _OPENS.search(trace.response, max(opinion.source - 13, 0), opinion.source)
-    return 0.0 if opens else min(opinion.gap, 10) * opinion.certainty
+    mention = opinion.mention
+    if any(word.leads and word.start == opinion.source for word in (*mention.firsts, *mention.words)):
+        return 0.0
+    return min(opinion.gap, 10) * opinion.certainty
 
 
 def _says_the_same(mention: Mention, expected: list[str], reply: str) -> bool:
@@ -144,9 +147,17 @@ def _says_the_same(mention: Mention, expected: list[str], reply: str) -> bool:
     return mention.weight > 0.3 and (initials or set(said) <= set(expected))
 
 
-def _spelt_alike(first: str, second: str) -> bool:
-    """Whether two words may be one name in two languages, as Rom and Rome are. The reader prefers English."""
-    return first.isalpha() and min(len(first), len(second)) > 2 and SequenceMatcher(None, first, second).ratio() > 0.6
+def _is_english(text: str) -> bool:
+    """`language_of` alone would take any text that it is unsure of for English."""
+    return language_of(text) == "english" and not STOP_WORDS.isdisjoint(forms(text))
+
+
+def _may_translate(mention: Mention, english: Word) -> bool:
+    """Whether a word of another language may be the name that the reader knows in English, as Rom is Rome."""
+    first, second = mention.words[0].form, english.form
+    if len(mention.words) > 1 or not first.isalpha() or min(len(first), len(second)) <= 2:
+        return False
+    return SequenceMatcher(None, first, second).ratio() > 0.6
 
 
 def _sort_of(run: Sequence[Word]) -> str:

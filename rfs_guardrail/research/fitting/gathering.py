@@ -13,15 +13,16 @@ from rfs_guardrail.errors import InputError, UnscorableError
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import trace_of
 from rfs_guardrail.research.fitting.example import Example
-from rfs_guardrail.scoring.measurer import Job
+from rfs_guardrail.scoring.measurement import Measurement
+from rfs_guardrail.scoring.measurer import Job, Measurer
 from rfs_guardrail.scoring.readings import Reading
-from rfs_guardrail.scoring.scorer import WINDOW, Scorer
+from rfs_guardrail.scoring.scorer import WINDOW
 from rfs_guardrail.scoring.submission import Submission
 from rfs_guardrail.upstream.names import same_model
 
 
 def gather(
-    scorer: Scorer, records: Sequence[Record], store: EvidenceStore | None, spare: Sequence[Record] = ()
+    measurer: Measurer, records: Sequence[Record], store: EvidenceStore | None, spare: Sequence[Record] = ()
 ) -> Iterator[Example | None]:
     """One item for each record, though not in their order: None for one that cannot be checked in full.
 
@@ -31,25 +32,25 @@ def gather(
     for record in records:
         groups[record.question_key].append(record)
     spares: dict[str, list[Record]] = defaultdict(list)
-    for record in spare if scorer.measurer.compares else ():
+    for record in spare if measurer.compares else ():
         spares[record.question_key].append(record)
     window: list[Record] = []
     for number, group in enumerate(groups.values(), 1):
         window += group
         if len(window) >= WINDOW or number == len(groups):
             others = [other for key in dict.fromkeys(r.question_key for r in window) for other in spares[key]]
-            yield from _examples(scorer, window, others, store)
+            yield from _examples(measurer, window, others, store)
             window = []
 
 
 def _examples(
-    scorer: Scorer, records: list[Record], spare: list[Record], store: EvidenceStore | None
+    measurer: Measurer, records: list[Record], spare: list[Record], store: EvidenceStore | None
 ) -> Iterator[Example | None]:
-    found = _read(scorer, records, replace(scorer.planner.full, all_heads=store is not None), store)
+    found = _read(measurer, records, replace(measurer.planner.full, all_heads=store is not None), store)
     samples = []
-    if scorer.measurer.compares:
+    if measurer.compares:
         found = iter(both := list(found))
-        both = [*both, *_read(scorer, spare, scorer.reader.plan, store)]
+        both = [*both, *_read(measurer, spare, measurer.reader.plan, store)]
         samples = [(record, sample) for record, evidence in both if evidence and (sample := evidence.as_sample())]
     for record, evidence in found:
         others = [
@@ -58,25 +59,34 @@ def _examples(
         if evidence is None:
             yield None
             continue
-        submission = Submission(record, others=others, read=(_trace(scorer, record), evidence))
-        has_step_labels = record.first_error is not None or bool(record.step_votes)
-        (measured,) = scorer.measure([submission], every_step=has_step_labels)
+        submission = Submission(record, others=others, read=(_trace(measurer, record), evidence))
+        measured = _measured(measurer, submission, every_step=record.first_error is not None or bool(record.step_votes))
         if measured.error or measured.calls:
             yield None
         else:
             yield Example(record, replace(measured, sample=None))  # all examples are held in memory at once
 
 
+def _measured(measurer: Measurer, submission: Submission, *, every_step: bool) -> Measurement:
+    """With `every_step`, each signal is computed for each step, even if no profile weighs it."""
+    if every_step:
+        measurer = replace(measurer, step_signals=[signal.name for signal in measurer.signals])
+    job = measurer.prepare(submission)
+    if not isinstance(job, Job):
+        return job
+    return dict(measurer.run({0: job}))[0]
+
+
 def _read(
-    scorer: Scorer, records: list[Record], plan: CapturePlan, store: EvidenceStore | None
+    measurer: Measurer, records: list[Record], plan: CapturePlan, store: EvidenceStore | None
 ) -> Iterator[tuple[Record, Evidence | None]]:
     """Saved evidence serves if it holds all that is wanted. Otherwise the trace is read again, and that is saved."""
-    reader, unread = scorer.reader, []
+    reader, unread = measurer.reader, []
     for record in records:
-        trace = _to_read(scorer, record)
+        trace = _to_read(measurer, record)
         saved = store.get(reader.card.name, trace) if store and not trace.flaw else None
         own = bool(record.model) and same_model(str(record.model), reader.card.name)  # it needs no second opinion
-        needed = replace(plan, details=plan.details & scorer.plan.details) if own else plan
+        needed = replace(plan, details=plan.details & measurer.planner.needed.details) if own else plan
         if trace.flaw or (saved and needed.met_by(saved)):
             yield record, saved if saved and saved.finite else None
         else:
@@ -90,20 +100,20 @@ def _read(
         yield record, whole
 
 
-def _to_read(scorer: Scorer, record: Record) -> Trace:
+def _to_read(measurer: Measurer, record: Record) -> Trace:
     """The record's trace, with its sources marked if it has any, so that one reading serves every check."""
-    trace = _trace(scorer, record)
-    job = Job(Submission(record), record, trace, None, scorer.reader.settings)
+    trace = _trace(measurer, record)
+    job = Job(Submission(record), record, trace, None, measurer.reader.settings)
     try:
-        comparison = scorer.planner.comparison(job.exchange, trace)
+        comparison = measurer.planner.comparison(job.exchange, trace)
     except UnscorableError:
         return trace
-    return Reading(trace, None, comparison).main_trace(scorer.assessor.grounding)
+    return Reading(trace, None, comparison).main_trace(measurer.planner.detector)
 
 
-def _trace(scorer: Scorer, record: Record) -> Trace:
+def _trace(measurer: Measurer, record: Record) -> Trace:
     try:
-        trace = trace_of(record, scorer.reader.dialect)
+        trace = trace_of(record, measurer.reader.dialect)
         if record.first_error is not None and not -1 <= record.first_error < len(trace.steps):
             raise InputError(f"first_error is {record.first_error}; give -1 or an index below {len(trace.steps)}")
         if record.step_votes and len(record.step_votes) != (count := len(trace.steps) - trace.reasoning_steps):

@@ -14,6 +14,7 @@ from rfs_guardrail import Guard, Settings
 from rfs_guardrail.chat.formats import THINK
 from rfs_guardrail.chat.prompt import from_rendered
 from rfs_guardrail.chat.trace import from_parts, from_response
+from rfs_guardrail.checks.recall.review import Recall
 from rfs_guardrail.checks.review import Review
 from rfs_guardrail.errors import InputError, ProfileError
 from rfs_guardrail.records.record import Record
@@ -130,7 +131,8 @@ def test_names_of_one_model():
 def measured_by(source, reasoning="", kind="recall", pointed=True):
     trace = from_parts(from_rendered("Q"), reasoning, "Oslo.", THINK, "paragraphs")
     features = Features({"length.all": np.ones((1, 1))}, {"length.step": np.ones((len(trace.steps), 1))})
-    return Measurement(trace, features, BasicSignals(None, 1, 1, 1), review=Review(kind, pointed, doubt_source=source))
+    review = Review(kind, recall=Recall(pointed, doubt_source=source))
+    return Measurement(trace, features, BasicSignals(None, 1, 1, 1), review=review)
 
 
 @pytest.mark.parametrize(
@@ -150,16 +152,18 @@ def measured_by(source, reasoning="", kind="recall", pointed=True):
 )
 def test_a_shipped_profile_is_selected_and_is_not_calibrated_outside_its_ranges(scorer, measured, name):
     verdict = Assessor(shipped()[scorer].model, Settings()).verdict(measured)
-    assert (verdict.profile, verdict.threshold, verdict.calibrated) == (name, 0.5, False)
-    assert "uncalibrated" in verdict.explanation
+    assert verdict.profile == name
+    assert verdict.threshold == 0.5
+    assert not verdict.calibrated
+    assert "uncalibrated" in verdict.detail
 
 
 @pytest.mark.parametrize(("scorer", "source"), [("smollm3-3b", "writer"), ("smollm2-360m", "reader")])
-def test_one_more_word_of_reasoning_hardly_moves_the_risk(scorer, source):
+def test_a_few_words_of_reasoning_count_as_none(scorer, source):
     assessor = Assessor(shipped()[scorer].model, Settings())
-    risks = [assessor.verdict(measured_by(source, "Hmm. " * words)).risk for words in range(60)]
-    assert np.abs(np.diff(risks)).max() < 0.02
-    assert risks[0] != risks[-1]
+    none, few, many = (assessor.verdict(measured_by(source, "Hmm. " * words)) for words in (0, 10, 60))
+    assert few.risk == none.risk
+    assert many.profile != none.profile
 
 
 def test_each_kind_gets_its_own_detector_and_threshold(reader):
