@@ -78,7 +78,7 @@ def test_a_bad_record_names_its_line_and_the_rest_go_on(cli, model_folder, tmp_p
     status, out, err = cli("score", file, "--model", model_folder, "--json")
     verdicts = read_rows(out)
     assert (status, [verdict["id"] for verdict in verdicts]) == (0, ["q1", None, None, 5, "q1", None, None])
-    reasons = [verdict["reason"] for verdict in verdicts if verdict["status"] == "unscored"]
+    reasons = [verdict["reason"] for verdict in verdicts if verdict["cause"] == "bad_record"]
     causes = [
         "3: it is not JSON",
         "4: a record is an object",
@@ -87,7 +87,7 @@ def test_a_bad_record_names_its_line_and_the_rest_go_on(cli, model_folder, tmp_p
         "8: it is nested over",
     ]
     assert all(f"line {cause}" in reason for cause, reason in zip(causes, reasons, strict=True))
-    assert "5 unscored" in err
+    assert "6 unscored (1 for lack of evidence)" in err
     status, out, _ = cli("score", file, "--model", model_folder, "--fail-on-flag")
     assert (status, out.count("COULD NOT CHECK")) == (1, 5)
 
