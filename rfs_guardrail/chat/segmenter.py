@@ -5,7 +5,6 @@ import sys
 from typing import NamedTuple
 
 from rfs_guardrail.settings import Settings, StepMode
-from rfs_guardrail.text.sentences import STOPS as STOPS
 from rfs_guardrail.text.sentences import opens_sentence
 
 Span = tuple[int, int]

@@ -40,6 +40,8 @@ _TELLTALES = {
     "turkish": "ve bir bu icin ile olarak",
 }
 """The commonest words of languages in Latin letters, folded. Any other script shows its stemmer by itself."""
+_BRITISH = re.compile(r"(?<=[a-z]{3})(?:our|[tb]re|ogue|[iy]s(?=e|ing|ation))(?=s?$|e[sd]?$|ing$|ations?$)")
+_AMERICAN = {"our": "or", "tre": "ter", "bre": "ber", "ogue": "og", "is": "iz", "ys": "yz"}
 _LONGEST_WORD = 40
 _SAMPLE = 4_000  # characters from which a language is told
 
@@ -116,7 +118,14 @@ def stem(form: str, language: str = "english") -> str:
     if not 3 < len(form) <= _LONGEST_WORD or form[0].isdigit():
         return form
     language = _STEMMERS.get(script_of(form[0]), language)
+    if language == "english":
+        form = respelled(form)
     return str(Stemmer.Stemmer(language, 0).stemWord(form))  # a stemmer has state, so threads cannot share one
+
+
+def respelled(form: str) -> str:
+    """Give British and American endings one form, as in "colour" and "color"."""
+    return _BRITISH.sub(lambda ending: _AMERICAN[ending[0]], form)
 
 
 def is_spaceless(word: str) -> bool:

@@ -84,7 +84,17 @@ def test_words_that_look_alike_have_different_stems(pair):
 
 
 @pytest.mark.parametrize(
-    "family", ["return Returns returned returning", "policy policies", "Москва Москве", "café cafe"]
+    "family",
+    [
+        "return Returns returned returning",
+        "policy policies",
+        "colour colors",
+        "organised organize",
+        "promise promised",
+        "centres center",
+        "Москва Москве",
+        "café cafe",
+    ],
 )
 def test_the_forms_of_a_word_have_one_stem(family):
     assert len({word.stem for word in words_in(family)}) == 1

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rfs_guardrail.text.dates import month_number
 from rfs_guardrail.text.numbers import ordinal, plain_digits
-from rfs_guardrail.text.words import FUNCTION_WORDS, Word, is_spaceless, stem, words_in
+from rfs_guardrail.text.words import FUNCTION_WORDS, Word, is_spaceless, respelled, stem, words_in
 
 _ROMAN = "i ii iii iv v vi vii viii ix x xi xii xiii xiv xv xvi xvii xviii xix xx xxi xxii xxiii".split()  # noqa: SIM905
 _NUMERALS = frozenset(_ROMAN) - {"i", "v", "x"}
@@ -121,6 +121,7 @@ def _key(word: str) -> str:
     rank = ordinal(word)
     if rank:
         return str(rank)
+    word = respelled(word)
     if len(word) >= _LONG_WORD:  # long names are often spelled with a letter doubled, as "Macchiavelli"
         word = "".join(letter for letter, _ in groupby(word[:-2])) + word[-2:]
     # A stem may also join two words of one family, as "positive" and "position". Those are different answers.

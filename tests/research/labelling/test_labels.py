@@ -112,6 +112,7 @@ def pairs(table):
 SAME = """
 -5 °C = \u22125 degrees Celsius | -5 = minus five | -5 °C = 5 degrees below zero | -5 = 气温是零下5度 | -$5 = $-5
 5 kg = 5000 g | 5 kg = 5 kilograms | 5 kg = 5 | 5 = 5 kg | 5kg = 5 KG | 5 kg = 5千克 | 5 km = 3.1 miles | 5 кг = 5 kg
+Labour = Labor | theatre = theater
 returns = returned | 1723-1792 = 1723 to 1792 | St Lucia = Saint Lucia | 1945-05-08 = 8. Mai 1945
 0.3 m = 30 cm | The Who = It was The Who.
 100 °C = 212 °F | 90 minutes = 1 hour 30 minutes | 36 km/h = 10 m/s | 2 m² = 2 square metres | 0.25 = 25%
