@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Mapping
 
 from rfs_guardrail.chat.fields import Json
-from rfs_guardrail.chat.fields import checked as checked
 from rfs_guardrail.errors import InputError
 
 from .failures import Refusal

@@ -11,6 +11,7 @@ from starlette.types import ASGIApp
 
 from rfs_guardrail.chat.codecs import read_messages
 from rfs_guardrail.chat.context import context_block
+from rfs_guardrail.chat.fields import checked
 from rfs_guardrail.errors import GuardError, InputError, UpstreamError
 from rfs_guardrail.guarding.guard import Guard
 from rfs_guardrail.records.record import Record
@@ -18,7 +19,7 @@ from rfs_guardrail.scoring.remote import AttemptScored, AttemptSent
 from rfs_guardrail.scoring.submission import Submission
 
 from . import maths
-from .api import ChatApi, checked
+from .api import ChatApi
 from .audit import Audit
 from .batching import Batcher
 from .chat import Chat

@@ -247,14 +247,15 @@ def test_nothing_is_computed_unless_asked_and_retries_are_samples(model, tokeniz
     assert guard.score(QUESTION, RESPONSE).signals.keys() == {"rfs", "perplexity", "entropy", "length"}
     assert not guard.scorer.plan.details
     tiny.script(monkeypatch, tokenizer, RESPONSE, *OTHERS)
+    question = "How many legs have seven ants?"  # no sum, whose right answer would pass at any threshold
     asking = Guard(model, tokenizer, policy=Retry(2), settings=Settings(signals=["lnpe", "uqac"], threshold=0))
-    first, second = (attempt.verdict.signals for attempt in asking.generate(QUESTION).attempts)
+    first, second = (attempt.verdict.signals for attempt in asking.generate(question).attempts)
     assert (first["lnpe"], second["lnpe"]) == (
         None,
         pytest.approx(math.log(first["perplexity"] * second["perplexity"]) / 2),
     )
     with pytest.warns(UserWarning, match="no other sample"):
-        together = asking.score_batch([(QUESTION, RESPONSE), (QUESTION, OTHERS[0]), ("Another?", RESPONSE)])
+        together = asking.score_batch([(question, RESPONSE), (question, OTHERS[0]), ("Another?", RESPONSE)])
     assert [verdict.signals["lnpe"] for verdict in together] == [pytest.approx(second["lnpe"], rel=1e-4)] * 2 + [None]
     assert together[0].signals["uqac"] == pytest.approx(first["uqac"], rel=1e-4)
 
