@@ -94,7 +94,8 @@ def test_sampling_goes_on_from_a_last_line_without_its_newline(cli, sample, serv
 
 def test_sampling_onto_a_full_disk_keeps_whole_rows_and_goes_on_later(cli, sample, tmp_path):
     out = tmp_path / "samples.jsonl"
-    with room_for(700):
+    cli(*sample, tmp_path / "whole.jsonl")
+    with room_for((tmp_path / "whole.jsonl").stat().st_size * 5 // 8):  # two and a half of its four rows
         status, _, err = cli(*sample, out)
     assert status == 2
     assert f"Cannot write {out}: File too large. Make room" in err
