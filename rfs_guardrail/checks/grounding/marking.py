@@ -90,7 +90,6 @@ def compare_with_sources(
     peak = max(words[number].risk for number in worded)
     threshold = min(detector.span_threshold, _NEAR_THE_PEAK * peak)
 
-    denied = {place.term.stem for places in comparison.wording._places for place in places if place.negated}  # noqa: SLF001
     suspects, claims = [], {}
     for part, place in places.items():
         sentence = [words[number] for number in place]
@@ -100,10 +99,9 @@ def compare_with_sources(
         for run in _runs(sentence, threshold):
             weight = max(word.risk for word in run) / peak
             suspects.append(_finding(comparison, trace, run, near, risk * min(weight, 1)))
-        reach = _reach([word.term for word in sentence], denied)
-        claims[part] = ComparedClaim(
-            max(word.risk for word in sentence), near if shared >= _LEAST_SHARED else None, reach
-        )
+        reach = _reach([word.term for word in sentence], comparison.wording.negated_stems)
+        support = near if shared >= _LEAST_SHARED else None
+        claims[part] = ComparedClaim(max(word.risk for word in sentence), support, reach)
     suspects.sort(key=lambda finding: -finding.risk)
     stems, known = comparison.said, stems_of(term for sentence in index.terms for term in sentence)
     novelty = len(stems - known) / max(len(stems), 1)

@@ -10,7 +10,7 @@ import re
 from dataclasses import dataclass, replace
 
 from rfs_guardrail.chat.trace import Trace
-from rfs_guardrail.checks.arithmetic.asked import asked_sum
+from rfs_guardrail.checks.arithmetic.questions import asked_sum
 from rfs_guardrail.checks.claims.parts import Part, parts_of
 from rfs_guardrail.checks.conversation import Conversation, conversation_of
 from rfs_guardrail.checks.guessing.cues import CALCULATE, plain

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.chat.prompt import from_rendered
-from rfs_guardrail.checks.arithmetic.asked import asked_sum
+from rfs_guardrail.checks.arithmetic.questions import asked_sum
 from rfs_guardrail.checks.conversation import Conversation
 from rfs_guardrail.checks.recall.focus import pointed_question
 from rfs_guardrail.decoding.batch import decode

@@ -66,7 +66,7 @@ def review_recall(
     if not own and exchange.kind == "recall" and "alternatives" in evidence.details:
         outcome = QuizOutcome() if asked else None
         if asked and mentions and quiz.suits(asked, chat):
-            outcome = compare(quiz.answer(asked), trace.response, mentions, given)
+            outcome = compare(quiz.answer(asked), trace.response, mentions, given, asked)
         opinions = opinions_on(mentions, tokens.of_word, given | stems_in(trace.response))
         opinion = second_opinion(trace, opinions, outcome)
 
