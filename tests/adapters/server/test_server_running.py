@@ -178,11 +178,11 @@ def test_metrics_always_and_spans_only_when_configured(behind, monkeypatch):
                 monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{collector.server_port}")
             with proxy(behind()) as url:
                 httpx.post(url + CHAT, json=ASK)
-                assert metric(url, 'rfs_guard_verdicts_total{cause="",status="flagged"}') == 1
+                assert metric(url, 'rfs_guard_verdicts_total{cause="",status="passed"}') == 1
                 assert metric(url, f'rfs_guard_requests_total{{route="{CHAT}",status="200"}}') == 1
             assert bool(exported) == configured
         collector.shutdown()
-    assert all(word in b"".join(exported) for word in (b"chat", b"write", b"score", b"flagged"))
+    assert all(word in b"".join(exported) for word in (b"chat", b"write", b"score", b"passed"))
     assert b"seven" not in b"".join(exported)
 
 
