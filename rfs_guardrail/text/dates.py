@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from rfs_guardrail.text.numbers import LANGUAGES, ordinal
@@ -26,6 +26,7 @@ _FORMS = (
     r"(?<!\d)(?P<month>\d\d?)[月월] ?(?P<day>\d\d?)",
     r"(?<![\d./])(?P<day>\d\d?)(?:/|\.(?=\d\d?\.))(?P<either>\d\d?)(?![\d/])",
 )
+_LETTERS = re.compile(r"[^\W\d_]+")
 _TIME = re.compile(
     r"(?<![\d:+])(?P<hour>\d\d?)(?=:\d\d|(?:[.h]\d\d)? ?[ap]\.?m\b)(?:[:.h](?P<minute>\d\d)(?::\d\d(?:\.\d+)?)?)?"
     r"(?: ?(?P<half>[ap])\.?m\b|(?<=:\d\d:\d\d)[-+]\d\d:?\d\d|z\b)?",
@@ -64,7 +65,8 @@ class WrittenTime(NamedTuple):
 def dates_in(text: str) -> list[WrittenDate]:
     """List the dates in a text that name a day, in order."""
     found = []
-    for form in _forms():
+    words = set(_LETTERS.findall(text.lower()))
+    for form in _forms(tuple(sorted(words & _months().keys()))):
         dates = [date for date in map(_date, form.finditer(text)) if date]
         text = _blanked(text, dates)
         found += dates
@@ -135,10 +137,11 @@ def _blanked(text: str, places: list[WrittenDate] | list[WrittenTime]) -> str:
     return "".join([*pieces, text[position:]])
 
 
-@cache
-def _forms() -> list[re.Pattern[str]]:
-    months = "|".join(sorted(_months(), key=len, reverse=True))
-    return [re.compile(form.replace("MONTH", months), re.IGNORECASE) for form in _FORMS]
+@lru_cache(maxsize=256)
+def _forms(months: tuple[str, ...]) -> list[re.Pattern[str]]:
+    """The forms for a text that has these names of months. Those with a name are the slow ones."""
+    forms = [form.replace("MONTH", "|".join(months)) for form in _FORMS if months or "MONTH" not in form]
+    return [re.compile(form, re.IGNORECASE) for form in forms]
 
 
 @cache

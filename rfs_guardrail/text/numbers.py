@@ -288,6 +288,10 @@ def _with_scale(text: str, number: Number, end: int) -> Number:
 def _scale_of(match: re.Match[str], number: Number) -> int:
     """What the word after a number multiplies it by. Away from money, "5m" is metres and "300K" is kelvin."""
     text, word = match.string, match[1]
+    if word.lower() == "grand":
+        following = _NEXT_WORD.match(text, match.end())
+        if following and len(following[1]) > 3 and following[1] not in ("from", "into", "with", "each"):
+            return 1  # "two grand pianos"
     if word.lower() not in _SCALE_LETTERS:
         return _SCALES.get(word.lower(), 1)
     if match[0][0] == "-" or text[match.end() : match.end() + 1].isdecimal():

@@ -180,6 +180,8 @@ def quantities_in(text: str, start: int = 0, end: int | None = None) -> list[Qua
         if (found and number.start < found[-1].end) or text.endswith(("^", "^-"), 0, number.start):
             continue
         quantity = _quantity(text, number, numbers[index + 1 : index + 2])
+        if not math.isfinite(quantity.value):
+            continue
         total = _joined(found[-1], quantity, text) if found else None
         if total:
             found[-1] = total

@@ -64,7 +64,7 @@ class Figures:
 
     def __init__(self, text: str, asked: str, spent: Collection[float] = ()) -> None:
         self._text, self._asked, self._spent = text, asked, spent
-        self._words = {word.text for word in words_in(_ends(asked).lower())}
+        self._words = {word.text for word in words_in(ends_of(asked).lower())}
 
     def states(self, value: float) -> bool:
         """Whether this very number is in the conversation, in digits or in words."""
@@ -96,13 +96,13 @@ class Figures:
 
     @cached_property
     def _quantities(self) -> list[Quantity]:
-        return quantities_in(_in_figures(_ends(self._text)))
+        return quantities_in(_in_figures(ends_of(self._text)))
 
     @cached_property
     def _stated(self) -> set[float]:
         """The numbers as they stand, such as a part of "1 hour 30 minutes", or the two sides of 3/4."""
         middle = set(_DIGITS.findall(self._text[_READ_CLOSELY - 50 : -_READ_CLOSELY + 50]))
-        numbers = numbers_in(" ; ".join([_ends(self._text), *middle]))
+        numbers = numbers_in(" ; ".join([ends_of(self._text), *middle]))
         values = {float(value) for number in numbers for value in (number.value, number.continental or 0)}
         return values | {ordinal(word) or 0 for word in self._words}
 
@@ -143,7 +143,8 @@ class Figures:
         return results - {0}
 
 
-def _ends(text: str) -> str:
+def ends_of(text: str) -> str:
+    """The part of a text that is read closely. In the rest, only digits and dates are read."""
     if len(text) > 2 * _READ_CLOSELY:
         return f"{text[:_READ_CLOSELY]} ; {text[-_READ_CLOSELY:]}"
     return text
@@ -151,7 +152,7 @@ def _ends(text: str) -> str:
 
 def _amounts(text: str) -> list[Quantity]:
     """List the quantities that are no part of a date or a code."""
-    return quantities_in(_CODE.sub(" ", without_dates(_in_figures(_ends(text)))))
+    return quantities_in(_CODE.sub(" ", without_dates(_in_figures(ends_of(text)))))
 
 
 def _in_figures(text: str) -> str:
@@ -202,7 +203,10 @@ def _is_converted(value: float, given: Quantity, about: str) -> bool:
                 return True
         if "/" in unit.dimension and any(math.isclose(base * scale, value, rel_tol=0.005) for scale in (1, 3.6)):
             return True
-        if unit.dimension not in ("time", "share") and any(math.isclose(base * s, value) for s in (1, 1e3, 1e-3)):
+        sizes = [base]
+        if unit.factor >= 1 or unit.dimension.startswith(("length", "mass")):  # 50 mH is 0.05 H, and nothing else
+            sizes += [base * 1000, base / 1000]
+        if unit.dimension not in ("time", "share") and any(math.isclose(size, value) for size in sizes):
             return True
     return False
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from datetime import date
 from itertools import pairwise
 
+from rfs_guardrail.checks.calls.amounts import ends_of
 from rfs_guardrail.text.dates import Day, dates_in, month_number, times_in, weekday_number, without_dates
 from rfs_guardrail.text.numbers import ordinal, plain_digits
 from rfs_guardrail.text.words import words_in
@@ -47,7 +48,6 @@ _OTHER_TIME = "noon|midday|hour|hours|minute|minutes|min|mins|half|quarter|now|e
 _TIME_ZONE = "utc|gmt|est|edt|cst|cdt|mst|mdt|pst|pdt|cet|cest|timezone|time zone"
 _PART_OF_DAY = "morning|afternoon|evening|night|tonight|lunch|dinner"
 _LONGEST_DATE = 60
-_READ_CLOSELY = 20_000  # characters at each end of a text, in which months, weekdays and the like are read
 
 
 def is_date(value: str) -> bool:
@@ -64,14 +64,13 @@ class Calendar:
     """The dates and times that a conversation gives. `asked` is what the user said, and `text` is all of it."""
 
     def __init__(self, text: str, asked: str) -> None:
-        self._todays, self._text = _apart_from_today(text.lower())
-        _, self._asked = _apart_from_today(asked.lower())
-        self._days = _days(self._text)
-        self._asks_for_date = bool(_days(self._asked))
+        self._todays, self._days, self._text = _apart_from_today(text.lower())
+        _, asked_days, self._asked = _apart_from_today(asked.lower())
+        self._asks_for_date = bool(asked_days)
         self._times, self._asked_times = _minutes(self._text), _minutes(self._asked)
-        self._other_words = _spaced(without_dates(self._text))
+        self._other_words = _spaced(without_dates(ends_of(self._text)))
         self._asked_words = _spaced(self._asked)
-        counted = plain_digits(self._asked[-2 * _READ_CLOSELY :])
+        counted = plain_digits(ends_of(self._asked))
         self._durations, self._periods = set(_DURATION.findall(counted)), set(_PERIOD.findall(counted))
 
     def gives(self, value: str) -> bool:
@@ -195,9 +194,9 @@ class Calendar:
         return any(minute % 60 == 0 and minute // 60 % 12 in hours for minute in wanted)
 
 
-def _apart_from_today(text: str) -> tuple[set[date], str]:
-    """Return the dates that a text gives as today's, and the text without those statements, which ask for no day."""
-    todays, pieces, position = set(), [], 0
+def _apart_from_today(text: str) -> tuple[set[date], set[Day], str]:
+    """Return the dates given as today's, the other days, and the text without the former, which ask for no day."""
+    todays, others, pieces, position = set(), set(), [], 0
     for written in dates_in(text):
         statement = _BEFORE_TODAY.search(text, max(written.start - 60, position), written.start)
         if statement and (days := _existing(written.readings, None)):
@@ -207,14 +206,14 @@ def _apart_from_today(text: str) -> tuple[set[date], str]:
             following = words_in(text, position, min(position + 12, len(text)))[:1]
             if following and weekday_number(following[0].text) is not None:
                 position = following[0].end
-    return todays, " ".join([*pieces, text[position:]])
+        else:
+            others.update(written.readings)
+    return todays, others, " ".join([*pieces, text[position:]])
 
 
 def _spaced(text: str) -> str:
     """A text's words in lower case, with a space on both sides of each."""
-    if len(text) > 2 * _READ_CLOSELY:
-        text = f"{text[:_READ_CLOSELY]} {text[-_READ_CLOSELY:]}"
-    return f" {' '.join(word.text for word in words_in(text.lower()))} "
+    return f" {' '.join(word.text for word in words_in(ends_of(text).lower()))} "
 
 
 def _holds(spaced: str, phrases: str) -> bool:

@@ -7,9 +7,9 @@ import unicodedata
 from functools import cached_property
 from urllib.parse import unquote
 
+from rfs_guardrail.checks.calls.amounts import ends_of
 from rfs_guardrail.text.numbers import plain_digits
 
-_READ_CLOSELY = 40_000  # the last characters of a text, in which number words are read
 _RUN = re.compile(r"[^\W\d_]+|\d+")
 _WITHOUT_ACCENTS = dict.fromkeys(range(0x300, 0x370))
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[nrt/]")
@@ -51,7 +51,7 @@ class Names:
     @cached_property
     def _spoken(self) -> str:
         """The text with "four four one" as digits, and "at" and "dot" as signs."""
-        text = plain_digits(self._text[-_READ_CLOSELY:])
+        text = plain_digits(ends_of(self._text))
         for word, sign in (("dot", "."), ("at", "@")):
             text = text.replace(f" {word} ", sign).replace(f" ({word}) ", sign).replace(f" [{word}] ", sign)
         return text
