@@ -14,8 +14,10 @@ from rfs_guardrail.guarding.writer import Writer
 from rfs_guardrail.model.loading import load
 from rfs_guardrail.policies import Flag, Policy, as_policy
 from rfs_guardrail.records.record import Given, Response, check_many, single_record
+from rfs_guardrail.scoring.measurement import Measurement
 from rfs_guardrail.scoring.profile import Profile, find_profile
 from rfs_guardrail.scoring.scorer import Scorer
+from rfs_guardrail.scoring.submission import Submission
 from rfs_guardrail.settings import DType, Sampling, Settings, as_threshold, default_model, validated
 from rfs_guardrail.signals.registry import check_signals
 from rfs_guardrail.threads import in_thread
@@ -118,6 +120,14 @@ class Guard:
     ) -> Verdict:
         async with aclosing(in_thread(self._score_one(question, response, record, threshold))) as verdicts:
             return await anext(verdicts)
+
+    def measure(self, question: Messages, response: Response | None, **record: Any) -> Measurement:
+        """Gather the evidence on an answer, as `score` does, and leave the verdict to `judge`."""
+        return self.scorer.measure([Submission(single_record(question, response, record))])[0]
+
+    def judge(self, measurement: Measurement, *, threshold: float | None = None) -> Verdict:
+        """Give the verdict on what `measure` found. No model runs, so trying several thresholds costs nothing."""
+        return self.scorer.judge(measurement, as_threshold(threshold))
 
     def score_batch(self, records: Iterable[Given], *, threshold: float | None = None) -> list[Verdict]:
         """One verdict for each record or (question, response) pair, in order. A bad record is `unscored`."""
