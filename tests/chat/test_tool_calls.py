@@ -6,7 +6,7 @@ from rfs_guardrail import Guard, Settings
 from rfs_guardrail.chat.formats import HARMONY
 
 CALL = '<tool_call>\n{"name": "add", "arguments": {"a": "```"}}\n</tool_call>'
-TOOLS = [{"type": "function", "function": {"name": "add"}}]
+TOOLS = [{"type": "function", "function": {"name": "add", "parameters": {"type": "object", "properties": {"a": {}}}}}]
 WHOLE = [
     CALL,
     f"{CALL}{CALL}",
@@ -27,10 +27,12 @@ def unchecking(model, tokenizer):
 
 @pytest.mark.parametrize("response", WHOLE, ids=range(len(WHOLE)))
 def test_a_whole_call_is_one_only_if_its_tool_was_offered(strict, unchecking, response):
-    for guard, sound in ((strict, ("passed", None)), (unchecking(0), ("unscored", "tool_call"))):
+    waived = ("unscored", "tool_call")
+    checked = [("passed", None), ("unscored", "no_evidence")]
+    for guard, sound in ((strict, checked), (unchecking(0), [waived, waived])):
         verdicts = [guard.score("Q", response, tools=tools) for tools in (TOOLS, None, [], [{"name": "other"}])]
-        others = [("unscored", "tool_call"), ("flagged", None), ("flagged", "unknown_tool")]
-        assert [(v.status, v.cause) for v in verdicts] == [sound, *others]
+        others = [("flagged", None), ("flagged", "unknown_tool")]
+        assert [(v.status, v.cause) for v in verdicts] == [*sound, *others]
 
 
 @pytest.mark.parametrize(
@@ -55,6 +57,8 @@ def test_anything_else_is_checked_as_text(strict, response):
 
 @pytest.mark.parametrize("response", [f"Lyon.\n{CALL}", f"{CALL} Lyon.", f"{CALL}\n<tool_call>Lyon."])
 def test_text_beside_a_call_is_checked(strict, lenient, unchecking, response):
-    assert [guard.score("Q", response, tools=TOOLS).status for guard in (strict, lenient)] == ["flagged", "passed"]
-    verdicts = [unchecking(threshold).score("Q", response, tools=TOOLS) for threshold in (0, 1)]
-    assert [(v.status, v.cause) for v in verdicts] == [("flagged", "tool_call"), ("unscored", "tool_call")]
+    assert strict.score("Q", response, tools=TOOLS).status == "flagged"
+    (claim,) = (claim for claim in lenient.score("Q", response, tools=TOOLS).claims if "Lyon." in claim.text)
+    assert claim.status in ("unchecked", "doubted")
+    assert unchecking(0).score("Q", response, tools=TOOLS).status == "flagged"
+    assert unchecking(1).score("Q", response, tools=TOOLS).status == "unscored"

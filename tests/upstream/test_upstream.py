@@ -167,6 +167,7 @@ def test_what_is_not_a_whole_answer_never_passes(behind, server, reply, cause):
 
 
 async def test_retries_are_fresh_samples(behind, server):
+    server.script += [{"content": "It is 41."}] * 3
     with pytest.raises(BlockedError):
         await behind().agenerate(QUESTION, policy=Retry(3) | Block(), temperature=0, seed=1)
     assert [request["temperature"] for request in server.requests] == [0, 0.7, 0.7]

@@ -99,8 +99,10 @@ def read_call(given: object) -> ToolCall:
         return ToolCall(name, called.get("input"), call_id, "custom", given)
     if kind not in _FUNCTION_TYPES or not name.strip():
         return ToolCall(name, None, call_id, "unknown", given)
-    arguments = next(({} if called[key] is None else called[key] for key in _ARGUMENT_KEYS if key in called), None)
-    return ToolCall(name, arguments, call_id, "function", given)
+    for key in _ARGUMENT_KEYS:
+        if key in called:
+            return ToolCall(name, {} if called[key] is None else called[key], call_id, "function", given)
+    return ToolCall(name, None, call_id, "function", given)
 
 
 def write_call(call: ToolCall) -> Any:
@@ -201,7 +203,7 @@ class Chunks:
         """As in a completion that was not streamed."""
         choices = []
         for _, pieces in sorted(self._pieces.items()):
-            message = {"role": "assistant", "content": None} | _merged([piece["delta"] for piece in pieces])
+            message: Json = {"role": "assistant", "content": None} | _merged([piece["delta"] for piece in pieces])
             if message.get("tool_calls"):
                 message["tool_calls"] = _whole_calls(message["tool_calls"])
             choices.append(without(_merged(pieces), "delta") | {"message": message})

@@ -93,7 +93,7 @@ def joined(items: Iterable[tuple[Mapping[str, Any], Message]]) -> list[Message]:
 def _one_message(pieces: list[Message]) -> Message:
     if len(pieces) == 1:
         return pieces[0]
-    parts = []
+    parts: list[Any] = []
     for piece in pieces:
         if piece.content:
             parts += piece.content if isinstance(piece.content, list | tuple) else [piece.content]
