@@ -82,14 +82,14 @@ def test_a_file_that_is_not_this_runs_is_left_alone(reader, tmp_path):
 @pytest.mark.parametrize(
     ("record", "right"),
     [
-        ({"prompt": "Q<think>\n", "reasoning": "Hm.", "response": "7"}, True),
-        ({"steps": ["8"], "finish_reason": "length"}, None),
-        ({"response": "8", "stop_reason": "max_tokens"}, None),
-        ({"response": {"content": "8", "function_call": {"name": "add"}}}, None),
+        ({"prompt": "What is 3 + 4?<think>\n", "reasoning": "Hm.", "response": "7"}, True),
+        ({"steps": ["7"], "finish_reason": "length"}, None),
+        ({"response": "7", "stop_reason": "max_tokens"}, None),
+        ({"response": {"content": "7", "function_call": {"name": "add"}}}, None),
     ],
 )
 def test_only_whole_answers_are_labelled_or_passed(record, right, lenient):
-    record = Record.of({"question": "Q", "gold": 7} | record)
+    record = Record.of({"question": "What is 3 + 4?", "gold": 7} | record)
     assert (by_gold(record), lenient.score_batch([record])[0].status == "passed") == (right, bool(right))
 
 
