@@ -10,7 +10,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
-from text_to_num import alpha2digit, text2num
+from text_to_num import alpha2digit, text2num  # type: ignore[import-untyped]
 
 MOST_DIGITS = 40
 CURRENCY_SIGNS = "$€£¥₹"
@@ -197,10 +197,9 @@ def _in_words(first: re.Match[str], end: int) -> Number | None:
     text, start, word = first.string, first.start(), first[0].lower()
     opener = _OPENER.match(text, start, end) if word in ("half", *_OPENERS) else None
     if opener:
-        number = Number(start, opener.end(), _OPENERS[opener[0].lower()])
-        scale = _NEXT_WORD.match(text, number.end, end)
+        scale = _NEXT_WORD.match(text, opener.end(), end)
         if scale and scale[1].lower() in _SCALES and scale[1].lower() != "grand":
-            return number
+            return Number(start, opener.end(), _OPENERS[opener[0].lower()])
     longest = None
     for language in _languages_of(word):
         number = _in_language(text, start, end, language)

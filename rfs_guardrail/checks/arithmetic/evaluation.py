@@ -258,7 +258,7 @@ def is_rounded(value: Fraction, result: Sequence[Token]) -> bool:
 def is_exactly(value: Fraction, result: Sequence[Token]) -> bool:
     """Whether a result is this very value, to as many decimals as it gives. No other reading or unit will do."""
     stated = {evaluate(result), evaluate(result, ["decimal comma"])} - {None}
-    if any(one is not None and abs(one - value) <= _FLOAT_ERROR * min(abs(value), 1) for one in stated):
+    if any(one is not None and abs(one - value) <= _FLOAT_ERROR * min(abs(value), Fraction(1)) for one in stated):
         return True
     has_decimals = any(token.numeral and token.numeral.precision < 1 for token in result)
     return has_decimals and is_rounded(value, result)

@@ -191,7 +191,7 @@ def _gives_remainder(work: list[Token], found: list[Stated]) -> bool:
     numbers = [value for token in work if token.numeral and (value := evaluate([token]))]
     if len(numbers) != 2 or evaluate(work) != numbers[0] / numbers[1]:
         return False
-    return set(divmod(*numbers)) <= {one.value for one in found}
+    return set(divmod(numbers[0], numbers[1])) <= {one.value for one in found}
 
 
 @dataclass(frozen=True)
@@ -216,7 +216,7 @@ class Problem:
         left, right = self.sides_at(value)
         if not left or not right:
             return None
-        if any(abs(a - b) <= _FLOAT_ERROR * min(abs(a), 1) for a in left for b in right):
+        if any(abs(a - b) <= _FLOAT_ERROR * min(abs(a), Fraction(1)) for a in left for b in right):
             return True
         step = min((token.numeral.precision for token in answer if token.numeral), default=1)
         below, above = self._gap(value - step), self._gap(value + step)

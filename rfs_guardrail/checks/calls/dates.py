@@ -196,7 +196,9 @@ class Calendar:
 
 def _apart_from_today(text: str) -> tuple[set[date], set[Day], str]:
     """Return the dates given as today's, the other days, and the text without the former, which ask for no day."""
-    todays, others, pieces, position = set(), set(), [], 0
+    todays: set[date] = set()
+    others: set[Day] = set()
+    pieces, position = [], 0
     for written in dates_in(text):
         statement = _BEFORE_TODAY.search(text, max(written.start - 60, position), written.start)
         if statement and (days := _existing(written.readings, None)):
