@@ -80,7 +80,7 @@ def fit_grounded(library: Library, name: str) -> GroundingDetector:
 def fit_cue_weights(library: Library) -> CueWeights:
     """Salience comes first, since it picks the mention that the second opinion is mainly about."""
     trivia = library.corpus(*FACTS, test=False) + library.others("recall/evouna", test=False)
-    choices = choices_in(library.limited(trivia))
+    choices = choices_in(trivia)
     weights = CueWeights(description="", salience=fit_salience(choices), main={}, detail={})
     library.use(weights)
 
