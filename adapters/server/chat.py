@@ -14,7 +14,7 @@ from .sources import LocalSource, UpstreamSource
 from .streaming import SendEvent
 from .telemetry import Telemetry
 from .withholding import counts_in
-from .writer import ChoiceWriter, Exchange
+from .writer import ChoiceWriter, ServedRequest
 
 
 class Chat:
@@ -25,7 +25,7 @@ class Chat:
     ) -> None:
         self._request, self._telemetry = request, telemetry
         self._envelope = Envelope(request)
-        self._exchange = Exchange(request, source, self._envelope, telemetry)
+        self._exchange = ServedRequest(request, source, self._envelope, telemetry)
         policy, live = request.policy or Flag(), None if request.body.get("stream") else False
         self._choices = [
             Choice(index, request, AttemptLoop(ChoiceWriter(self._exchange, index), batcher, policy, live=live))

@@ -27,7 +27,7 @@ ALIASES = (*get_args(ServerPolicy), UNGUARDED)
 MOST_CHOICES = 16
 
 
-class _TurnFields(BaseModel):
+class _GuardedTurn(BaseModel):
     """The fields of a message that we read."""
 
     role: str
@@ -35,13 +35,13 @@ class _TurnFields(BaseModel):
     tool_calls: list[Json] | None = None
 
 
-class _RequestFields(BaseModel):
+class _GuardedRequest(BaseModel):
     """The fields of a request that we read. The others are the model server's business."""
 
     model_config = ConfigDict(strict=True)
 
     model: str | None = None
-    messages: Annotated[list[_TurnFields], Field(min_length=1)]
+    messages: Annotated[list[_GuardedTurn], Field(min_length=1)]
     n: Annotated[int, Field(ge=1, le=MOST_CHOICES)] | None = None
     stream: bool | None = None
     stream_options: Json | None = None
@@ -80,7 +80,7 @@ class ChatRequest:
     def of(
         cls, body: Json, headers: Mapping[str, str], options: ServerOptions, audit: Audit | None = None
     ) -> ChatRequest:
-        checked(_RequestFields, body)
+        checked(_GuardedRequest, body)
         body = body | {"messages": [without_notes(message) for message in body["messages"]]}
         context = as_context(body.pop("context", None))
         body, alias = without_alias(body)

@@ -40,7 +40,7 @@ class Answer(NamedTuple):
     """If it was written in process, for a repair to resume from."""
 
 
-class Exchange:
+class ServedRequest:
     """All the requests that are sent for one client's request, one at a time."""
 
     def __init__(
@@ -166,7 +166,7 @@ class Exchange:
 class ChoiceWriter(Writer[Json, Answer]):
     """Writes one choice. The pieces of a first attempt may belong to other choices too."""
 
-    def __init__(self, exchange: Exchange, index: int) -> None:
+    def __init__(self, exchange: ServedRequest, index: int) -> None:
         self._exchange, self._index = exchange, index
 
     def awrite(self, assignment: Assignment[Answer]) -> AsyncGenerator[Json | Draft[Answer], None]:

@@ -18,7 +18,7 @@ _GOES_ON = re.compile(r"\s|[.,;:!?%)\]}…”]++(?![\w\[])|[、。」\uff01\uff0
 _FENCES = ("```", "~~~")
 
 
-class Part(NamedTuple):
+class ContentPart(NamedTuple):
     """One part of a message. An "unseen" one, such as a picture, has its type as `text`."""
 
     kind: Literal["text", "reasoning", "aside", "unseen"]
@@ -26,24 +26,24 @@ class Part(NamedTuple):
     given: Mapping[str, Any]
 
 
-def parts_of(content: object) -> Iterator[Part]:
+def parts_of(content: object) -> Iterator[ContentPart]:
     """Yield the parts of a message's content in order, with those of a tool's result or a document in its place."""
     if isinstance(content, str) or content is None:
         content = [content] if content else []
     if not isinstance(content, list | tuple) or not all(isinstance(part, str | Mapping) for part in content):
         raise InputError("Give each message's content as a string, or as parts such as {'type': 'text', 'text': ''}.")
     for part in content:
-        yield from [Part("text", part, {})] if isinstance(part, str) else _read(part)
+        yield from [ContentPart("text", part, {})] if isinstance(part, str) else _read(part)
 
 
-def _read(part: Mapping[str, Any]) -> Iterator[Part]:
+def _read(part: Mapping[str, Any]) -> Iterator[ContentPart]:
     name, source = str(part.get("type") or next(iter(part), "empty")), part.get("source")
     is_reasoning = "type" in part and any(word in name for word in _REASONING)
     if is_reasoning or name == "reasoningContent" or part.get("thought") is True:
         held = next(filter(None, map(part.get, ("thinking", "reasoning", "text", "content", "summary"))), None)
-        yield Part("reasoning", "\n\n".join(inner.text for inner in parts_of(held)), part)
+        yield ContentPart("reasoning", "\n\n".join(inner.text for inner in parts_of(held)), part)
     elif isinstance(text := part.get("text", part.get("refusal")), str):
-        yield Part("text", text, part)
+        yield ContentPart("text", text, part)
     elif name in _CONTAINERS:
         yield from parts_of(part.get("content"))
     elif name == "document" and isinstance(source, Mapping) and source.get("type") in ("text", "content"):
@@ -51,11 +51,11 @@ def _read(part: Mapping[str, Any]) -> Iterator[Part]:
     elif name in ("text", "input_text", "output_text"):
         raise InputError(f"A part of the type {name!r} has no text. Give it a string as 'text'.")
     elif _ASIDES.search(name) and "image" not in name:
-        yield Part("aside", name, part)
+        yield ContentPart("aside", name, part)
     elif "type" in part or any(str(key).lower().replace("_", "") in _MEDIA for key in part):
-        yield Part("unseen", name, part)
+        yield ContentPart("unseen", name, part)
     else:  # data, as a tool may return it
-        yield Part("text", json.dumps(dict(part), ensure_ascii=False, default=str), part)
+        yield ContentPart("text", json.dumps(dict(part), ensure_ascii=False, default=str), part)
 
 
 def content_text(content: object) -> str:
@@ -74,7 +74,7 @@ def reply_text(content: object) -> str:
     return "".join(pieces)
 
 
-def _runs_on(first: Part, second: Part) -> bool:
+def _runs_on(first: ContentPart, second: ContentPart) -> bool:
     """Whether two parts are one run of text: streamed under one index, cut at a citation, or cut between words."""
     if first.given.get("index") is not None and first.given["index"] == second.given.get("index"):
         return True

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from rfs_guardrail.chat.trace import Trace
-from rfs_guardrail.checks.arithmetic.sentences import without_code
+from rfs_guardrail.checks.arithmetic.code import without_code
 from rfs_guardrail.checks.finding import Finding
 from rfs_guardrail.text.answers.final import final_answer
 from rfs_guardrail.text.answers.matching import gives_answer, is_formula, letter_in, ruling_of, same_answer

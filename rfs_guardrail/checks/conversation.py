@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from rfs_guardrail.chat.context import offsets_in
-from rfs_guardrail.chat.prompt import Prompt
 from rfs_guardrail.checks.claims.fields import json_fields
 from rfs_guardrail.checks.turns import turns_of
 from rfs_guardrail.records.record import Record
@@ -66,7 +65,7 @@ class Conversation:
         return "\n".join([*(passage for passage, offset in offsets if offset < 0), shown])
 
 
-def conversation_of(record: Record, prompt: Prompt, hint: str | None = None) -> Conversation:
+def conversation_of(record: Record, hint: str | None = None) -> Conversation:
     """Read a record's messages, or else its rendered prompt, or else its question. A retry's `hint` is taken out."""
     turns = turns_of(record)
     last_request = max((index for index, turn in enumerate(turns) if turn.role == "user"), default=-1)

@@ -11,8 +11,9 @@ from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.capture.plan import CapturePlan
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.rescoring import Outcome
+from rfs_guardrail.chat.segmenter import Limit
 from rfs_guardrail.chat.trace import Trace
-from rfs_guardrail.checks.calls.review import CallReview, review_calls
+from rfs_guardrail.checks.calls.review import CallReview, CheckedArgument, review_calls
 from rfs_guardrail.checks.claims.beside_calls import beside_calls
 from rfs_guardrail.checks.claims.coverage import CheckedClaim
 from rfs_guardrail.checks.grounding.marking import Grounding
@@ -100,11 +101,12 @@ class Measurer:
             return Measurement(id=id_in(submission.record), error=bad_record(submission.place, error))
 
         calls = self._review_calls(record, trace, submission.hint)
-        if calls is None:
-            return Job(submission, record, trace, None, self.reader.settings)
-        # What was read before includes the calls, so it does not serve for the text alone.
-        job = Job(replace(submission, read=None), record, beside_calls(calls), calls, self.reader.settings)
-        if any(part.states for part in job.exchange.parts):
+        if calls:  # what was read before includes the calls, so it does not serve for the text alone
+            submission, trace = replace(submission, read=None), beside_calls(calls)
+        job = Job(submission, record, trace, calls, self.reader.settings)
+        if not submission.read and (error := self._too_long(trace)):
+            return job.unread(error)
+        if not calls or any(part.states for part in job.exchange.parts):
             return job
         claims = tuple(CheckedClaim(part) for part in job.exchange.parts)
         return job.completed(Measurement(job.trace, review=Review("no_claims", claims, settled=True)))
@@ -131,6 +133,15 @@ class Measurer:
             else:
                 yield number, job.completed(replace(measured, sample=samples.get(number)))
 
+    def _too_long(self, trace: Trace) -> UnscorableError | None:
+        """Refuse a response that is far past a limit, before any time goes into cutting it into claims."""
+        settings = self.reader.settings
+        most_steps = Limit.of(settings).steps
+        if len(trace.steps) > most_steps:  # splitting stopped there
+            detail = f"the trace has over {most_steps:,} steps, and max_steps is {settings.max_steps:,}."
+            return UnscorableError("too_long", f"{detail} Raise that setting.")
+        return self.reader.huge(trace.response, min(self.reader.context, settings.max_tokens))
+
     def _review_calls(self, record: Record, trace: Trace, hint: str | None) -> CallReview | None:
         settings = self.reader.settings
         if not settings.check_tool_calls and trace.flaw != "tool_call":
@@ -139,9 +150,10 @@ class Measurer:
         review = review_calls(record, trace, openers, hint, settings.template_arguments)
         if review is None or settings.check_tool_calls:
             return review
-        # The calls are only told from the text beside them, which is still checked.
-        arguments = [argument._replace(checked_by=()) for argument in review.arguments]
-        return replace(review, findings=(), unchecked=None, arguments=arguments)
+        # The calls are only told from the text beside them, which is still checked. A broken call is such text.
+        calls = [call for call in review.calls if call.form != "broken" or call.start >= len(trace.response)]
+        arguments = [CheckedArgument(call.start, call.end, "") for call in calls]
+        return replace(review, calls=calls, findings=(), unchecked=None, arguments=arguments)
 
     def _read(self, jobs: dict[int, Job]) -> Iterator[_Read]:
         """Have the reader read what each job still needs. Jobs with the same plan share forward passes."""

@@ -5,7 +5,6 @@ from dataclasses import replace
 from rfs_guardrail.capture.plan import CapturePlan
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.reliance import layers_needed
-from rfs_guardrail.chat.segmenter import Limit
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.grounding.comparison import Comparison, always_narrowed, comparison_of
 from rfs_guardrail.checks.grounding.detector import GroundingDetector
@@ -40,11 +39,8 @@ class Planner:
         self, record: Record, trace: Trace, exchange: Exchange, submission: Submission
     ) -> tuple[Reading, CapturePlan]:
         """Return what is to be read of a whole answer, and how."""
-        known, settings = submission.read[1] if submission.read else None, self.reader.settings
+        known = submission.read[1] if submission.read else None
         try:
-            if known is None and len(trace.steps) > (most := Limit.of(settings).steps):  # splitting stopped there
-                detail = f"the trace has over {most:,} steps, and max_steps is {settings.max_steps:,}."
-                raise UnscorableError("too_long", f"{detail} Raise that setting.")
             comparison = self.comparison(exchange, trace)
         except UnscorableError as error:
             return Reading(trace, error), self.full

@@ -48,28 +48,21 @@ class Scorer:
         self.measurer = Measurer(reader, self.planner, self.quiz, self.tools, self.signals, step_signals)
         self.follower = Follower(self.measurer, self.judge)
 
-    def measure(
-        self, window: Sequence[Submission], *, due: float | None = None, every_step: bool = False
-    ) -> list[Measurement]:
+    def measure(self, window: Sequence[Submission], *, due: float | None = None) -> list[Measurement]:
         """Measure a few records together, sharing forward passes among them.
 
         One that is not done when it is `due` gets an error. By default the deadline's clock starts now.
-        With `every_step`, each signal is computed for each step, even if no profile weighs it.
         """
         if due is None:
             due = self.due(len(window))
-        measurer = self.measurer
-        if every_step:
-            measurer = replace(measurer, step_signals=[signal.name for signal in self.signals])
-
-        prepared = [measurer.prepare(submission) for submission in window]
+        prepared = [self.measurer.prepare(submission) for submission in window]
         jobs = {number: item for number, item in enumerate(prepared) if isinstance(item, Job)}
         read_along = [submission.ahead for submission in window if submission.ahead]
         done: dict[int, Measurement] = {}
 
         def work() -> None:
             with self.follower.giving_way(read_along):
-                for number, measurement in measurer.run(jobs):
+                for number, measurement in self.measurer.run(jobs):
                     done[number] = measurement
 
         if jobs and due is None:

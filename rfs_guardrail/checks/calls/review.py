@@ -204,7 +204,7 @@ def _definitions(record: Record, defaults: Mapping[str, Any]) -> list[object]:
 
 def _evidence(record: Record, trace: Trace, hint: str | None) -> tuple[str, str]:
     """Return all that the writer was given by others, and the part of it that the user said."""
-    chat = conversation_of(record, trace.prompt, hint)
+    chat = conversation_of(record, hint)
     text, asked = chat.text, "\n".join(chat.requests)
     return (text.replace(hint, ""), asked.replace(hint, "")) if hint else (text, asked)
 

@@ -49,7 +49,7 @@ class Exchange:
 
 def guess(record: Record, trace: Trace, *, beside_call: bool = False, allow_fiction: bool = True) -> Exchange:
     """Read an exchange. Without `allow_fiction`, a poem's lines are claims too."""
-    chat, found = with_passages(conversation_of(record, trace.prompt), trace.prompt)
+    chat, found = with_passages(conversation_of(record), trace.prompt)
     parts = _marked(parts_of(trace), trace, chat, beside_call)
     requests = [request.replace(INSTRUCTION, "") for request in chat.requests]
     while len(requests) > 1 and is_follow_up(requests[-1]):

@@ -48,7 +48,7 @@ _OPENS_AN_ASIDE = ("in", "on", "at", "as", "after", "during", "according", "base
 _FEW = 3  # words
 
 
-class _Answer(NamedTuple):
+class _Compared(NamedTuple):
     """What a reply answers."""
 
     clause: str = ""
@@ -62,7 +62,7 @@ class _Answer(NamedTuple):
     quantity: Quantity | None = None
 
     @classmethod
-    def bare(cls, text: str) -> _Answer:
+    def bare(cls, text: str) -> _Compared:
         return cls(text, (text,), definite=True)
 
 
@@ -215,11 +215,11 @@ def _same_formula(answer: str, reference: str, algebra: bool) -> bool:
     return any(verify(wanted, parse(one, parsing_timeout=limit), timeout_seconds=limit) for one in spellings)
 
 
-def _answer_of(reply: str, choices: Sequence[str] | None, question: str) -> _Answer:
+def _answer_of(reply: str, choices: Sequence[str] | None, question: str) -> _Compared:
     text, marked = final_answer(reply)
     picked = (choices and chosen_letter(text, choices)) or ruling_of(text if marked else reply)
     if picked:
-        return _Answer.bare(picked)
+        return _Compared.bare(picked)
     worked = not marked and is_worked(reply, question)
     if worked:
         text = closing(reply)
@@ -227,16 +227,16 @@ def _answer_of(reply: str, choices: Sequence[str] | None, question: str) -> _Ans
         text = next(iter(answering(reply, question)), "")
     text = text[:LONGEST].rstrip(".")
     if is_date(text) or (is_formula(text) and not sole_quantity(text) and not worked):
-        return _Answer.bare(text)
+        return _Compared.bare(text)
     is_bare = marked and len(text.split()) <= _FEW + 1 and not is_guarded(text)
-    answer = _Answer.bare(text) if is_bare else _gist_of(text, question)
+    answer = _Compared.bare(text) if is_bare else _gist_of(text, question)
     if worked or sole_quantity(text) or _is_about_a_number(text, answer, question):
         given = results(text, question, first=marked or (not worked and bool(question)), year=False)
         answer = answer._replace(quantity=given[0] if given else None)
     return answer._replace(sentence=text)
 
 
-def _gist_of(sentence: str, question: str) -> _Answer:
+def _gist_of(sentence: str, question: str) -> _Compared:
     """Take the answer from the first main clause that says something new."""
     assertion, asked = assertion_of(sentence, question), forms(question)
     if asked[:1] == ["when"] or {"year", "date"} & {*asked[:4]}:
@@ -244,17 +244,17 @@ def _gist_of(sentence: str, question: str) -> _Answer:
             dates = [clause[date.start : date.end] for date in dates_in(clause)]
             years = [word for word in words(clause) if is_number(word) and word not in asked]
             if dates or years:
-                return _Answer(clause, tuple(dates[:1] or years), definite=True)
+                return _Compared(clause, tuple(dates[:1] or years), definite=True)
     explains = bool(_ASKS_WHY.search(question))
     clauses = [assertion.text] if explains else sorted(assertion.clauses, key=_is_aside)
     news = [(clause, new) for clause in clauses if (new := _new_phrases(clause, question))]
     named = [(clause, new) for clause, new in news if _names(new)]
     if not news or (assertion.guesses and not named):
-        return _Answer()
+        return _Compared()
     clause, new = named[0] if named and asked[:1] == ["who"] else news[0]
     names = [] if explains else _names(new)
     is_short = sum(len(phrase.words) for phrase in new) <= _FEW and not explains
-    return _Answer(clause, tuple(" ".join(phrase.words) for phrase in names or new), bool(names) or is_short)
+    return _Compared(clause, tuple(" ".join(phrase.words) for phrase in names or new), bool(names) or is_short)
 
 
 def _is_aside(clause: str) -> bool:
@@ -278,7 +278,7 @@ def _names(new: list[Phrase]) -> list[Phrase]:
     return [phrase for phrase in new if phrase.proper and not all(map(is_number, phrase.words))]
 
 
-def _is_about_a_number(sentence: str, answer: _Answer, question: str) -> bool:
+def _is_about_a_number(sentence: str, answer: _Compared, question: str) -> bool:
     """Say whether a sentence's point is a number: one was asked for, or it has one number and no name."""
     if _ASKS_AMOUNT.search(question):
         return True
@@ -292,7 +292,7 @@ def _is_about_a_number(sentence: str, answer: _Answer, question: str) -> bool:
     return (is_new and len(quantities(sentence)) == 1) or is_worked("", question)
 
 
-def _same(first: _Answer, second: _Answer, algebra: bool) -> bool | None:
+def _same(first: _Compared, second: _Compared, algebra: bool) -> bool | None:
     if first.sentence and first.sentence == second.sentence:
         return True
     if first.quantity and second.quantity:

@@ -1,1 +1,0 @@
-from rfs_guardrail.scoring.profile import find_profile  # noqa: F401
