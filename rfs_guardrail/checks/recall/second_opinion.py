@@ -81,7 +81,7 @@ def second_opinion(trace: Trace, opinions: Sequence[Opinion], compared: QuizOutc
 
 
 def compare(
-    answer: QuizAnswer, reply: str, mentions: Sequence[Mention], given: Container[str], question: str = ""
+    answer: QuizAnswer, reply: str, mentions: Sequence[Mention], given: Container[str], question: str
 ) -> QuizOutcome:
     """Set the reader's own answer beside the reply. They differ only if both have a short mention of one sort."""
     text = "".join(token for token, _ in answer)
