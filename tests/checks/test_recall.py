@@ -37,3 +37,16 @@ def test_names_that_look_alike_differ_unless_one_may_be_a_translation(question, 
     given = stems_in(question)
     mentions = mentions_in(plain_trace(Record(question=question, response=reply)), given, question)
     assert bool(compare(((expected, -0.05),), reply, mentions, given, question).rival) == differs
+
+
+@pytest.mark.parametrize(
+    ("question", "reply", "expected", "status"),
+    [
+        ("Is a bat a mammal?", "No.", " No", "unscored"),
+        ("What money does Denmark use?", "It uses the Danish dollar.", " Danish krone", "unscored"),
+        ("What money does Denmark use?", "It uses the Danish krone.", " Danish krone", "passed"),
+    ],
+)
+def test_a_coins_toss_or_half_a_name_confirms_nothing(lenient, monkeypatch, question, reply, expected, status):
+    monkeypatch.setattr(lenient.scorer.quiz, "answer", lambda _: ((expected, -0.05),))
+    assert lenient.score(question, reply).status == status

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.finding import Finding
 from rfs_guardrail.checks.recall.expectations import Opinion
-from rfs_guardrail.checks.recall.mentions import Mention, Word, telling_words
+from rfs_guardrail.checks.recall.mentions import Mention, Word, stems_in, telling_words
 from rfs_guardrail.checks.recall.quiz import QuizAnswer
 from rfs_guardrail.checks.recall.weights import Cues, cue_weights, weighted_sum
 from rfs_guardrail.text.answers.matching import same_answer
@@ -50,6 +50,8 @@ class QuizOutcome(NamedTuple):
     rival: Mention | None = None
     """The mention that stands where the reader's answer would."""
     confidence: float = 0.0
+    is_weak: bool = False
+    """Whether it agrees only on a yes or a no, as a coin might, or on the start of a name: "Swiss" of "Swiss franc"."""
 
 
 def second_opinion(trace: Trace, opinions: Sequence[Opinion], compared: QuizOutcome | None) -> SecondOpinion:
@@ -69,8 +71,9 @@ def second_opinion(trace: Trace, opinions: Sequence[Opinion], compared: QuizOutc
     if main and compared:
         main_cues = _main_cues(main, compared)
         risks.append((_risk(weights.main, main_cues), main))
-        confirms = compared.agrees
-        if not confirms and main.support > 0.5 and main.mention.definite and not compared.rival:
+        if compared.agrees:
+            confirms = None if compared.is_weak else compared.agrees
+        elif main.support > 0.5 and main.mention.definite and not compared.rival:
             confirms = main.mention
 
     findings = [
@@ -92,7 +95,8 @@ def compare(
     expected = [word.stem for word in own]
     asserted = [mention for mention in mentions if not _DENIED.search(reply, max(mention.start - 20, 0), mention.start)]
     if same := [mention for mention in asserted if _says_the_same(mention, expected, reply)]:
-        return QuizOutcome(text.strip(), same[0])
+        lacks_the_end = len(own) > 1 and expected[-1] not in stems_in(reply)
+        return QuizOutcome(text.strip(), same[0], is_weak=lacks_the_end or _sort_of(own) == "yes or no")
     rivals = [mention for mention in asserted if _sort_of(mention.words) == _sort_of(own) and mention.weight > 0.1]
     if not rivals or any(same_answer(text, reply[mention.start : mention.end]) for mention in rivals):
         return QuizOutcome()
