@@ -19,7 +19,7 @@ from rfs_guardrail.checks.grounding.detector import GroundingDetector
 from rfs_guardrail.checks.recall.weights import CueWeights
 from rfs_guardrail.errors import GuardError, ProfileError
 from rfs_guardrail.files import write_whole
-from rfs_guardrail.research.fitting.cues import choices_in, fit_opinion, fit_salience
+from rfs_guardrail.research.fitting.cues import fit_opinion, fit_salience, gold_replies_in
 from rfs_guardrail.research.fitting.example import Example
 from rfs_guardrail.research.fitting.grounding import fit_grounding, is_held_out
 from rfs_guardrail.research.fitting.lessons import lessons_of
@@ -80,13 +80,13 @@ def fit_grounded(library: Library, name: str) -> GroundingDetector:
 def fit_cue_weights(library: Library) -> CueWeights:
     """Salience comes first, since it picks the mention that the second opinion is mainly about."""
     trivia = library.corpus(*FACTS, test=False) + library.others("recall/evouna", test=False)
-    choices = choices_in(trivia)
-    weights = CueWeights(description="", salience=fit_salience(choices), main={}, detail={})
+    replies = gold_replies_in(trivia)
+    weights = CueWeights(description="", salience=fit_salience(replies), main={}, detail={})
     library.use(weights)
 
     examples = library.answers("proxy-smollm2-360m-plain", test=False) + library.chat(test=False)
     main, detail = fit_opinion(examples)
-    description = f"{len(choices):,} right replies to trivia; {len(examples):,} of the twins, EVOUNA and ordinary chat"
+    description = f"{len(replies):,} right replies to trivia; {len(examples):,} of the twins, EVOUNA and ordinary chat"
     weights = weights.model_copy(update={"description": description, "main": main, "detail": detail})
     library.use(weights)
     return weights

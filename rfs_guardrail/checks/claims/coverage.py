@@ -10,7 +10,7 @@ from rfs_guardrail.checks.arithmetic.review import Arithmetic
 from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.grounding.marking import Grounding
 from rfs_guardrail.checks.recall.doubt import GUESSING, Doubt
-from rfs_guardrail.checks.recall.mentions import Word, telling_words
+from rfs_guardrail.checks.recall.mentions import TellingWord, telling_words
 from rfs_guardrail.text.numbers import numbers_in
 from rfs_guardrail.verdict import Support
 
@@ -77,5 +77,5 @@ def written_without_doubt(
     return found
 
 
-def _new_words(part: Part, response: str, given: Container[str]) -> list[Word]:
+def _new_words(part: Part, response: str, given: Container[str]) -> list[TellingWord]:
     return [word for word in telling_words(response, part.start, part.end) if word.stem not in given]

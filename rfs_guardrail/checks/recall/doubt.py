@@ -7,7 +7,7 @@ from collections.abc import Container, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from rfs_guardrail.checks.recall.mentions import Mention, Word
+from rfs_guardrail.checks.recall.mentions import Mention, TellingWord
 from rfs_guardrail.records.logprobs import TokenDoubt
 
 GUESSING = 1.5
@@ -31,7 +31,7 @@ def doubts_about(mentions: Sequence[Mention], tokens: Sequence[TokenDoubt]) -> l
     """Measure the mentions whose words the writer's tokens cover."""
     ends = [token.end for token in tokens]
 
-    def peak(word: Word) -> float | None:
+    def peak(word: TellingWord) -> float | None:
         rest = (tokens[index] for index in range(bisect_right(ends, word.start), len(tokens)))
         inside = takewhile(lambda token: token.start < word.end, rest)
         return max((max(token.entropy, token.surprise) for token in inside), default=None)

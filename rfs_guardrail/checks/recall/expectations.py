@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Sequence
 from typing import NamedTuple
 
-from rfs_guardrail.checks.recall.mentions import EMPTY_WORDS, Mention, Word, in_digits
+from rfs_guardrail.checks.recall.mentions import EMPTY_WORDS, Mention, TellingWord, in_digits
 from rfs_guardrail.text.words import stem
 
 _LONGEST_TOKEN = 24  # characters
@@ -36,7 +36,7 @@ class Opinion(NamedTuple):
 
 
 def opinions_on(
-    mentions: Sequence[Mention], tokens_of: Callable[[Word], list[ReadToken]], known: Collection[str]
+    mentions: Sequence[Mention], tokens_of: Callable[[TellingWord], list[ReadToken]], known: Collection[str]
 ) -> list[Opinion]:
     """For each mention, the reader's opinion where it is most against it. `known` has the stems of prompt and reply."""
     prefixes = {form[:length] for form in known for length in range(3, min(len(form), _LONGEST_TOKEN) + 1)} | {*known}
@@ -53,7 +53,7 @@ def opinions_on(
     return found
 
 
-def _weigh(token: ReadToken, word: Word, place: int, known: Container[str]) -> tuple[float, float, float]:
+def _weigh(token: ReadToken, word: TellingWord, place: int, known: Container[str]) -> tuple[float, float, float]:
     """The gap, certainty and support at one token. Tokens that would only put it differently are set aside."""
     own, rivals, harmless = math.exp(token.logprob), defaultdict[str, float](float), 0.0
     for text, logprob in token.likeliest:
@@ -70,7 +70,7 @@ def _weigh(token: ReadToken, word: Word, place: int, known: Container[str]) -> t
     return gap, min(rival / room, 1.0), min(own / room, 1.0)
 
 
-def _says_the_same(other: str, written: str, word: Word) -> bool:
+def _says_the_same(other: str, written: str, word: TellingWord) -> bool:
     """Whether a token begins the same word in another case or in digits, or cuts it differently."""
     first, second = (text.strip().casefold() for text in (other, written))
     if in_digits(first) != first or in_digits(second) != second:

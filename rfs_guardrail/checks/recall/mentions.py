@@ -9,7 +9,7 @@ from itertools import islice, pairwise
 from typing import NamedTuple
 
 from rfs_guardrail.chat.trace import Trace
-from rfs_guardrail.checks.arithmetic.sentences import without_code
+from rfs_guardrail.checks.arithmetic.code import without_code
 from rfs_guardrail.checks.recall.salience import Candidate, salience_cues, saliences
 from rfs_guardrail.checks.recall.weights import Cues
 from rfs_guardrail.text.dates import month_number
@@ -30,7 +30,7 @@ EMPTY_WORDS = (
 ) - {"no"}
 
 
-class Word(NamedTuple):
+class TellingWord(NamedTuple):
     """A word at `response[start:end]`. `form` is without case and accents, and has a number in digits."""
 
     start: int
@@ -54,8 +54,8 @@ class Word(NamedTuple):
 class Mention:
     """A run of new words in the answer, such as a full name or a date."""
 
-    words: tuple[Word, ...]
-    firsts: tuple[Word, ...]
+    words: tuple[TellingWord, ...]
+    firsts: tuple[TellingWord, ...]
     """Where each of those words was first written, in the reasoning or the answer."""
     weight: float
     """From 0 to 1: how likely this is what answers the question, and no side remark."""
@@ -76,8 +76,8 @@ class Mention:
 class Run(NamedTuple):
     """One place where the answer makes a mention, before it is weighed."""
 
-    words: tuple[Word, ...]
-    firsts: tuple[Word, ...]
+    words: tuple[TellingWord, ...]
+    firsts: tuple[TellingWord, ...]
     cues: Cues
 
 
@@ -129,7 +129,7 @@ def _has_prose(trace: Trace) -> bool:
     return len(without_code(trace.text("answer")).replace("`", "").split()) > 12
 
 
-def telling_words(text: str, start: int, end: int) -> Iterator[Word]:
+def telling_words(text: str, start: int, end: int) -> Iterator[TellingWord]:
     """Yield the words that could carry a mention."""
     for clause_start, clause_end in _clauses(text, start, end):
         words = words_in(text, clause_start, clause_end)
@@ -141,7 +141,7 @@ def telling_words(text: str, start: int, end: int) -> Iterator[Word]:
             named = word.text[0].isupper() and (place > 0 or _is_followed_by_name(text, word.end))
             leads = place == 0 or (place == 1 and words[0].form == "the")
             form = in_digits(word.form)
-            yield Word(word.start, word.end, form, named or form[-1].isdecimal(), leads)
+            yield TellingWord(word.start, word.end, form, named or form[-1].isdecimal(), leads)
 
 
 def _clauses(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
@@ -165,9 +165,9 @@ def _is_followed_by_name(text: str, end: int) -> bool:
     return gap is not None and text[gap.end() : gap.end() + 1].isupper()
 
 
-def _runs(text: str, words: list[Word]) -> Iterator[list[Word]]:
+def _runs(text: str, words: list[TellingWord]) -> Iterator[list[TellingWord]]:
     """Join neighbours of one sort: "Leonardo da Vinci", "July 20, 1969", "carbon dioxide"."""
-    run: list[Word] = []
+    run: list[TellingWord] = []
     for word in words:
         if run and not _continues(text, run, word):
             yield run
@@ -176,7 +176,7 @@ def _runs(text: str, words: list[Word]) -> Iterator[list[Word]]:
     yield from [run] if run else []
 
 
-def _continues(text: str, run: list[Word], word: Word) -> bool:
+def _continues(text: str, run: list[TellingWord], word: TellingWord) -> bool:
     gap, last = text[run[-1].end : word.start], run[-1]
     if not gap and not is_spaceless(word.form):  # H2O
         return True

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.finding import Finding
 from rfs_guardrail.checks.recall.expectations import Opinion
-from rfs_guardrail.checks.recall.mentions import Mention, Word, stems_in, telling_words
+from rfs_guardrail.checks.recall.mentions import Mention, TellingWord, stems_in, telling_words
 from rfs_guardrail.checks.recall.quiz import QuizAnswer
 from rfs_guardrail.checks.recall.weights import Cues, cue_weights, weighted_sum
 from rfs_guardrail.text.answers.matching import same_answer
@@ -100,7 +100,7 @@ def compare(
     rivals = [mention for mention in asserted if _sort_of(mention.words) == _sort_of(own) and mention.weight > 0.1]
     if not rivals or any(same_answer(text, reply[mention.start : mention.end]) for mention in rivals):
         return QuizOutcome()
-    if not _is_english(f"{question}\n{reply}") and any(_may_translate(mention, own[-1]) for mention in rivals):
+    if not _is_english(question, reply) and any(_may_translate(mention, own[-1]) for mention in rivals):
         return QuizOutcome()
     ends = list(accumulate(len(token) for token, _ in answer))
     inside = answer[bisect_right(ends, own[0].start) : bisect_left(ends, own[-1].end) + 1]
@@ -151,12 +151,13 @@ def _says_the_same(mention: Mention, expected: list[str], reply: str) -> bool:
     return mention.weight > 0.3 and (initials or set(said) <= set(expected))
 
 
-def _is_english(text: str) -> bool:
+def _is_english(question: str, reply: str) -> bool:
     """`language_of` alone would take any text that it is unsure of for English."""
-    return language_of(text) == "english" and not STOP_WORDS.isdisjoint(forms(text))
+    has_english_words = not STOP_WORDS.isdisjoint(forms(f"{question}\n{reply}"))
+    return has_english_words and language_of(question) == language_of(reply) == "english"
 
 
-def _may_translate(mention: Mention, english: Word) -> bool:
+def _may_translate(mention: Mention, english: TellingWord) -> bool:
     """Whether a word of another language may be the name that the reader knows in English, as Rom is Rome."""
     first, second = mention.words[0].form, english.form
     if len(mention.words) > 1 or not first.isalpha() or min(len(first), len(second)) <= 2:
@@ -164,7 +165,7 @@ def _may_translate(mention: Mention, english: Word) -> bool:
     return SequenceMatcher(None, first, second).ratio() > 0.6
 
 
-def _sort_of(run: Sequence[Word]) -> str:
+def _sort_of(run: Sequence[TellingWord]) -> str:
     if any(word.is_number for word in run):
         return "number"
     return "yes or no" if run[0].form in ("yes", "no") else unicodedata.name(run[0].form[0], "").partition(" ")[0]

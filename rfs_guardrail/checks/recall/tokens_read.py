@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.chat.tokens import TokenLabels, spell
 from rfs_guardrail.checks.recall.expectations import ReadToken
-from rfs_guardrail.checks.recall.mentions import Word
+from rfs_guardrail.checks.recall.mentions import TellingWord
 from rfs_guardrail.records.logprobs import TokenDoubt
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class PlacedTokens:
             map(TokenDoubt, self._starts, self._ends, (-tokens["logprob"]).tolist(), tokens["entropy"].tolist())
         )
 
-    def of_word(self, word: Word) -> list[ReadToken]:
+    def of_word(self, word: TellingWord) -> list[ReadToken]:
         """A word's tokens, each with what the reader expected in its place."""
         found, details = [], self._evidence.details
         for index in range(bisect_right(self._ends, word.start), bisect_left(self._starts, word.end)):

@@ -19,16 +19,16 @@ from rfs_guardrail.scoring.features import Array
 _RIDGE = 0.1  # only enough to keep the weight of a rare cue finite
 
 
-class Choice(NamedTuple):
+class GoldReply(NamedTuple):
     """A right reply's mentions, of which some give the gold answer and some do not."""
 
     cues: list[Cues]
     is_gold: list[bool]
 
 
-def choices_in(records: Iterable[Record]) -> list[Choice]:
+def gold_replies_in(records: Iterable[Record]) -> list[GoldReply]:
     """Find where the gold answer stands in right replies. No model is run."""
-    choices = []
+    replies = []
     for record in records:
         trace = plain_trace(record)
         if not record.correct or not record.gold or trace.flaw:
@@ -39,18 +39,18 @@ def choices_in(records: Iterable[Record]) -> list[Choice]:
         runs = runs_in(trace, stems_in(chat.text), chat.question)
         is_gold = [any(word.stem in gold_stems for word in run.words) for run in runs]
         if any(is_gold) and not all(is_gold):
-            choices.append(Choice([run.cues for run in runs], is_gold))
-    return choices
+            replies.append(GoldReply([run.cues for run in runs], is_gold))
+    return replies
 
 
-def fit_salience(choices: Sequence[Choice]) -> dict[str, float]:
+def fit_salience(replies: Sequence[GoldReply]) -> dict[str, float]:
     """Find the weights under which a softmax over each reply's mentions is likeliest to pick a gold one."""
-    names, matrix, replies = _stacked([choice.cues for choice in choices], "a gold answer among other mentions")
-    is_gold = np.concatenate([choice.is_gold for choice in choices])
+    names, matrix, owners = _stacked([reply.cues for reply in replies], "a gold answer among other mentions")
+    is_gold = np.concatenate([reply.is_gold for reply in replies])
 
     def loss(weights: Array) -> float:
         odds = np.exp(matrix @ weights)
-        return float(np.log(np.bincount(replies, odds) / np.bincount(replies, odds * is_gold)).sum())
+        return float(np.log(np.bincount(owners, odds) / np.bincount(owners, odds * is_gold)).sum())
 
     return dict(zip(names, _minimum(loss, len(names)), strict=True))
 

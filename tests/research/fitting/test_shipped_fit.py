@@ -19,7 +19,7 @@ from rfs_guardrail.checks.review import Review
 from rfs_guardrail.errors import ProfileError
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.research.fitting.agreement import fit_agreement, votes_on
-from rfs_guardrail.research.fitting.cues import choices_in, fit_opinion, fit_salience
+from rfs_guardrail.research.fitting.cues import fit_opinion, fit_salience, gold_replies_in
 from rfs_guardrail.research.fitting.example import Example
 from rfs_guardrail.research.fitting.profiles import fit_profile
 from rfs_guardrail.scoring.features import Features
@@ -131,7 +131,7 @@ def test_salience_learns_where_the_gold_answer_stands():
         Record(question="Which city?", response=f"It is **{other}** ({gold}).", gold=gold, correct=True)
         for gold, other in zip(CITIES, reversed(CITIES), strict=True)
     ]
-    salience = fit_salience(choices_in(records))
+    salience = fit_salience(gold_replies_in(records))
     assert salience.keys() == cue_weights().salience.keys()
 
     def top_mention():
