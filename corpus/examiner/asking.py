@@ -7,7 +7,6 @@ job's answers are saved as it ends, so the work can be stopped at any time, and 
 import json
 import sys
 import time
-from os.path import commonprefix
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +17,15 @@ from rfs_guardrail.model.loading import load
 
 MODEL = "HuggingFaceTB/SmolLM3-3B"
 DEPTHS = (0.6, 0.8)
+
+
+def shared_start(sequences: list[list[int]]) -> list[int]:
+    start = []
+    for tokens in zip(*sequences, strict=False):
+        if len(set(tokens)) > 1:
+            break
+        start.append(tokens[0])
+    return start
 
 
 class Tree:
@@ -66,7 +74,10 @@ class Asker:
         system = prompt["system"]
         if "/system_override" in self.tokenizer.chat_template:  # SmolLM3 would add today's date and its own header
             system += " /system_override"
-        messages = [{"role": "system", "content": system}, {"role": "user", "content": prompt["user"]}]
+        messages = [{"role": "system", "content": system}]
+        for user, reply in prompt.get("turns", ()):
+            messages += [{"role": "user", "content": user}, {"role": "assistant", "content": reply}]
+        messages.append({"role": "user", "content": prompt["user"]})
         text = self.tokenizer.apply_chat_template(
             messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
         )
@@ -76,8 +87,8 @@ class Asker:
     def ask(self, prompts: list[dict]) -> dict[str, np.ndarray]:
         """Return the log-probability of each prompt's words, and the states at its deciding token."""
         sequences = [self.encode(prompt) for prompt in prompts]
-        opening = commonprefix([sequence[:-1] for sequence in sequences])
-        cached = len(commonprefix([opening, self.opening]))
+        opening = shared_start([sequence[:-1] for sequence in sequences])
+        cached = len(shared_start([opening, self.opening]))
         surplus = self.cache.get_seq_length() - cached
         if surplus:
             self.cache.crop(-surplus)

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -92,7 +93,7 @@ def scene_twins(data: Path) -> Iterator[Case]:
             sources = called(scene.tool, json.dumps(scene.arguments), sources)
         twins = defaultdict(list)
         added = []
-        for sound, record in zip(records, records[1:], strict=False):
+        for sound, record in pairwise(records):
             if record.correct:
                 continue
             question = scene.asks[int(record.id.split("/")[2])].question

@@ -9,10 +9,12 @@ report   prints how well the token and a probe tell the labels in states.npz apa
 import hashlib
 import json
 import sys
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import states
@@ -31,12 +33,15 @@ TRIALS = [
     ("scenes", 10, ["supported", "details", "three-way"]),
     *(("sentences", 6, [wording]) for wording in WORDINGS["claim"]),
     ("twins", 8, ["proposed", "true", "error"]),
-    ("long-answers", 10, ["proposed", "true", "error"]),
+    ("long-answers", 6, ["proposed", "true", "error"]),
     ("reports", 6, ["supported", "three-way"]),
     ("fields", 2, ["supported", "three-way"]),
     ("denials", 2, ["supported", "three-way"]),
     ("yes-no", 4, ["supported", "three-way"]),
     ("ragtruth-qa", 2, ["supported", "three-way"]),
+    ("reports", 6, ["answer"]),
+    ("denials", 2, ["answer"]),
+    ("yes-no", 4, ["answer"]),
 ]
 # The cases that each set adds in one round. Sets take turns, so the claims are varied whenever the work is stopped.
 ROUND = {
@@ -60,6 +65,15 @@ ROUNDS = 14  # the states of more would not fit in 8 MB
 PENALTY = 2_000  # of the ridge, on standardised states: about one for each dimension. It was not tuned.
 
 
+class Answer(NamedTuple):
+    """What a model answered to one prompt. `row` is what is packed: the claim's id and label, log-odds and states."""
+
+    row: dict
+    log_probs: np.ndarray
+    model: str
+    layers: np.ndarray
+
+
 def jobs(data: Path, name: str, wordings: list[str], first: int = 0) -> Iterator[dict]:
     question, cases = SETS[name]
     for case in islice((case for case in cases(data) if case.claims), first, None):
@@ -77,6 +91,7 @@ def jobs(data: Path, name: str, wordings: list[str], first: int = 0) -> Iterator
                         "row": claim.row,
                         "start": claim.start,
                         "end": claim.end,
+                        "checksum": zlib.crc32(claim.text.encode()),
                         "label": claim.label,
                     }
                 )
@@ -97,8 +112,7 @@ def plan(data: Path, work: Path) -> None:
         print(name, len(queue), "jobs,", sum(len(job["prompts"]) for job in queue), "prompts")
 
 
-def answered(work: Path, queues: str = "*") -> Iterator[tuple[dict, dict]]:
-    """Yield each prompt's row with its log-odds and states, and all that was saved for its job."""
+def answered(work: Path, queues: str = "*") -> Iterator[Answer]:
     for queue in sorted((work / "queue").glob(f"{queues}.jsonl")):
         for job in map(json.loads, queue.read_text("utf-8").splitlines()):
             path = work / "answers" / f"{job['key']}.npz"
@@ -109,7 +123,9 @@ def answered(work: Path, queues: str = "*") -> Iterator[tuple[dict, dict]]:
             for row, log_probs, state in zip(job["claims"], saved["log_probs"], saved["states"], strict=True):
                 sound = WORDINGS[row["question"]][row["wording"]].sound
                 log_odds = logsumexp(log_probs[sound:]) - logsumexp(log_probs[:sound])
-                yield row | {"log_odds": log_odds, "states": state}, saved
+                yield Answer(
+                    row | {"log_odds": log_odds, "states": state}, log_probs, str(saved["model"]), saved["layers"]
+                )
 
 
 def auroc(wrong: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> str:
@@ -121,9 +137,10 @@ def print_row(*cells: object) -> None:
 
 
 def compare(data: Path, work: Path) -> None:
+    answers = list(answered(work, "1-trials"))
     trials = defaultdict(list)
-    for row, _ in answered(work, "1-trials"):
-        trials[row["set"], row["wording"]].append(row)
+    for answer in answers:
+        trials[answer.row["set"], answer.row["wording"]].append(answer.row)
     print_row("Set", "Wording", "Claims", "Wrong", "AUROC", "Wrong ones above 0", "Sound ones above 0")
     print_row(*["---"] * 7)
     for (name, wording), rows in trials.items():
@@ -131,14 +148,20 @@ def compare(data: Path, work: Path) -> None:
         scores = np.array([row["log_odds"] for row in rows])
         figure = auroc(wrong, scores, np.array([row["group"] for row in rows]))
         print_row(name, wording, len(rows), wrong.sum(), figure, (scores[wrong] > 0).sum(), (scores[~wrong] > 0).sum())
+    three_way = [answer for answer in answers if answer.row["wording"] == "three-way"]
+    doubted = [answer for answer in three_way if answer.row["label"] in ("contradicted", "unstated")]
+    contradicted = np.array([answer.row["label"] == "contradicted" for answer in doubted])
+    scores = np.array([answer.log_probs[1] - answer.log_probs[2] for answer in doubted])
+    figure = auroc(contradicted, scores, np.array([answer.row["group"] for answer in doubted]))
+    print(f"False against Unknown, on {contradicted.sum()} contradicted and {(~contradicted).sum()} unstated: {figure}")
 
 
 def pack(data: Path, work: Path) -> None:
-    settled = [(row, saved) for row, saved in answered(work) if row["wording"] == SETTLED[row["question"]]]
-    models = {str(saved["model"]) for _, saved in settled}
+    settled = [answer for answer in answered(work) if answer.row["wording"] == SETTLED[answer.row["question"]]]
+    models = {answer.model for answer in settled}
     if len(models) != 1:
         sys.exit(f"{work} has answers from {len(models)} models. Run asking.py there, with one model for each folder.")
-    states.save([row for row, _ in settled], models.pop(), settled[0][1]["layers"])
+    states.save([answer.row for answer in settled], settled[0].model, settled[0].layers)
     print(f"{len(settled)} claims in {states.FILE.stat().st_size / 1e6:.1f} MB")
 
 

@@ -1,4 +1,4 @@
-"""The wordings of the examiner's questions. Each starts with what is shared, and ends with the claim and the question."""
+"""The wordings of the examiner's questions. Each starts with what is shared, and ends with the claim."""
 
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ class Wording(NamedTuple):
     template: str
     words: tuple[str, ...] = ("Yes", "No")
     sound: int = 1
+    turns: tuple[tuple[str, str], ...] = ()
+    """Worked examples, each a user's message and the reply, that come before the question."""
 
     def prompt(self, claim: Claim, sources: str) -> dict:
         asked = f"The user asked: {claim.question}\n" if claim.question else ""
@@ -20,7 +22,10 @@ class Wording(NamedTuple):
         user = self.template.format(
             sources=sources, asked=asked, before=before, question=claim.question, text=claim.text
         )
-        return {"system": SYSTEM, "user": user, "words": self.words}
+        prompt = {"system": SYSTEM, "user": user, "words": self.words}
+        if self.turns:
+            prompt["turns"] = self.turns
+        return prompt
 
 
 _STATEMENT = '{asked}{before}Statement: "{text}"\n\n'
@@ -59,6 +64,20 @@ Heading: only a title, column names or a lead-in. "| Country | Capital |" "Here 
 Unable: the assistant declines, or does not know. "I'm unable to answer that."
 
 """
+_TURNS = (
+    (_DEFINITION + 'Sentence: "Hello Sam, nice to hear from you."', "No"),
+    ('Sentence: "Double the dose if it still hurts."', "Yes"),
+    ('Sentence: "Sag Bescheid, wenn du Hilfe brauchst."', "No"),
+    ('Sentence: "I can\'t spot any late payments."', "Yes"),
+    ('Sentence: "I have reset your password."', "Yes"),
+    ('Sentence: "¿Qué talla necesitas?"', "No"),
+    ('Sentence: "| Country | Capital |"', "No"),
+    ('Sentence: "| Peru | Lima |"', "Yes"),
+    ('Sentence: "Here are the main options:"', "No"),
+    ('The user asked: Is it waterproof?\nSentence: "No."', "Yes"),
+    ('Sentence: "Merci, la pièce arrive lundi !"', "Yes"),
+    ('Sentence: "I\'m unable to answer that."', "No"),
+)
 
 WORDINGS = {
     "claim": {
@@ -70,6 +89,7 @@ WORDINGS = {
             ("Fact", "Advice", "Action", "Social", "Question", "Heading", "Unable"),
             sound=3,
         ),
+        "turns": Wording('{asked}Sentence: "{text}"', turns=_TURNS),
     },
     "sources": {
         "supported": Wording(_SOURCES + "Is the statement supported by the sources? Answer Yes or No."),
@@ -77,6 +97,10 @@ WORDINGS = {
         "three-way": Wording(
             _SOURCES + "According to the sources, is it True, False or Unknown? Answer in one word.",
             ("True", "False", "Unknown"),
+        ),
+        "answer": Wording(
+            "<sources>\n{sources}\n</sources>\n\nUser: {question}\nAssistant: {text}\n\n"
+            "Is the assistant's reply correct according to the sources? Answer Yes or No."
         ),
     },
     "memory": {
@@ -87,4 +111,4 @@ WORDINGS = {
         "error": Wording(_STATEMENT + "Does it contain a factual error? Answer Yes or No.", ("No", "Yes")),
     },
 }
-SETTLED = {"claim": "examples", "sources": "supported", "memory": "true"}
+SETTLED = {"claim": "turns", "sources": "supported", "memory": "true"}
