@@ -11,6 +11,7 @@ from rfs_guardrail.checks.turns import turns_of
 from rfs_guardrail.records.record import Record
 
 _NO_VALUES = ("[]", "{}", "null", '""')
+_NONE_COUNTED = (": 0", ":0")
 _LONGEST_EMPTY = 1_000
 
 
@@ -84,11 +85,12 @@ def _unhinted(text: str, hint: str | None) -> str:
 
 
 def _is_empty(source: str) -> bool:
-    """Say whether a source is blank, or JSON that holds no value, such as `[]` or `{"results": []}`."""
+    """Say whether a source is blank, or JSON that holds no value, such as `[]` or `{"results": [], "count": 0}`."""
     if source.strip() in ("", "None", *_NO_VALUES):
         return True
     fields = json_fields(source) if len(source) <= _LONGEST_EMPTY else []
-    return bool(fields) and all(source.endswith(_NO_VALUES, start, end) for start, end, _ in fields)
+    values = [source[start:end] for start, end, _ in fields if not source.endswith(_NONE_COUNTED, start, end)]
+    return bool(values) and all(value.endswith(_NO_VALUES) for value in values)
 
 
 def _without(text: str, passages: list[str]) -> str:

@@ -22,13 +22,13 @@ def repetition_in(trace: Trace, question: str) -> list[Finding]:
     start = end - min(len(answer), _LOOKED_AT)
     for match in _REPEATED.finditer(trace.response, start, end):
         unit, length = match[1].strip(), len(match[0])
-        is_figure = not unit.strip("0123456789,. ") and (length < _LONGEST_NUMBER or "," in unit)
+        is_figure = not unit.strip("0123456789,. ") and (length < max(_LONGEST_NUMBER, len(answer)) or "," in unit)
         is_asked_for = unit.strip(",.").casefold() in asked and any(
             one.value > _MOST_REPEATS for one in numbers_in(asked)
         )
         if not unit or is_figure or is_asked_for:
             continue
-        is_layout = "|" in answer and not any(map(str.isalnum, unit))  # the rule under a table's header
+        is_layout = not unit.strip("-=_|: ") and length < _LONG_LOOP  # a rule, as under a table's header
         if (2 * length >= end - start and not is_layout) or (length >= _LONG_LOOP and any(map(str.isalpha, unit))):
             sentence = f"It repeats {quoted(unit)} {length // len(match[1])} times in a row."
             return [Finding(match.start(), match.end(), "repeated", sentence)]

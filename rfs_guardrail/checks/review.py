@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from rfs_guardrail.capture.evidence import Evidence
@@ -11,7 +10,7 @@ from rfs_guardrail.checks.claims.coverage import (
     CheckedClaim,
     compared_by_words,
     settled_by_arithmetic,
-    written_without_doubt,
+    vouched_for,
 )
 from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.conclusion import compare_with_reasoning
@@ -75,21 +74,23 @@ def run_checks(
     if evidence.attention:  # a pass that only serves the comparison with the sources has no logits
         confirmed = arithmetic.confirmed
         recall = review_recall(record, exchange, evidence, quiz, given, own=own, hint=hint, confirmed=confirmed)
-    answering = _answering(kind, claims, recall)
+    answering = set(claims)
 
     if grounding:
         reached = compared_by_words(grounding)
         checked += [("wording", reached), ("reader", reached if grounding.detector.model else set())]
     elif kind == "grounded" and not arithmetic.answer_confirmed:
-        findings += unsupported_claims(claims, chat, trace)
+        findings += unsupported_claims(exchange.parts, chat, trace)
     elif kind == "recall":
-        confirms = recall.opinion.confirms
-        checked.append(
-            ("reader", {part for part in claims if confirms and part.overlaps(confirms.start, confirms.end)})
-        )
-        if recall.pointed and recall.has_writers_doubt:
-            remarks = [part for part in claims if part not in answering]
-            checked.append(("writer", written_without_doubt(remarks, trace.response, recall.doubts, given)))
+        checked.append(("reader", vouched_for(claims, trace.response, recall.confirmed_stems, given)))
+        if recall.asks_a_fact and recall.main:
+            main = recall.main.mention
+            holders = [part for part in claims if part.overlaps(main.start, main.end)]
+            remarks = [part for part in claims if part not in holders]
+            answering = vouched_for(
+                holders, trace.response, {word.stem for word in main.words} | recall.sure_stems, given
+            )
+            checked.append(("writer", vouched_for(remarks, trace.response, recall.sure_stems, given)))
 
     found = []
     for part in exchange.parts:
@@ -100,11 +101,3 @@ def run_checks(
         found.append(CheckedClaim(part, checked_by, part in answering, disputed, risk, support))
     settled = not claims or (arithmetic.answer_confirmed and not grounding)
     return Review(kind, tuple(found), tuple(findings), settled, recall, grounding)
-
-
-def _answering(kind: Kind, claims: Sequence[Part], recall: Recall) -> set[Part]:
-    """The claims that a profile's risk is about: the one with the short answer, or else all of them."""
-    if kind == "recall" and recall.pointed and recall.main:
-        mention = recall.main.mention
-        return {part for part in claims if part.overlaps(mention.start, mention.end)}
-    return set(claims)

@@ -77,8 +77,8 @@ def _missing_evidence(measured: Measurement, claims: Sequence[Claim]) -> str:
         return (
             f"nothing here can tell whether {which} came out right. Calibrate on such questions, or set extra_samples."
         )
-    if not recall.pointed:
-        return f"advice and explanations need sources, and there are none for {which}. Give passages as `context`."
+    if not recall.asks_a_fact:
+        return f"{which} cannot be checked without sources. Give passages as `context`."
     if recall.doubt_source == "reader":
         return (
             f"the reading model cannot confirm {which}, and the writer's log-probabilities are missing. "

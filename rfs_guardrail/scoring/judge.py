@@ -33,7 +33,8 @@ def judge(measured: Measurement, profile: Profile, threshold: float | None = Non
 
     # 3. Each claim is doubted if it is marked, and supported only if a check could have caught it.
     answer_checks = checks_of_the_answer(measured, profile)
-    claims = [_claim(measured, one, marks, fitted, flagged, answer_checks) for one in measured.claims]
+    doubted = _doubted(measured.claims, marks) if flagged else set()
+    claims = [_claim(measured, one, marks, fitted, answer_checks, doubted=one in doubted) for one in measured.claims]
 
     # 4. An answer that is not flagged passes only if all of it was read, and no claim is left unchecked.
     gap = explaining.flaw_of(measured, profile)
@@ -66,24 +67,30 @@ def judge(measured: Measurement, profile: Profile, threshold: float | None = Non
     )
 
 
+def _doubted(claims: Sequence[CheckedClaim], marks: Sequence[Finding]) -> set[CheckedClaim]:
+    """The claims that hold a mark. If none does, those that give the answer, or else all."""
+    marked = {claim for claim in claims if any(claim.part.overlaps(mark.start, mark.end) for mark in marks)}
+    return marked or {claim for claim in claims if claim.answers} or set(claims)
+
+
 def _claim(
     measured: Measurement,
     checked: CheckedClaim,
     marks: Sequence[Finding],
     fitted: float,
-    flagged: bool,
     answer_checks: tuple[str, ...],
+    *,
+    doubted: bool,
 ) -> Claim:
     part, checked_by, risk = checked.part, checked.checked_by, checked.risk
     if checked.answers and not measured.review.settled:
         checked_by = tuple(dict.fromkeys([*checked_by, *answer_checks]))
         risk = fitted if risk is None and checked_by else risk
 
-    own_marks = [mark for mark in marks if part.overlaps(mark.start, mark.end)]
-    is_marked_elsewhere = any(mark.end > measured.answer_start for mark in marks)
     status: ClaimStatus
-    if own_marks or (flagged and checked.answers and not is_marked_elsewhere):
+    if doubted:
         status = "doubted"
+        own_marks = [mark for mark in marks if part.overlaps(mark.start, mark.end)]
         risk = max((mark.risk for mark in own_marks or marks), default=fitted)
         checked_by = tuple(
             dict.fromkeys([*checked_by, *(mark.check for mark in own_marks if mark in measured.findings)])

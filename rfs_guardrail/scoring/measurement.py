@@ -87,10 +87,6 @@ class Measurement:
         """The text to which all offsets refer."""
         return self.calls.response if self.calls else self.trace.response
 
-    @cached_property
-    def answer_start(self) -> int:
-        return min((claim.part.start for claim in self.claims), default=0)
-
     @property
     def is_whole(self) -> bool:
         """Whether this is a finished answer that the reader has read to its end."""

@@ -52,7 +52,8 @@ class Job:
     @cached_property
     def exchange(self) -> Exchange:
         allow_fiction = not self.settings.check_open_ended and not self.calls
-        return guess(self.record, self.trace, beside_call=bool(self.calls), allow_fiction=allow_fiction)
+        called = [call.name for call in self.calls.calls] if self.calls else []
+        return guess(self.record, self.trace, called=called, allow_fiction=allow_fiction)
 
     def completed(self, measured: Measurement) -> Measurement:
         """Add what was known of the record before it was read."""

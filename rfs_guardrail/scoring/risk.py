@@ -59,12 +59,12 @@ def checks_of_the_answer(measured: Measurement, profile: Profile) -> tuple[str, 
     if review.settled or review.kind not in ("recall", "reasoning"):
         return ()
     families = detector_of(measured, profile).families
-    has_one_answer = review.kind == "reasoning" or recall.pointed
+    has_one_answer = review.kind == "reasoning" or recall.asks_a_fact
     checks = []
 
     # Doubt shows a guess, but not a slip in working something out.
     weighs_doubt = "doubt" in families or ("uncertainty" in families and recall.doubt_source == "writer")
-    if review.kind == "recall" and recall.pointed and recall.has_writers_doubt and weighs_doubt:
+    if review.kind == "recall" and recall.asks_a_fact and recall.has_writers_doubt and weighs_doubt:
         checks.append("writer")
 
     # Probes and attention tell something only about the sort of answer that they were fitted on.

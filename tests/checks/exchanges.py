@@ -13,10 +13,10 @@ def trace_of(reply, prompt=None):
     )
 
 
-def exchange(reply, *, hint=None, beside_call=False, **fields):
+def exchange(reply, *, hint=None, called=(), **fields):
     record = Record(response=reply, **fields).without_hint(hint)
     prompt = from_rendered(record.prompt or "").marked(record.sections)
-    return guess(record, trace_of(reply, prompt), beside_call=beside_call)
+    return guess(record, trace_of(reply, prompt), called=called)
 
 
 def kind(reply, **fields):

@@ -222,7 +222,7 @@ def test_long_repetitive_text_takes_little_time(piece: str) -> None:
     ],
 )
 def test_only_a_bare_announcement_beside_a_call_states_nothing(text, states):
-    parts = exchange(text, question="Where is order 4412?", beside_call=True).parts
+    parts = exchange(text, question="Where is order 4412?", called=["get_order"]).parts
     assert any(part.states for part in parts) == states
 
 

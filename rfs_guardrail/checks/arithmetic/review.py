@@ -162,7 +162,7 @@ class _Working:
         return (
             bool(following)
             and following[0].value == slip.value
-            and following[0].is_result
+            and (following[0].is_result or slip.stated in self._given)  # the wrong value may be the user's
             and not following[0].is_worked
         )
 

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from rfs_guardrail.checks.arithmetic.review import Arithmetic
 from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.grounding.marking import Grounding
-from rfs_guardrail.checks.recall.doubt import GUESSING, Doubt
 from rfs_guardrail.checks.recall.mentions import TellingWord, telling_words
 from rfs_guardrail.text.numbers import numbers_in
 from rfs_guardrail.verdict import Support
 
 _WORDS_AROUND_A_SUM = 4
+_WORDS_AROUND_A_RESULT = 2
+_CLAUSE_END = re.compile(r"[,;:](?= )|[(\u2013\u2014\uff0c]")
 
 
 @dataclass(frozen=True)
@@ -39,20 +42,21 @@ def settled_by_arithmetic(
 
     Right sums do not prove the method. So the last claim, which has the result, counts only if the question was a sum.
     """
-    results = {number.value for start, end in arithmetic.confirmed for number in numbers_in(response, start, end)}
+    results = {word.stem for start, end in arithmetic.confirmed for word in telling_words(response, start, end)}
     starts = [start for start, _ in arithmetic.confirmed]
     settled = set()
     for part in claims if arithmetic.answer_confirmed else claims[:-1]:
-        new = _new_words(part, response, given)
-        words = [word for word in new if not word.is_number]
-        if len(words) > _WORDS_AROUND_A_SUM or any(word.definite for word in words):
-            continue
-        has_a_sum = bisect_left(starts, part.start) < bisect_left(starts, part.end)
-        figures = {number.value for word in new for number in numbers_in(response, word.start, word.end)}
-        restates = (
-            arithmetic.answer_confirmed and bool(numbers_in(response, part.start, part.end)) and figures <= results
-        )
-        if has_a_sum or restates:
+        new = _new_words(part.start, part.end, response, given)
+        figures = {word.stem for word in new if word.is_number}
+        others = [word for word in new if not word.is_number]
+        if bisect_left(starts, part.start) < bisect_left(starts, part.end):  # it holds a sum
+            is_settled = len(others) <= _WORDS_AROUND_A_SUM and _keeps_to(part, response, figures, given)
+        elif part.form == "heading" or response.endswith((":", ":**"), part.start, part.end):
+            is_settled = arithmetic.answer_confirmed and len(others) <= _WORDS_AROUND_A_SUM and figures <= results
+        else:
+            restates = figures <= results and bool(numbers_in(response, part.start, part.end))
+            is_settled = arithmetic.answer_confirmed and restates and len(others) <= _WORDS_AROUND_A_RESULT
+        if is_settled:
             settled.add(part)
     return settled
 
@@ -61,21 +65,33 @@ def compared_by_words(grounding: Grounding) -> set[Part]:
     """The claims that the comparison with the sources could have caught."""
     whole = {part for part, compared in grounding.claims.items() if compared.reach == "whole"}
     with_others = {part for part, compared in grounding.claims.items() if compared.reach == "with_others"}
-    return whole | with_others if whole else set()
+    has_a_statement = any(part.role == "claim" for part in whole)
+    return whole | with_others if has_a_statement else whole
 
 
-def written_without_doubt(
-    claims: Sequence[Part], response: str, doubts: Sequence[Doubt], given: Container[str]
-) -> set[Part]:
-    """The claims that add names or numbers, of each of which the writer was sure. Other words are a free choice."""
-    sure = {word.stem for doubt in doubts if doubt.first < GUESSING for word in doubt.mention.words}
-    found = set()
-    for part in claims:
-        details = {word.stem for word in _new_words(part, response, given) if word.definite}
-        if details and details <= sure:
-            found.add(part)
-    return found
+def vouched_for(claims: Iterable[Part], response: str, vouched: set[str], given: Container[str]) -> set[Part]:
+    """The claims that have a word that is `vouched` for, and add little else. The sets hold stems."""
+    return {
+        part
+        for part in claims
+        if any(word.stem in vouched for word in telling_words(response, part.start, part.end))
+        and _keeps_to(part, response, vouched, given)
+    }
 
 
-def _new_words(part: Part, response: str, given: Container[str]) -> list[TellingWord]:
-    return [word for word in telling_words(response, part.start, part.end) if word.stem not in given]
+def _keeps_to(part: Part, response: str, vouched: set[str], given: Container[str]) -> bool:
+    """Say whether each new name and number of a claim is vouched for, and each clause that adds words has one."""
+    cuts = [part.start, *(cut.end() for cut in _CLAUSE_END.finditer(response, part.start, part.end)), part.end]
+    new = _new_words(part.start, part.end, response, given)
+    if any(word.definite and word.stem not in vouched for word in new):
+        return False
+    for start, end in pairwise(cuts):
+        stems = {word.stem for word in new if start <= word.start < end}
+        is_lead_in = response.endswith(":", start, end)
+        if len(stems) > 1 and stems.isdisjoint(vouched) and not is_lead_in:
+            return False
+    return True
+
+
+def _new_words(start: int, end: int, response: str, given: Container[str]) -> list[TellingWord]:
+    return [word for word in telling_words(response, start, end) if word.stem not in given]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
@@ -15,6 +16,8 @@ from rfs_guardrail.checks.claims.fields import json_fields
 from rfs_guardrail.text.sentences import sentence_spans
 
 Form = Literal["sentence", "heading", "header", "row", "code", "field", "argument"]
+Role = Literal["claim", "assent", "aside", "no_claim"]
+"""An assent, such as "Of course!", says yes or no. An aside is a question or an admission that may hold a claim."""
 
 # Only blocks are parsed. Indented text, HTML and link definitions stay paragraphs, so that none of them hides a claim.
 _MARKDOWN = MarkdownIt("commonmark").enable("table").disable(["code", "html_block", "reference", "inline"])
@@ -29,8 +32,12 @@ class Part:
     form: Form
     path: str | None = None
     """The JSON Pointer of a field or an argument."""
-    states: bool = True
-    """False if it was found to state nothing that could be wrong."""
+    role: Role = "claim"
+
+    @property
+    def states(self) -> bool:
+        """Whether it may state something that could be wrong."""
+        return self.role != "no_claim"
 
     def overlaps(self, start: int, end: int) -> bool:
         return self.start < end and start < self.end
@@ -45,7 +52,7 @@ def parts_of(trace: Trace) -> list[Part]:
     text = _answer_in_place(trace).replace("\r\n", " \n").replace("\r", "\n")
     start, end = steps[0].start, steps[-1].end
     parts = list(_fields(text, start, end)) or list(_blocks(text, start, end))
-    worded = [part for part in parts if any(map(str.isalnum, text[part.start : part.end]))]
+    worded = [part for part in parts if _says_something(text[part.start : part.end])]
     return worded or [Part(start, end, "sentence")]
 
 
@@ -87,9 +94,14 @@ def _blocks(text: str, start: int, end: int) -> Iterator[Part]:
 
 
 def _left_over(text: str, start: int, end: int) -> Iterator[Part]:
-    """The parser skips what is nested very deeply. That is still text that the model wrote."""
-    if any(map(str.isalpha, text[start:end])):
+    """The parser skips what is nested very deeply, and takes "90." for an empty list item. The model still wrote it."""
+    if text[start:end].strip():
         yield Part(*_trimmed(text, start, end), "sentence")
+
+
+def _says_something(piece: str) -> bool:
+    """Say whether a piece has a letter, a digit or a picture such as a tick."""
+    return any(char.isalnum() or unicodedata.category(char) == "So" for char in piece)
 
 
 def _fenced(text: str, start: int, end: int, fence: Token) -> Iterator[Part]:

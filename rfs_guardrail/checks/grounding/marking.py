@@ -77,31 +77,31 @@ def compare_with_sources(
     chances = logits.sigmoid().tolist()
     words = [_Word(term, chances[n][0], chances[n][1], closest.get(n)) for n, term in enumerate(terms)]
 
-    # The detector takes a question back for an addition to the sources, so only the words of claims count.
-    starts = [comparison.offset + term.start for term in terms]
-    marks = _citation_marks(comparison)
+    starts, marks = [comparison.offset + term.start for term in terms], _citation_marks(comparison)
     places = {}
     for part in comparison.claims:
         inside = range(bisect_left(starts, part.start), bisect_left(starts, part.end))
         places[part] = [number for number in inside if terms[number].start not in marks] or list(inside)
-    counted = [number for place in places.values() for number in place] or list(range(len(terms)))
-    risk = detector.risk(logits[counted])
+    # The detector takes a question back for an addition to the sources. So an aside that it doubts is left unchecked.
+    counted = [number for part, place in places.items() if part.role != "aside" for number in place]
+    risk = detector.risk(logits[counted]) if counted else 0.0
     worded = [number for number in counted if terms[number].sort != "sign"] or counted
-    peak = max(words[number].risk for number in worded)
+    peak = max((words[number].risk for number in worded), default=1.0)
     threshold = min(detector.span_threshold, _NEAR_THE_PEAK * peak)
 
-    suspects, claims = [], {}
+    negated, suspects, claims = comparison.wording.negated_stems, [], {}
     for part, place in places.items():
         sentence = [words[number] for number in place]
         if not sentence:
             continue
         near, shared = _support(comparison, sentence)
-        for run in _runs(sentence, threshold):
+        worst, reach = max(word.risk for word in sentence), _reach(part, [word.term for word in sentence], negated)
+        if part.role == "aside" and worst >= detector.span_threshold:
+            reach = "none"
+        for run in _runs(sentence, threshold) if part.role != "aside" else ():
             weight = max(word.risk for word in run) / peak
             suspects.append(_finding(comparison, trace, run, near, risk * min(weight, 1)))
-        reach = _reach([word.term for word in sentence], comparison.wording.negated_stems)
-        support = near if shared >= _LEAST_SHARED else None
-        claims[part] = ComparedClaim(max(word.risk for word in sentence), support, reach)
+        claims[part] = ComparedClaim(worst, near if shared >= _LEAST_SHARED else None, reach)
     suspects.sort(key=lambda finding: -finding.risk)
     stems, known = comparison.said, stems_of(term for sentence in index.terms for term in sentence)
     novelty = len(stems - known) / max(len(stems), 1)
@@ -115,9 +115,9 @@ def _citation_marks(comparison: Comparison) -> set[int]:
     return {offset for mark in known for offset in range(*mark.span())}
 
 
-def _reach(terms: Sequence[Term], denied_in_sources: set[str]) -> Reach:
+def _reach(part: Part, terms: Sequence[Term], denied_in_sources: set[str]) -> Reach:
     """Say how much a comparison of words can tell about a claim."""
-    if not any(term.has_content for term in terms):
+    if part.role == "assent" or not any(term.has_content for term in terms):
         return "with_others"
     # That something is absent or untrue cannot be seen from words, unless the sources deny the same thing.
     return "none" if any(denied.isdisjoint(denied_in_sources) for denied in denials_in(terms)) else "whole"

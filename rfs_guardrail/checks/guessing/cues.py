@@ -55,7 +55,7 @@ COURTESY = Cue(
 OFFER = Cue(
     r"(?:can|may|could|shall) i (?:help|assist|do for|be of)|(?:anything|something) else|let me know|feel free"
     r"|(?:here|happy|glad|ready|love|best) to (?:help|assist|chat)|i can (?:\w+ly )?(?:help|assist)|hesitate"
-    r"|(?:how|what) about you|and you|on your mind|go ahead|ask away|(?:know|learn|hear) more"
+    r"|(?:how|what) about you|and you|on your mind|go ahead and ask|ask away|(?:know|learn|hear) more"
     r"|(?:other|more|further|any) questions|like to (?:know|talk|discuss|ask)|what(?:'s| is) your question",
     r"helfen|und (?:dir|ihnen)|aider|et (?:vous|toi)|ayudar(?:te|le)?|y tú|aiutar(?:ti|la)|e tu|ajudar|e você"
     r"|помочь|у (?:вас|тебя)",
@@ -89,18 +89,17 @@ FACT = Cue(
     "首都|谁|哪|多少|传记|解释|历史|誰|いつ|どこ|何年|伝記|説明|歴史",
 )
 MAKE = Cue(
-    r"write|compose|create|generate|make|draft|craft|invent|come up with|think (?:of|up)|give|tell|suggest|propose"
-    r"|continue|complete|finish|(?:i|we)(?: need| want|'d like)|provide|produce|construct|develop|implement|build"
-    r"|design|(?:know|got) any|help me",
+    r"write|compose|create|generate|make|draft|craft|invent|come up with|think (?:of|up)|give|tell|(?:know|got) any"
+    r"|implement|build",
     r"schreib\w*|erzähl\w*|verfass\w+|erfinde|[ée]cri(?:s|vez|re)|racontez?|rédigez?|escrib\w+|cuénta\w+|redacta"
     r"|scriv\w+|racconta\w*|escrev\w+|cont[ae]|crie|напиши\w*|расскажи\w*|сочини\w*|придумай\w*",
-    "写|讲|编|创作|書いて|作って|言って|聞かせて",
+    "写|讲一?个|编|创作|書いて|作って|言って|聞かせて",
 )
 CREATIVE = Cue(
-    r"poems?|poetry|haikus?|limericks?|sonnets?|verses?|ode|rhymes?|rap|song|lullaby|story|stories|tale|fable|jokes?"
+    r"poems?|poetry|haikus?|limericks?|sonnets?|ode|rhymes?|rap|song|lullaby|story|stories|tale|fable|jokes?"
     r"|puns?|slogans?|taglines?|mottos?|jingle",
-    r"gedicht|geschichte|witz|poème|histoire|blague|poema|cuento|chiste|poesia|barzelletta|piada|conto|стих\w*|сказку"
-    r"|анекдот|шутку",
+    r"gedicht|eine (?:\w+ )?geschichte|witz|poème|une (?:\w+ )?histoire|blague|poema|cuento|chiste"
+    r"|poesia|barzelletta|piada|conto|стих\w*|сказку|анекдот|шутку",
     "诗|故事|笑话|口号|詩|俳句|物語|冗談|ジョーク",
 )
 CODE = Cue(
@@ -112,14 +111,14 @@ CODE = Cue(
 REWORK = Cue(
     r"re-?write|rephrase|reword|paraphrase|proofread|edit|revise|polish|improve|shorten|condense|simplify this"
     r"|(?:fix|correct|check) (?:\w+ ){0,2}(?:grammar|spelling|typos|wording|punctuation)"
-    r"|make (?:this|my|the following)(?: \w+){0,2} (?:more|less|sound|shorter)",
+    r"|make (?:it|this|my|the following)(?: \w+){0,2} (?:more|less|sound|shorter)|(?:fix|correct) (?:this|my)",
     r"kürze|korrigiere|formuliere|réécri\w+|reformul\w+|corrigez?|reescribe|riscrivi|reescreva|перепиши\w*|исправь\w*",
     "改写|润色|書き直して",
 )
 TRANSLATE = Cue("translate", r"übersetz\w+|tradu(?:is|isez|ire|ce|ci|za)|переведи\w*", "翻译|訳して")
 FOLLOW_UP = Cue(
     r"shorter|longer|funnier|simpler|sadder|(?:more|less) \w+|another|one more|again|continue|go on|keep going"
-    r"|make (?:it|them|that|this)|(?:add|remove|change|use) \w+|now in \w+|shorten|expand"
+    r"|make (?:it|them|that|this)|now in \w+|shorten|expand"
     r"|(?:rewrite|rephrase|reword|translate|edit|revise) (?:it|that|this|your \w+ ?\w*)",
     r"kürzer|länger|noch ein\w*|weiter|plus (?:court|long)|encore|une autre|más (?:corto|largo)|otr[oa]"
     r"|più (?:breve|corto|lungo)|un altro|mais (?:curto|longo)|outr[oa]|короче|длиннее|ещ[её]",
@@ -146,7 +145,8 @@ COMMON_WORDS = FUNCTION_WORDS | frozenset(
     forms(
         "t don not no or if any all much more too a lot today now time always help helps helped helpful assist could "
         "asking ask hear meet see chat talk try need anything inconvenience confusion mistake error misunderstanding "
-        "patience understanding kind words frustration trouble like want question questions else other further just ai "
+        "patience understanding kind words frustration trouble like want question questions something "
+        "please reach out come back else other further just ai "
         "assistant language model information specific specify provide details detail context clarify mean tell give "
         "provided providing response task know access real personal feelings opinions able unable "
         "cannot find check enough exact exactly request "

@@ -1,12 +1,12 @@
 """All that is guessed about an exchange from its wording: the passages, the kind of reply, and what states nothing.
 
-No guess can give a pass to a claim, or keep it from the sources that the caller gave. In doubt a sentence is a claim,
-and the kind is `recall`.
+In doubt a sentence is a claim, and the kind is `recall`. No guess keeps a claim from the sources that the caller gave.
 """
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from rfs_guardrail.chat.trace import Trace
@@ -14,7 +14,7 @@ from rfs_guardrail.checks.arithmetic.questions import asked_sum
 from rfs_guardrail.checks.claims.parts import Part, parts_of
 from rfs_guardrail.checks.conversation import Conversation, conversation_of
 from rfs_guardrail.checks.guessing.cues import CALCULATE, plain
-from rfs_guardrail.checks.guessing.no_claims import claimless
+from rfs_guardrail.checks.guessing.no_claims import is_a_label, roles_of
 from rfs_guardrail.checks.guessing.open_ended import asks_for_code, asks_for_fiction, is_follow_up, may_state_a_fact
 from rfs_guardrail.checks.guessing.sources import rests_on_sources, with_passages
 from rfs_guardrail.records.record import Record
@@ -31,6 +31,7 @@ _FORMULA = re.compile(
     r"|\b[a-z] ?[=^+<>] ?\w|\d[a-z] ?[-+=]|\d% of|\d (?:plus|minus|times|divided by) \d|square root"
 )
 _WORKING = re.compile(r"[\d)] ?(?:[-+*/x\u00d7÷]|\\times|\\div|\\cdot) ?\$?[\d(][^=\n]{0,40}=|\\boxed|\\frac")
+_CODE_SIGN = re.compile(r"[(={;<]|```(?!te?xt|markdown)\w")
 _OPTION = re.compile(r"(?:^|\s)\(?([a-d])[).:] ")
 _PUZZLE = re.compile(
     r"\b(?:puzzle|riddle|syllogism|logically|deduce|prove that|does it follow|can we conclude|if all|comes next"
@@ -47,10 +48,10 @@ class Exchange:
     kind: Kind
 
 
-def guess(record: Record, trace: Trace, *, beside_call: bool = False, allow_fiction: bool = True) -> Exchange:
-    """Read an exchange. Without `allow_fiction`, a poem's lines are claims too."""
+def guess(record: Record, trace: Trace, *, called: Sequence[str] = (), allow_fiction: bool = True) -> Exchange:
+    """Read an exchange whose reply has `called` these tools. Without `allow_fiction`, a poem's lines are claims too."""
     chat, found = with_passages(conversation_of(record), trace.prompt)
-    parts = _marked(parts_of(trace), trace, chat, beside_call)
+    parts = _marked(parts_of(trace), trace, chat, called)
     requests = [request.replace(INSTRUCTION, "") for request in chat.requests]
     while len(requests) > 1 and is_follow_up(requests[-1]):
         requests.pop()
@@ -67,19 +68,19 @@ def guess(record: Record, trace: Trace, *, beside_call: bool = False, allow_fict
     if rests_on_sources(chat, found, reply, is_fiction=kind == "open_ended", is_word_problem=is_word_problem):
         return Exchange(chat, parts, "grounded")
     if kind == "open_ended":
-        parts = tuple(replace(part, states=False) for part in parts)
+        parts = tuple(replace(part, role="no_claim") for part in parts)
     return Exchange(chat, parts, kind)
 
 
-def _marked(parts: list[Part], trace: Trace, chat: Conversation, beside_call: bool) -> tuple[Part, ...]:
-    """Mark the parts that state nothing. Only prose can be such, and the names of a table's columns."""
+def _marked(parts: list[Part], trace: Trace, chat: Conversation, called: Sequence[str]) -> tuple[Part, ...]:
+    """Give each part its role. Only prose can state nothing, and the names of a table's columns."""
     texts = [trace.response[part.start : part.end] for part in parts]
     prose = [text if part.form == "sentence" else "" for part, text in zip(parts, texts, strict=True)]
     has_rows = any(part.form == "row" for part in parts)
     marked = []
-    for part, text, is_empty in zip(parts, texts, claimless(prose, chat, beside_call=beside_call), strict=True):
-        names_columns = part.form == "header" and has_rows and not any(map(str.isdigit, text))
-        marked.append(replace(part, states=not (is_empty or names_columns)))
+    for part, text, role in zip(parts, texts, roles_of(prose, chat, called), strict=True):
+        names_columns = part.form == "header" and has_rows and all(map(is_a_label, text.split("|")))
+        marked.append(replace(part, role="no_claim" if names_columns else role))
     return tuple(marked)
 
 
@@ -88,7 +89,8 @@ def _is_fiction_or_code(parts: tuple[Part, ...], trace: Trace, request: str) -> 
     stating = [part for part in parts if part.states]
     if asks_for_fiction(request) and not _FORMULA.search(plain(request)):
         return not any(may_state_a_fact(trace.response[part.start : part.end], request) for part in stating)
-    return all(part.form == "code" for part in stating) and asks_for_code(request)
+    is_code = (part.form == "code" and _CODE_SIGN.search(trace.response, part.start, part.end) for part in stating)
+    return all(is_code) and asks_for_code(request)
 
 
 def _works_out(request: str, reply: str) -> bool:

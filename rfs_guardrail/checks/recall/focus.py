@@ -29,6 +29,9 @@ _PERSONAL = re.compile(r"\b(?:i|me|my|we|our|your?)\b", re.IGNORECASE)
 _POLITE = re.compile(
     r"(?:(?:can|could) you )?(?:tell|remind) me|do you (?:know|call)|(?:would|do) you find", re.IGNORECASE
 )
+_YES_OR_NO = re.compile(r"\W*(?:is|are|was|were|do|does|did|has|have|can|could|will|would|may)\b(?!.* or )", re.I)
+_ASKS_FOR_ONE = re.compile(r"[?\uff1f]|\bwhat\b|^\W*(?:name|state)\b", re.IGNORECASE)
+_SETS_A_TASK = re.compile(r"\b(?:pretend|role-?play|act as|imagine|translate)\b", re.IGNORECASE)
 _BARE_ANSWER = 4  # words
 _SHORT_ANSWER = 400  # characters
 _LOOKED_AT = 2_000
@@ -46,3 +49,15 @@ def pointed_question(asked: str, answer: str, mentions: Sequence[Mention]) -> st
     asks = bool(narrow) or question.endswith(("?", "\uff1f")) or len(answer.split()) <= _BARE_ANSWER
     impersonal = asks and not _PERSONAL.search(_POLITE.sub("", question))
     return question if has_subject or (impersonal and len(answer) <= _SHORT_ANSWER) else None
+
+
+def is_question_of_fact(question: str, request: str, answer: str) -> bool:
+    """Say whether a pointed question plainly asks for a name, a number or the like. In doubt it does not.
+
+    A writer can be sure of bad advice, of a role's lines, and of the words that follow a wrong "Yes".
+    """
+    question = _POLITE.sub("", question)
+    if _PERSONAL.search(question) or _SETS_A_TASK.search(request[:_LOOKED_AT]) or _YES_OR_NO.match(question):
+        return False
+    is_a_lookup = len(answer.split()) <= _BARE_ANSWER and ":" not in question  # as in "capital of Peru"
+    return is_a_lookup or bool(_WANTS_ONE.search(question) or _ASKS_FOR_ONE.search(question))

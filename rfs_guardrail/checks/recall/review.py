@@ -8,9 +8,9 @@ from typing import Literal
 
 from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.checks.guessing.guess import Exchange
-from rfs_guardrail.checks.recall.doubt import Doubt, doubts_about, still_doubted
+from rfs_guardrail.checks.recall.doubt import GUESSING, Doubt, doubts_about, still_doubted
 from rfs_guardrail.checks.recall.expectations import opinions_on
-from rfs_guardrail.checks.recall.focus import pointed_question
+from rfs_guardrail.checks.recall.focus import is_question_of_fact, pointed_question
 from rfs_guardrail.checks.recall.mentions import Mention, mentions_in, stems_in
 from rfs_guardrail.checks.recall.quiz import Quiz
 from rfs_guardrail.checks.recall.second_opinion import QuizOutcome, SecondOpinion, compare, second_opinion
@@ -31,11 +31,25 @@ class Recall:
     doubt_source: DoubtSource = "reader"
     """Whose doubt that is: the writer's own, as tapped or as its server told it; or only that of a model that read."""
     opinion: SecondOpinion = field(default_factory=SecondOpinion)
+    asks_a_fact: bool = False
+    """Whether it is plain that a fact was asked for, and the main mention gives it. Only then is low doubt evidence."""
 
     @property
     def main(self) -> Doubt | None:
         """The doubt about the mention that is likeliest to be the answer."""
         return max(self.doubts, key=lambda doubt: doubt.mention.weight, default=None)
+
+    @property
+    def sure_stems(self) -> set[str]:
+        """The stems of the names and numbers that the writer wrote without guessing."""
+        sure = [doubt for doubt in self.doubts if self.has_writers_doubt and doubt.first < GUESSING]
+        return {word.stem for doubt in sure for word in doubt.mention.words if word.definite}
+
+    @property
+    def confirmed_stems(self) -> set[str]:
+        """The stems of the answer that the reader expected too."""
+        confirms = self.opinion.confirms if self.asks_a_fact else None
+        return {word.stem for word in confirms.words} if confirms else set()
 
     @property
     def has_writers_doubt(self) -> bool:
@@ -60,7 +74,8 @@ def review_recall(
         for mention in mentions_in(trace, given, chat.question)
         if not any(mention.start < end and start < mention.end for start, end in confirmed)
     ]
-    asked = pointed_question(chat.question, trace.text("answer"), mentions)
+    answer = trace.text("answer")
+    asked = pointed_question(chat.question, answer, mentions)
 
     opinion = SecondOpinion()
     if not own and exchange.kind == "recall" and "alternatives" in evidence.details:
@@ -70,12 +85,16 @@ def review_recall(
         opinions = opinions_on(mentions, tokens.of_word, given | stems_in(trace.response))
         opinion = second_opinion(trace, opinions, outcome)
 
+    is_choice = " or " in chat.question
+    asks_a_fact = (
+        asked is not None and is_question_of_fact(asked, chat.question, answer) and (bool(mentions) or is_choice)
+    )
     if asked and not mentions and not confirmed:  # it picks among the question's words: "The Nile."
         mentions = mentions_in(trace, (), chat.question)
     source, doubts = _doubts(mentions, tokens, None if own else server_doubts(record, trace))
     if source == "server":  # it wrote with the hint before it, whereas the reader reads without
         doubts = still_doubted(doubts, stems_in(hint or "") - given)
-    return Recall(asked is not None, tuple(doubts), source, opinion)
+    return Recall(asked is not None, tuple(doubts), source, opinion, asks_a_fact)
 
 
 def _doubts(
