@@ -82,7 +82,7 @@ def run_checks(
     elif kind == "grounded" and not arithmetic.answer_confirmed:
         findings += unsupported_claims(exchange.parts, chat, trace)
     elif kind == "recall":
-        checked.append(("reader", vouched_for(claims, trace.response, recall.confirmed_stems, given)))
+        checked.append(("reader", vouched_for(claims, trace.response, recall.expected_stems, given)))
         if recall.asks_a_fact and recall.main:
             main = recall.main.mention
             holders = [part for part in claims if part.overlaps(main.start, main.end)]

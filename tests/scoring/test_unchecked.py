@@ -122,6 +122,11 @@ def test_when_nothing_was_found_an_unknown_pleasantry_is_not_flagged(guard, ques
     assert guard.score(question, reply, context=[]).status != "flagged"
 
 
+@pytest.mark.parametrize("step", ["Take away three.", "Subtract 3.", "Add -3."])
+def test_a_step_is_not_taken_for_the_solution(guard, step):
+    assert guard.score("Solve x + 3 = 5 for x.", f"{step}\n\nSo x = 2.").status != "flagged"
+
+
 def test_a_right_sum_passes_with_its_headings(guard):
     answer = "Let's break it down step by step:\n\n23 * 19 = 437\n\n### Final Answer\n\n**437**\n\nI hope this helps!"
     assert guard.score("What is 23 times 19?", answer).status == "passed"

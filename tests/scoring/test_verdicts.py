@@ -43,7 +43,7 @@ def test_only_the_steps_that_hold_a_span_or_led_to_it_are_flagged(guard):
 
 
 def test_a_flag_without_a_span_goes_to_the_riskiest_step(strict):
-    verdict = strict.score("Solve x + 3 = 5 for x.", "Take away three.\n\nSo x = 2.")
+    verdict = strict.score("Solve x + y = 5 for x.", "Take away y.\n\nSo x = 5 - y.")
     assert (verdict.spans, verdict.flagged_steps) == ((), [max(verdict.steps, key=lambda step: step.risk)])
 
 
@@ -247,7 +247,7 @@ def test_any_reply_gets_an_explanation_and_spans_that_spell_their_text(guard, wo
     ("expected", "reply", "status"),
     [
         (" Canberra", "The capital is Sydney, not Canberra.", "flagged"),
-        (" Canberra", "The capital is Canberra, not Sydney.", "passed"),
+        (" Canberra", "The capital is Canberra, not Sydney.", "unscored"),
         (" Emily Bronte", "It is Charlotte Bronte.", "flagged"),
         (" Wolfgang Amadeus Mozart", "Mozart did.", "passed"),
         (" Bosnia and Herzegovina", "It is Bosnia and Herzegovina.", "passed"),

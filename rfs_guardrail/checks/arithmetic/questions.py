@@ -127,7 +127,7 @@ def reply_to(work: list[Token], question: str, text: str, start: int, end: int) 
 
 
 def _claimed_values(text: str, start: int, end: int) -> list[Stated]:
-    """The stated values, without those that number a list, are asked about, or come straight after "not"."""
+    """The stated values, without list numbers, steps such as "take away 3", and those asked about or denied."""
     claimed = []
     for one in stated_values(text, start, end):
         negation = _NEGATION.search(text, max(one.span[0] - 12, 0), one.span[0])
@@ -139,7 +139,9 @@ def _claimed_values(text: str, start: int, end: int) -> list[Stated]:
             and "\n" in text[start:end]
         )
         is_pronoun = one.tokens[0].text == "one" and not one.is_result
-        if not (is_denied or is_item or is_pronoun or is_asked(text, one.span[1])):
+        sign = one.tokens[0]
+        is_a_step = sign.kind in "+-" and sign.text[0].isalpha() and sign.text not in ("minus", "negative")
+        if not (is_denied or is_item or is_pronoun or is_a_step or is_asked(text, one.span[1])):
             claimed.append(one)
     return claimed
 

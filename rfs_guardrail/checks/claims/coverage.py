@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence, Set
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -69,7 +69,7 @@ def compared_by_words(grounding: Grounding) -> set[Part]:
     return whole | with_others if has_a_statement else whole
 
 
-def vouched_for(claims: Iterable[Part], response: str, vouched: set[str], given: Container[str]) -> set[Part]:
+def vouched_for(claims: Iterable[Part], response: str, vouched: Set[str], given: Container[str]) -> set[Part]:
     """The claims that have a word that is `vouched` for, and add little else. The sets hold stems."""
     return {
         part
@@ -79,7 +79,7 @@ def vouched_for(claims: Iterable[Part], response: str, vouched: set[str], given:
     }
 
 
-def _keeps_to(part: Part, response: str, vouched: set[str], given: Container[str]) -> bool:
+def _keeps_to(part: Part, response: str, vouched: Set[str], given: Container[str]) -> bool:
     """Say whether each new name and number of a claim is vouched for, and each clause that adds words has one."""
     cuts = [part.start, *(cut.end() for cut in _CLAUSE_END.finditer(response, part.start, part.end)), part.end]
     new = _new_words(part.start, part.end, response, given)

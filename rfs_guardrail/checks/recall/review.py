@@ -33,6 +33,8 @@ class Recall:
     opinion: SecondOpinion = field(default_factory=SecondOpinion)
     asks_a_fact: bool = False
     """Whether it is plain that a fact was asked for, and the main mention gives it. Only then is low doubt evidence."""
+    expected_stems: frozenset[str] = frozenset()
+    """The stems of that fact, if the reader expected the same."""
 
     @property
     def main(self) -> Doubt | None:
@@ -44,12 +46,6 @@ class Recall:
         """The stems of the names and numbers that the writer wrote without guessing."""
         sure = [doubt for doubt in self.doubts if self.has_writers_doubt and doubt.first < GUESSING]
         return {word.stem for doubt in sure for word in doubt.mention.words if word.definite}
-
-    @property
-    def confirmed_stems(self) -> set[str]:
-        """The stems of the answer that the reader expected too."""
-        confirms = self.opinion.confirms if self.asks_a_fact else None
-        return {word.stem for word in confirms.words} if confirms else set()
 
     @property
     def has_writers_doubt(self) -> bool:
@@ -77,7 +73,7 @@ def review_recall(
     answer = trace.text("answer")
     asked = pointed_question(chat.question, answer, mentions)
 
-    opinion = SecondOpinion()
+    opinion, outcome = SecondOpinion(), None
     if not own and exchange.kind == "recall" and "alternatives" in evidence.details:
         outcome = QuizOutcome() if asked else None
         if asked and mentions and quiz.suits(asked, chat):
@@ -89,12 +85,15 @@ def review_recall(
     asks_a_fact = (
         asked is not None and is_question_of_fact(asked, chat.question, answer) and (bool(mentions) or is_choice)
     )
+    expected: set[str] = set()
+    if asks_a_fact and opinion.confirms:
+        expected = {word.stem for word in opinion.confirms.words} | stems_in(outcome.expected if outcome else "")
     if asked and not mentions and not confirmed:  # it picks among the question's words: "The Nile."
         mentions = mentions_in(trace, (), chat.question)
     source, doubts = _doubts(mentions, tokens, None if own else server_doubts(record, trace))
     if source == "server":  # it wrote with the hint before it, whereas the reader reads without
         doubts = still_doubted(doubts, stems_in(hint or "") - given)
-    return Recall(asked is not None, tuple(doubts), source, opinion, asks_a_fact)
+    return Recall(asked is not None, tuple(doubts), source, opinion, asks_a_fact, frozenset(expected))
 
 
 def _doubts(
