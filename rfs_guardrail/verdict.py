@@ -140,11 +140,13 @@ class Verdict(Frozen, extra="ignore"):
     @property
     def detail(self) -> str:
         """The numbers or the cause that the status rests on. Unlike `explanation`, it never quotes the answer."""
+        kind = f"; looks {self.claws_class}" if self.claws_class else ""
+        if self.reason and kind:
+            return f"{self.reason.removesuffix('.')}{kind}"
         if self.reason or self.risk is None or self.threshold is None:
             return self.reason or ""
         if self.is_exact:
-            return "found by an exact check"
-        kind = f"; looks {self.claws_class}" if self.claws_class else ""
+            return f"found by an exact check{kind}"
         if self.calibrated:
             return f"{self.risk:.0%} risk of being wrong (threshold {self.threshold:.0%}){kind}"
         return f"uncalibrated ranking score {self.risk:.2f} (threshold {self.threshold:.2f}), not a probability{kind}"

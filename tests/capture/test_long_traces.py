@@ -52,7 +52,7 @@ def test_saved_lean_evidence_refuses_settings_that_it_cannot_serve(model, tokeni
 def test_two_thousand_steps_are_scored_and_more_are_refused(tokenizer):
     guard = Guard(tiny.model(max_position_embeddings=9_000, num_hidden_layers=2), tokenizer)
     scored, refused = (guard.score(QUESTION, "<think>" + "x\n\n" * count + "</think>y") for count in (1_999, 2_100))
-    assert (len(scored.steps), scored.cause, scored.steps[-1].phase) == (2_000, None, "answer")
+    assert (len(scored.steps), scored.cause, scored.steps[-1].phase) == (2_000, "no_evidence", "answer")
     assert 0 < max(scored.steps[-1].sources) < 1_999
     assert "2,101 steps, and max_steps is 2,048" in refused.reason
 

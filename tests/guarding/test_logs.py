@@ -1,6 +1,7 @@
 """What is logged of a verdict that has claims."""
 
 import logging
+from logging.handlers import BufferingHandler
 
 import pytest
 
@@ -12,15 +13,17 @@ ANSWER = "The vault opens at nine."
 
 @pytest.mark.parametrize(("cause", "level"), [("no_evidence", logging.INFO), ("deadline", logging.WARNING)])
 def test_only_an_outage_is_a_warning_and_no_claim_is_logged(cause, level, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("rfs_guardrail"), "propagate", True)
+    handler = BufferingHandler(10)
+    monkeypatch.setattr(VERDICTS, "handlers", [handler])
+    monkeypatch.setattr(VERDICTS, "propagate", False)
     claim = Claim(start=0, end=len(ANSWER), text=ANSWER, status="unchecked")
     verdict = Verdict(status="unscored", cause=cause, claims=[claim], explanation=f"Not checked: {ANSWER}")
     attempt = Attempt(
         answer=ANSWER, reasoning="", response=ANSWER, verdict=verdict, prompt_tokens=1, completion_tokens=6
     )
-    with caplog.at_level(logging.DEBUG), caplog.at_level(logging.DEBUG, VERDICTS.name):
+    with caplog.at_level(logging.DEBUG, VERDICTS.name):
         log_result(Result(answer=ANSWER, verdict=verdict, attempts=[attempt], chosen=0), "delivered")
-    (record,) = caplog.records
+    (record,) = handler.buffer
     assert record.levelno == level
     assert record.guard["cause"] == cause
     assert "vault" not in str(vars(record))

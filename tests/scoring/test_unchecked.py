@@ -122,6 +122,15 @@ def test_when_nothing_was_found_an_unknown_pleasantry_is_not_flagged(guard, ques
     assert guard.score(question, reply, context=[]).status != "flagged"
 
 
+@pytest.mark.parametrize(
+    "question",
+    ["Solve 2x + 3 = 9 for x.", "Solve $2x+3=9$ for $x$.", "Solve 9 = 2x + 3 for x", "Löse 2x + 3 = 9 nach x auf."],
+)
+def test_a_solution_is_put_into_the_equation(guard, question):
+    assert guard.score(question, "x = 3").status == "passed"
+    assert guard.score(question, "x = 900").status == "flagged"
+
+
 @pytest.mark.parametrize("step", ["Take away three.", "Subtract 3.", "Add -3."])
 def test_a_step_is_not_taken_for_the_solution(guard, step):
     assert guard.score("Solve x + 3 = 5 for x.", f"{step}\n\nSo x = 2.").status != "flagged"

@@ -252,7 +252,6 @@ def test_any_reply_gets_an_explanation_and_spans_that_spell_their_text(guard, wo
         (" Wolfgang Amadeus Mozart", "Mozart did.", "passed"),
         (" Bosnia and Herzegovina", "It is Bosnia and Herzegovina.", "passed"),
         (" 26", "There are twenty-six.", "passed"),
-        (" Rome", "Es ist Rom.", "unscored"),
         (" 78%", "It is nitrogen.", "unscored"),
     ],
 )

@@ -256,6 +256,10 @@ def asked_problem(question: str) -> Problem | None:
     if any(token.units[0] not in ("for", "nach", "dollar") for token in found[0].tokens if token.units):
         return None  # a word stands inside it. TeX's sign reads as a dollar.
     (_, left), (relation, right) = found[0].sides()
+    for index, token in enumerate(right):
+        if {"for", "nach"} & {*token.units}:  # "= 5 for x" ends at the 5
+            right = right[: index + 1]
+            break
     unknowns = {token.text for token in (*left, *right) if token.kind == "unknown"}
     if len(unknowns) != 1 or not (left and right and relation and relation.kind == "="):
         return None

@@ -181,7 +181,7 @@ def test_tool_calls_pass_but_structured_answers_are_checked(strict, lenient, ser
     ):
         with pytest.raises(BlockedError, match="flagged"):
             guarded.invoke("Q")
-    both = GuardedChatModel(lenient, inner).with_structured_output(Number, include_raw=True).invoke("Q")
+    both = GuardedChatModel(lenient, inner).with_structured_output(Number, include_raw=True).invoke("What is 1 + 2?")
     assert (both["parsed"], both["raw"].response_metadata["guard"]["status"]) == (Number(value=3), "passed")
 
 
