@@ -18,9 +18,10 @@ from rfs_guardrail.checks.recall.expectations import Opinion
 from rfs_guardrail.checks.recall.mentions import Mention, TellingWord, stems_in, telling_words
 from rfs_guardrail.checks.recall.quiz import QuizAnswer
 from rfs_guardrail.checks.recall.weights import Cues, cue_weights, weighted_sum
+from rfs_guardrail.settings import STOP_WORDS
 from rfs_guardrail.text.answers.matching import same_answer
 from rfs_guardrail.text.numbers import plain_digits
-from rfs_guardrail.text.words import STOP_WORDS, forms, language_of, stem
+from rfs_guardrail.text.words import forms, language_of, stem
 
 _LONGEST_ANSWER = 4  # words
 _DENIED = re.compile(r"(?:\bnot|n't|rather than|instead of) [*\"]{0,2}\Z")
