@@ -8,17 +8,15 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-import pysbd
-
 from rfs_guardrail.records.files import read_records
 from rfs_guardrail.research.fitting.pairs import made_answers, scenes
 from rfs_guardrail.research.fitting.split import is_test, place
+from rfs_guardrail.text.sentences import sentence_spans
 
 HERE = Path(__file__).parent
 LEFT_OUT = "news"  # the domain of SummEdits that is kept for measuring
 LONGEST = 1_900  # characters of sources
 SOUND = ("supported", "true", "claim")
-_SPLITTER = pysbd.Segmenter(char_span=True)
 
 
 class Claim(NamedTuple):
@@ -59,11 +57,10 @@ def whole(row: str, text: str, label: str, question: str = "") -> Claim:
 def sentences(row: str, text: str, wrong_spans: list, label: str, question: str = "") -> Iterator[Claim]:
     """Yield an answer's sentences. Those that touch a wrong span get the label, and the others are supported."""
     before = ""
-    for span in _SPLITTER.segment(text):
-        sentence = span.sent.rstrip()
-        end = span.start + len(sentence)
-        wrong = any(start < end and span.start < stop for start, stop in wrong_spans)
-        yield Claim(row, span.start, end, label if wrong else "supported", sentence, question, before)
+    for start, end in sentence_spans(text):
+        sentence = text[start:end]
+        wrong = any(first < end and start < last for first, last in wrong_spans)
+        yield Claim(row, start, end, label if wrong else "supported", sentence, question, before)
         before = sentence
 
 

@@ -105,8 +105,8 @@ class Measurer:
         if calls:  # what was read before includes the calls, so it does not serve for the text alone
             submission, trace = replace(submission, read=None), beside_calls(calls)
         job = Job(submission, record, trace, calls, self.reader.settings)
-        if not submission.read and (error := self._too_long(trace)):
-            return job.unread(error)
+        if not submission.read and (too_long := self._too_long(trace)):
+            return job.unread(too_long)
         if not calls or any(part.states for part in job.exchange.parts):
             return job
         claims = tuple(CheckedClaim(part) for part in job.exchange.parts)

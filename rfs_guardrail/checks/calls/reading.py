@@ -48,7 +48,8 @@ class ParsedCall(NamedTuple):
         position = max(response.find('"arguments"', self.start, self.end), self.start)
         named = response.find(self.name, self.start, self.end) if self.name else -1
         whole = (self.start, self.end)
-        places = {(): Place((named, named + len(self.name)) if named >= 0 else whole, whole)}
+        name = (named, named + len(self.name)) if named >= 0 else whole
+        places: dict[Path, Place] = {(): Place(name, whole)}
         for path, value in parts_of(self.arguments):
             key = places[path[:-1]].key if len(path) > 1 else whole
             if isinstance(path[-1], str):

@@ -72,8 +72,8 @@ def compare_with_sources(
     if evidence is not None and answer.links is not None:
         offsets = evidence.details["closest"].tolist()
         for term, token in answer.links.T.tolist():
-            place = (*comparison.in_sources(offsets[token]), float("inf"))
-            closest.setdefault(term, max(bisect_right(index.sentences, place) - 1, 0))
+            source_place = (*comparison.in_sources(offsets[token]), float("inf"))
+            closest.setdefault(term, max(bisect_right(index.sentences, source_place) - 1, 0))
     chances = logits.sigmoid().tolist()
     words = [_Word(term, chances[n][0], chances[n][1], closest.get(n)) for n, term in enumerate(terms)]
 

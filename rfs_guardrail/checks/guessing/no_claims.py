@@ -193,7 +193,7 @@ class _Listener:
         text = plain(sentence)
         if len(text) > _LONGEST_SENTENCE or _ASSERTS.search(text):
             return set()
-        openings = self._openings
+        openings: Sequence[_Opening] = self._openings
         if text.endswith(":") and not self._chat.sources:
             openings = (_INTRODUCES, *openings)
         moves: set[Move] = set()

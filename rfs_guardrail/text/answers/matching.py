@@ -217,7 +217,8 @@ def _same_formula(answer: str, reference: str, algebra: bool) -> bool:
 
 def _answer_of(reply: str, choices: Sequence[str] | None, question: str) -> _Compared:
     text, marked = final_answer(reply)
-    picked = (choices and chosen_letter(text, choices)) or ruling_of(text if marked else reply)
+    letter = chosen_letter(text, choices) if choices else None
+    picked = letter or ruling_of(text if marked else reply)
     if picked:
         return _Compared.bare(picked)
     worked = not marked and is_worked(reply, question)
