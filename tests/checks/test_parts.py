@@ -125,6 +125,10 @@ def test_an_answer_that_loops_is_found(answer):
         "| a |\n|------------------------------|\n| 1 |",
         "Title\n==========\n\nIt is Paris.",
         "hello " * 20,
+        "************1111",
+        "0xFFFFFFFFFFFFFFFF",
+        "\u2588" * 16 + " 80%",
+        "\u54c8" * 8 + "\u592a\u597d\u7b11\u4e86",
     ],
 )
 def test_what_repeats_for_a_reason_is_left_alone(answer):

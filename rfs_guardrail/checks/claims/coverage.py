@@ -50,7 +50,8 @@ def settled_by_arithmetic(
         figures = {word.stem for word in new if word.is_number}
         others = [word for word in new if not word.is_number]
         if bisect_left(starts, part.start) < bisect_left(starts, part.end):  # it holds a sum
-            is_settled = len(others) <= _WORDS_AROUND_A_SUM and _keeps_to(part, response, figures, given)
+            numbers = {word.stem for word in telling_words(response, part.start, part.end) if word.is_number}
+            is_settled = len(others) <= _WORDS_AROUND_A_SUM and _keeps_to(part, response, numbers, given)
         elif part.form == "heading" or response.endswith((":", ":**"), part.start, part.end):
             is_settled = arithmetic.answer_confirmed and len(others) <= _WORDS_AROUND_A_SUM and figures <= results
         else:
@@ -82,13 +83,13 @@ def vouched_for(claims: Iterable[Part], response: str, vouched: Set[str], given:
 def _keeps_to(part: Part, response: str, vouched: Set[str], given: Container[str]) -> bool:
     """Say whether each new name and number of a claim is vouched for, and each clause that adds words has one."""
     cuts = [part.start, *(cut.end() for cut in _CLAUSE_END.finditer(response, part.start, part.end)), part.end]
-    new = _new_words(part.start, part.end, response, given)
-    if any(word.definite and word.stem not in vouched for word in new):
+    words = list(telling_words(response, part.start, part.end))
+    if any(word.definite and word.stem not in vouched and word.stem not in given for word in words):
         return False
     for start, end in pairwise(cuts):
-        stems = {word.stem for word in new if start <= word.start < end}
-        is_lead_in = response.endswith(":", start, end)
-        if len(stems) > 1 and stems.isdisjoint(vouched) and not is_lead_in:
+        stems = {word.stem for word in words if start <= word.start < end}
+        adds_words = sum(stem not in given for stem in stems) > 1
+        if adds_words and stems.isdisjoint(vouched) and not response.endswith(":", start, end):
             return False
     return True
 
