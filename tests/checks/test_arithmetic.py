@@ -86,7 +86,7 @@ TWINS = [
     ("Greg does 2 + 1 = @ loads of laundry each week.", "3", "13"),
     ("Sure! 250 divided by 8 equals @.", "31.25", "32.5"),
     ("With state tax, 17 * 24 = @. Let me know if anything looks wrong.", "408", "398"),
-    ("If 17 * 24 = @, as he said, there is no error.", "408", "398"),
+    ("If he is right, 17 * 24 = @ and there is no error.", "408", "398"),
     ("In binary search on a clock, mod 7 or not, 17 * 24 = @.", "408", "398"),
     ("Walking around, I estimate that 17 * 24 = @.", "408", "398"),
     ('{"working": "17 * 24 = @"}', "408", "398"),
@@ -94,6 +94,9 @@ TWINS = [
     ("17 * 24 = `@`", "408", "398"),
     ("$5k + $500 = $@", "5,500", "505"),
     ("11 meters per second * 5 = @ meters per second", "55", "50"),
+    ('She said "17 * 24 = @", so we need 398 seats.', "408", "398"),
+    ("7 + 8 = @, carry the 1.", "15", "6"),
+    ("With XOR and Boolean logic in mind, 5 + 3 = @.", "8", "6"),
     ("Well, 99 plus 1 is @, of course.", "100", "101"),
 ]
 LEFT_ALONE = [
@@ -165,6 +168,22 @@ LEFT_ALONE = [
     "6.022 * 10^23 = 1 mole",
     "1920x1080 = 2 megapixels",
     "0.1 + 0.2 = 0.30000000000000004",
+    "False. 9 + 6 = 14 is not true.",
+    "Students often write $1/2 + 1/3 = 2/5$, which is wrong.",
+    "1. 5 + 3 = 9 (False)",
+    "Check whether 3² + 4² = 6².",
+    "Suppose that 2 + 2 = 5.",
+    "If 2/3 = 3/4, then 2 * 4 = 3 * 3, which is false.",
+    "8 * 7 is 56. You wrote 8 * 7 = 54.",
+    '"2 + 2 = 5" opens the album.',
+    "7 + 8 = 5, carry the 1.",
+    "1 + 1 = 0, carry 1.",
+    "It adds two bits: 1 + 1 = 10.",
+    "In Boolean algebra, 1 + 1 = 1.",
+    "The caret is XOR, so 5 ^ 3 = 6.",
+    "`'1' + 1 = '11'`",
+    "March 3 - 10 = 8 days.",
+    "80-89 = 3.0",
 ]
 ASKED = [
     ("What is 17 times 24?", "@", "408", "398"),
@@ -189,6 +208,10 @@ ASKED = [
         )
     ],
     ("My clock is broken. What is 17 times 24? Use digits only.", "@", "408", "398"),
+    ("I'm on the clock, what is 17 times 24?", "@", "408", "398"),
+    ("What is 17 times 24? Keep it short. Just the number, thanks!", "@", "408", "398"),
+    ("What is 17 times 24? Answer in JSON.", '{"answer": @}', "408", "398"),
+    ("Can you solve x + 3 = 5? Show your steps.", "Take away 3.\n\nThe answer is @.", "2", "900"),
     ("What is twenty minus five?", "@", "15", "16"),
     ("Solve x + 3 = 5", "x = @", "2", "900"),
     ("Solve for y: 2(y - 1) = y + 4", "@", "6", "7"),
@@ -247,6 +270,28 @@ def test_a_question_that_is_a_sum(question: str, template: str, right: str, wron
         ("On a clock, what is 9 + 5?", "2"),
         ("How many solutions has x^2 = 9?", "2"),
         ("If x + 3 = 5, what is 2x?", "4"),
+        ("What is 6 * 7? Answer in binary.", "101010"),
+        ("What is 6 * 7? Answer in binary.", "42"),
+        ("Just the last digit: what is 1234 * 5678?", "2"),
+        ("What is 1/4? Give it as a percentage.", "25"),
+        ("What is 23 * 47? Just a hint.", "Start with 920."),
+        ("What is 15% of 80?", "10% is 8 and 5% is 4, so 12."),
+        ("What is 17 * 24?", "408\n\nFun fact: the sum of its digits is 12."),
+        ("What is 17 * 24?", "```python\nprint(17 * 24)\n```\nRun this with Python 3."),
+        ("What is 2^64?", "It is about 18.4 quintillion."),
+        ("What is 4-4-2?", "A formation. The number of defenders is 4."),
+        ("Is three a solution of 2x + 1 = 9?", "No. With x = 3 the left side is 7."),
+        ("Solve 2x + 1 = 9", "x = 4. A common mistake is to add 1 and get x = 5."),
+        ("Solve 3x = 12", "Since the coefficient of x is 3, divide by it to get 4."),
+        ("Solve x^2 + 4 = 0", "x = 2i or x = -2i"),
+        ("Solve x^2 + x + 1 = 0", "There is no real solution, because the discriminant is -3."),
+        ("Solve x^2 + 1 = 0", "There is no real solution. The minimum is at x = 0."),
+        ("Solve x^2 - 4x + 1 = 0", "x = 2 ± √3"),
+        ("Solve x^2 - 5x + 6 = 0", "x = 2 or x = 4"),
+        ("Solve 3x = 10", r"$x = 3.\overline{3}$"),
+        ("Solve 6x = 1", "x = 0.1(6)"),
+        ("Solve 2x + 6 = 20", "Try x = 5: too small. Try 7: it works."),
+        ("Solve 7x = 100", "x ≈ 14"),
     ],
 )
 def test_other_questions_and_replies_are_not_judged(question: str, answer: str) -> None:
@@ -272,8 +317,18 @@ def test_to_mention_the_right_value_is_not_to_answer_with_it(answer: str) -> Non
 
 
 def test_each_root_is_put_in() -> None:
-    assert marked("x = 2 or x = 4", question="Solve x^2 - 5x + 6 = 0") == ["4"]
+    assert marked("x = 1 or x = 4", question="Solve x^2 - 5x + 6 = 0") == ["1", "4"]
+    assert marked("x = 2 + √3 or x = 2 - √3", question="Solve x^2 - 4x + 1 = 0") == []
+    assert marked("x = 2 + √5", question="Solve x^2 - 4x + 1 = 0") == ["2 + √5"]
     assert not redo_arithmetic(trace_of("x = 2"), "Solve x^2 - 5x + 6 = 0").answer_confirmed
+
+
+def test_a_right_sum_in_the_reasoning_excuses_no_slip_in_the_answer() -> None:
+    assert marked("17 * 24 = 398.", "17 * 24 = 408.") == ["398"]
+
+
+def test_a_right_sum_that_is_denied_is_not_confirmed() -> None:
+    assert redo_arithmetic(trace_of("9 + 6 = 15 is false."), "") == Arithmetic()
 
 
 def test_the_sentence_gives_both_values() -> None:

@@ -1,6 +1,7 @@
 """Finds the equations and the values that a text states, and tells the right equations from the wrong ones.
 
-No word near a wrong equation excuses it. Only a modulus, a base or a rounding that makes it right does.
+A wrong equation is excused by what stands directly beside it, or by a named reading that makes it right. No other
+word does it.
 """
 
 from __future__ import annotations
@@ -9,7 +10,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import reduce
 from itertools import pairwise
+from operator import xor
 from typing import NamedTuple
 
 from rfs_guardrail.checks.arithmetic.evaluation import (
@@ -49,10 +52,18 @@ _SIGN = re.compile(
 )
 _SYSTEM = re.compile(
     r"(?:(?:\b|\\[pb]?)mod(?:ulo|ulus)?(?: is| of)?|\\mathbb\{[zf]\}_|\bgf)[ ${(}\\]{0,4}(?P<modulus>\d{1,9})"
-    r"|\bbase[- ]\$?(?P<base>\w+)|\b(?P<name>binary|octal|hexadecimal|clock)",
+    r"|\bbase[- ]\$?(?P<base>\w+)|\b(?P<name>binary|octal|hexadecimal|clock|bits\b|boolean|logic|xor)",
     re.IGNORECASE,
 )
-_BASES = {"binary": 2, "octal": 8, "hexadecimal": 16}
+_WITHHELD = re.compile(
+    r"[ *$\\)\"”]{0,6}(?:[?\uff1f❌]|\((?:false|wrong|incorrect)\)|(?:, which )?(?:is|was)"
+    r"(?:(?: not|n['\u2019]t) (?:true|right|correct)| (?:false|wrong|incorrect|untrue))\b)",
+    re.IGNORECASE,
+)
+_CARRY = re.compile(r"[ *$,(]{1,5}(?:and |with (?:a )?)?carry(?:ing)? (?:the |of )?(\d|one)\b", re.IGNORECASE)
+_SUPPOSED = re.compile(r"\b(?:if|whether|suppose(?: that)?) [ *$\\(]{0,4}\Z", re.IGNORECASE)
+_QUOTES = frozenset("\"'“”")
+_BASES = {"binary": 2, "bits": 2, "octal": 8, "hexadecimal": 16}
 _ROUNDING = ("round", "approx", "estimat", "nearest", "roughly")
 
 
@@ -92,8 +103,28 @@ def equations(text: str, start: int, end: int, question: str = "") -> Iterator[E
                 first = min(equation.work[0].start, equation.result[0].start)
                 last = max(equation.work[-1].end, equation.result[-1].end)
                 nearby = text[max(first - _NEARBY, 0) : last + _NEARBY]
-                if equation.right or not (is_asked(text, last) or holds_otherwise(equation, f"{question}\n{nearby}")):
+                if is_withheld(text, last):
+                    continue
+                if equation.right or not (
+                    _is_excused(equation, text, first, last) or holds_otherwise(equation, f"{question}\n{nearby}")
+                ):
                     yield equation
+
+
+def _is_excused(equation: Equation, text: str, start: int, end: int) -> bool:
+    """Whether a wrong equation is only supposed or quoted, joins strings, or leaves a carry."""
+    before, after = text[max(start - _NEARBY, 0) : start], text[end : end + _NEARBY]
+    if _SUPPOSED.search(before):
+        return True
+    if any({text[one.start - 1 : one.start], text[one.end : one.end + 1]} <= _QUOTES for one in equation.work):
+        return True
+    if before[-1:] in _QUOTES and after.lstrip(".,")[:1] in _QUOTES:
+        in_prose = before[:-1].rstrip(" ,")[-1:].isalpha() or after[1:].lstrip(" ")[:1].isalpha()  # and not in JSON
+        return in_prose and abs(equation.stated) not in mentions(f"{before} {after}")
+    if carry := _CARRY.match(after):
+        carried = int(carry[1]) if carry[1].isdecimal() else 1
+        return equation.value - equation.stated in (2 * carried, 10 * carried)
+    return False
 
 
 def stated_values(text: str, start: int, end: int) -> list[Stated]:
@@ -128,13 +159,13 @@ def is_numbering(text: str, start: int, end: int) -> bool:
     return text[end : end + 2] in (". ", ": ", ") ") and (not before or before.endswith(("\n", "Step", "step")))
 
 
-def is_asked(text: str, end: int) -> bool:
-    """Whether a question mark follows a formula directly, so that it states nothing."""
-    return text[end : end + 6].lstrip(" *$\\)").startswith(("?", "\uff1f"))
+def is_withheld(text: str, end: int) -> bool:
+    """Whether a question mark or a denial follows a formula directly, so that it states nothing."""
+    return bool(_WITHHELD.match(text, end))
 
 
 def holds_otherwise(equation: Equation, context: str) -> bool:
-    """Whether the context names a modulus, a base or a rounding under which a wrong equation is right."""
+    """Whether the context names a modulus, a base, a logic or a rounding under which a wrong equation is right."""
     value, stated = equation.value, equation.stated
     if is_rounded(value, equation.result) and any(word.startswith(_ROUNDING) for word in forms(context)):
         return True
@@ -144,12 +175,22 @@ def holds_otherwise(equation: Equation, context: str) -> bool:
             holds = int(system["modulus"]) > 1 and (value - stated) % int(system["modulus"]) == 0
         elif name == "clock":
             holds = any((value - stated) % hours == 0 and 0 <= stated <= hours for hours in (12, 24))
+        elif name in ("boolean", "logic", "xor"):
+            holds = _holds_in_logic(equation, exclusive=name == "xor")
         else:
             bases = [_BASES[name]] if name else [number.value for number in numbers_in(system["base"])]
             holds = any(2 <= base <= 36 and _holds_in_base(equation, int(base)) for base in bases)
         if holds:
             return True
     return False
+
+
+def _holds_in_logic(equation: Equation, *, exclusive: bool) -> bool:
+    operands = [int(token.numeral.value) for token in equation.work if token.numeral]
+    if not exclusive:
+        return equation.stated == 1 == max(operands) and equation.value > 1
+    signs = {token.kind for token in equation.work} - {"number"}
+    return (signs == {"^"} or (signs == {"+"} and max(operands) == 1)) and equation.stated == reduce(xor, operands)
 
 
 def _holds_in_base(equation: Equation, base: int) -> bool:
@@ -290,6 +331,8 @@ def _means_something_else(equation: Equation, link: _Link) -> bool:
         return True
     if stated == -value and (work[0].text == "difference" or any(one.units for one in (*work, *result))):
         return True  # a range of years, or an amount whose sign goes unsaid
+    if value < 0 < stated != -value and _is_range(work, result):
+        return True
     if work[0].text == "difference" and not is_number(result):
         return True
     if link.before and link.before[-1].text == "-" and stated == evaluate([Token("-", 0, 0), *work]):
@@ -297,6 +340,13 @@ def _means_something_else(equation: Equation, link: _Link) -> bool:
     if _COMPARES.intersection(result[-1].units[:1]) and link.relation.kind == "is":
         return True
     return link.relation.kind == "is" and _is_loose_talk(work, result)
+
+
+def _is_range(work: list[Token], result: list[Token]) -> bool:
+    """Whether a dash may mean "to", as in "80-89 = 3.0" and "March 3 - 10 = 8 days"."""
+    if [token.kind for token in work] != ["number", "-", "number"] or work[0].units:
+        return False
+    return work[0].end == work[1].start or bool(result[-1].units)
 
 
 def _is_subtraction(minus: Token, link: _Link) -> bool:

@@ -297,7 +297,7 @@ def mixes_units(work: Sequence[Token], result: Sequence[Token], ratio: Fraction 
 def changes_system(work: Sequence[Token], result: Sequence[Token]) -> bool:
     """Whether the result is in other measures than the work, as in "2 * 5 kg = 22 lbs"."""
     given, stated = ({unit for token in side for unit in token.units} for side in (work, result))
-    if any(unit == "mp" or unit.startswith(("mega", "giga")) for unit in stated - given):
+    if any(unit == "mp" or unit.startswith(("mega", "giga")) or unit.endswith("illion") for unit in stated - given):
         return True
     return any(
         old & given and new & stated and not new & given

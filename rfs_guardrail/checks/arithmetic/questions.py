@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import islice
+from itertools import chain, islice
 
 from rfs_guardrail.checks.arithmetic.code import without_programs
 from rfs_guardrail.checks.arithmetic.equations import (
@@ -14,14 +14,15 @@ from rfs_guardrail.checks.arithmetic.equations import (
     Stated,
     formula_spans,
     holds_otherwise,
-    is_asked,
     is_numbering,
+    is_withheld,
     mentions,
     stated_values,
 )
 from rfs_guardrail.checks.arithmetic.evaluation import (
     Token,
     agrees,
+    changes_system,
     evaluate,
     is_exactly,
     is_fraction,
@@ -29,7 +30,7 @@ from rfs_guardrail.checks.arithmetic.evaluation import (
     readings,
 )
 from rfs_guardrail.checks.arithmetic.formulas import Formula, formulas, opening_part, tokenise
-from rfs_guardrail.checks.arithmetic.vocabulary import words
+from rfs_guardrail.checks.arithmetic.vocabulary import CONNECTIVES, words
 from rfs_guardrail.text.answers.final import final_answer
 from rfs_guardrail.text.numbers import Number, numbers_in
 
@@ -45,7 +46,18 @@ _LEAD = re.compile(
 _TAIL = re.compile(r"(?:,? please|equals?|make|is|等于多少|是多少|等于几|[\s=?.!\uff1f。]){1,12}$")
 _NAMES = ("9/11", "24/7", "7/7", "20/20", "50/50", "7-11", "9-5", "4x4", "2x4", "80/20", "360/365")
 _NO_MATHS = words("word stop , line is about bullet unknown ( )")
-_SOLVING = words("solve find for the value of equation following what is if given that when please löse nach auf")
+_PLAIN_WORDS = words(
+    "solve find for the value of equation following what is if given that when löse nach auf resuelve résous 解方程 "
+    "please thanks thank you there help me in advance quick quickly hurry urgent asap bitte danke gracias merci sorry "
+    "answer reply respond give tell write return output put end use with it a an and as your this be keep now final "
+    "just only no nothing else without short brief briefly concise simple plain number numeric digits result line "
+    "sentence word words text explain explanation show work working steps step by think reason json format boxed"
+)
+"""A request in these words asks for the value itself. Any other word may ask for another form of it, or for a hint."""
+_ABOUT_THE_ASKER = ("i'm ", "i am ", "my ", "it's for ", "this is for ")
+_CLAUSE_END = re.compile(r"[.,;:!?\n\uff1f。]")
+_READ_IN_PART = ("±", "\\pm", "+/-", "\\overline", "\\bar", "\\dot{", "\u0305")
+_BRIEF_REPLY = 32  # characters
 _MARKUP = " \t*_$\"'\\([{"
 _NEGATION = re.compile(r"(?:\bnot|n['\u2019]t|\bnever|\bnicht|不是)(?P<between>[^.,;:!?\n]{0,40})$", re.IGNORECASE)
 _FLOAT_ERROR = Fraction(1, 10**9)
@@ -78,7 +90,21 @@ def asked_sum(question: str) -> list[Token] | None:
     if len(found) != 1 or found[0].before or tokens[-1].kind == "word" or question[start:end] in _NAMES:
         return None
     work = found[0].tokens
+    if {token.text for token in work[1::2]} in ({"-"}, {"/"}) and len(work) > 3 and " " not in question[start:end]:
+        return None  # a date, a telephone number or a formation
     return None if is_number(work) or evaluate(work) is None else work
+
+
+def asks_nothing_else(question: str, maths: list[Token]) -> bool:
+    """Whether the rest of a question leaves it certain what the answer is to be."""
+    rest = f"{question[: maths[0].start]}.{question[max(token.end for token in maths) :]}"
+    allowed = _PLAIN_WORDS | {token.text for token in maths if token.kind == "unknown"}
+    for clause in _CLAUSE_END.split(rest.lower().replace("\u2019", "'")):
+        request = _TAIL.sub("", _LEAD.sub("", clause, count=1))
+        said = "".join(char if char.isalpha() else " " for char in request).split()
+        if not (allowed.issuperset(said) or request.startswith(_ABOUT_THE_ASKER)):
+            return False
+    return True
 
 
 def _has_maths(tokens: list[Token]) -> bool:
@@ -100,6 +126,8 @@ def reply_to(work: list[Token], question: str, text: str, start: int, end: int) 
     found = [one for one in _claimed_values(text, start, end) if one.is_result or abs(one.value) not in operands]
     fitting = [one for one in found if agrees(work, one.tokens, rough=one.is_rough)]
     final, is_marked = _final_value(text, start, end, found)
+    if final and not (fitting or is_marked or _is_presented(text, final) or end - start <= _BRIEF_REPLY):
+        final = None  # a number in passing: "Run this with Python 3"
     if final is None and not fitting:  # several fields or cells, none of which is right
         presented = [one for one in found if _is_presented(text, one)]
         final = min(presented, key=lambda one: abs(one.value - value), default=None)
@@ -113,14 +141,10 @@ def reply_to(work: list[Token], question: str, text: str, start: int, end: int) 
     if equation.right:
         others = [one for one in found if one not in fitting and abs(one.value) not in operands]
         return equation if is_exactly(value, final.tokens) and _stands_firm(text, final.span, others) else None
-    if (
-        fitting
-        and not is_marked
-        and (final.tokens[-1].units or final.is_worked or any(one.is_result for one in fitting))
-    ):
-        return None  # the right value is given, and the reply goes on from it
-    if is_fraction(work) and final.tokens[-1].units:
-        return None  # a date
+    if fitting and not is_marked:
+        return None  # the right value is given, and the other number may be an aside
+    if (is_fraction(work) and final.tokens[-1].units) or changes_system(work, final.tokens):
+        return None  # a date, or another measure
     if _gives_remainder(work, found) or holds_otherwise(equation, f"{question}\n{text[start:end]}"):
         return None
     return equation
@@ -141,7 +165,7 @@ def _claimed_values(text: str, start: int, end: int) -> list[Stated]:
         is_pronoun = one.tokens[0].text == "one" and not one.is_result
         sign = one.tokens[0]
         is_a_step = sign.kind in "+-" and sign.text[0].isalpha() and sign.text not in ("minus", "negative")
-        if not (is_denied or is_item or is_pronoun or is_a_step or is_asked(text, one.span[1])):
+        if not (is_denied or is_item or is_pronoun or is_a_step or is_withheld(text, one.span[1])):
             claimed.append(one)
     return claimed
 
@@ -198,31 +222,42 @@ def _gives_remainder(work: list[Token], found: list[Stated]) -> bool:
 
 @dataclass(frozen=True)
 class Problem:
-    """An equation in one unknown, which is all the maths that a question holds."""
+    """An equation in one unknown, whose solution is all that a question asks for."""
 
     left: list[Token]
     right: list[Token]
     unknown: str
-    asks_for_unknown: bool
-    """The question asks for the unknown itself, and not for the number of solutions or the like."""
+
+    @property
+    def numbers(self) -> set[Fraction]:
+        return {token.numeral.value for token in (*self.left, *self.right) if token.numeral}
 
     def sides_at(self, value: Fraction) -> tuple[list[Fraction], list[Fraction]]:
         """Every reading of each side, with a value put in. A side that has no value there has none."""
         return readings(self._with(self.left, value)), readings(self._with(self.right, value))
 
     def is_solved_by(self, answer: list[Token]) -> bool | None:
-        """Whether an answer is a solution, or one rounded. None if the equation cannot be worked out there."""
+        """Whether an answer is a solution, to its last decimal. None if it is a rougher one, or cannot be put in."""
         value = evaluate(answer)
         if value is None:
             return None
         left, right = self.sides_at(value)
         if not left or not right:
             return None
-        if any(abs(a - b) <= _FLOAT_ERROR * min(abs(a), Fraction(1)) for a in left for b in right):
+        if any(abs(a - b) <= _FLOAT_ERROR for a in left for b in right):
             return True
-        step = min((token.numeral.precision for token in answer if token.numeral), default=1)
-        below, above = self._gap(value - step), self._gap(value + step)
-        return step < 1 and below is not None and above is not None and below * above < 0
+        if [token.kind for token in answer] == ["number", "(", "number", ")"]:
+            return None  # a repeating decimal
+        if not is_number(answer):
+            return self._has_root_near(value, abs(value) * _FLOAT_ERROR)
+        step = min(token.numeral.precision for token in answer if token.numeral)
+        if step < 1:
+            return self._has_root_near(value, step)
+        return None if self._has_root_near(value, step / 2) else False
+
+    def _has_root_near(self, value: Fraction, distance: Fraction) -> bool:
+        below, above = self._gap(value - distance), self._gap(value + distance)
+        return below is not None and above is not None and below * above < 0
 
     def is_linear(self) -> bool:
         """Whether it has just one solution."""
@@ -245,7 +280,7 @@ class Problem:
 
 
 def asked_problem(question: str) -> Problem | None:
-    """The equation in one unknown that a question gives, if it has no other maths."""
+    """The equation in one unknown that a question gives, if it asks only to solve it."""
     if len(question) > _LONGEST_QUESTION or "=" not in question:
         return None
     question = without_programs(question)
@@ -266,41 +301,45 @@ def asked_problem(question: str) -> Problem | None:
     unknown = unknowns.pop()
     if len(unknown) != 1 or not unknown.isalpha() or len(left) == 1 == len(right):
         return None
-    said = {token.text for token in tokens if token.kind == "word"}
-    problem = Problem(left, right, unknown, said <= _SOLVING)
-    return problem if all(problem.sides_at(Fraction(11))) else None
+    problem = Problem(left, right, unknown)
+    return problem if asks_nothing_else(question, [*left, *right]) and all(problem.sides_at(Fraction(11))) else None
 
 
 def solutions_in(problem: Problem, text: str, start: int, end: int) -> list[tuple[list[Token], bool]]:
-    """The values that a reply finally gives for the unknown, each with whether it solves the equation."""
-    if end - start > _LONGEST_REPLY:
+    """The values that a reply finally gives for the unknown, if they all solve the equation or surely none does."""
+    if end - start > _LONGEST_REPLY or any(sign in text[start:end] for sign in _READ_IN_PART):
         return []
+    spans = formula_spans(text, start, end)
     sentences = [
         [answer for formula in formulas(tokenise(text, *span)) for answer in _assigned(problem.unknown, formula, text)]
-        for span in formula_spans(text, start, end)
+        for span in spans
     ]
-    sentences = [answers for answers in sentences if answers]
-    answers = sentences[-1] if sentences else []
-    if problem.asks_for_unknown:
-        found = _claimed_values(text, start, end)
-        final, is_marked = _final_value(text, start, end, found)
-        if final and (
-            (is_marked and problem.is_linear()) or (not answers and len(found) == 1 and _is_presented(text, final))
-        ):
+    answers = next((answers for answers in reversed(sentences) if answers), [])
+    found = _claimed_values(text, start, end)
+    final, is_marked = _final_value(text, start, end, found)
+    if final:
+        is_whole_reply = not (text[start : final.span[0]] + text[final.span[1] : end]).strip(_MARKUP + ")]}.\n")
+        if is_whole_reply or (is_marked and problem.is_linear()):
             answers = [final.tokens]
-    judged = [(answer, problem.is_solved_by(answer)) for answer in answers]
-    solved_before = any(problem.is_solved_by(answer) for earlier in sentences[:-1] for answer in earlier)
-    if not problem.is_linear() and (solved_before or not problem.asks_for_unknown):
-        return [(answer, True) for answer, right in judged if right]  # it may try a value, or rule one out
-    return [(answer, right) for answer, right in judged if right is not None]
+    if not answers or any(text.startswith(("i", "j"), answer[-1].end) for answer in answers):
+        return []
+    if all(problem.is_solved_by(answer) for answer in answers):
+        return [(answer, True) for answer in answers]
+    others = [one.tokens for one in found if _is_presented(text, one) or abs(one.value) not in problem.numbers]
+    offered = [*answers, *chain(*sentences), *others]
+    if any(problem.is_solved_by(answer) is not False for answer in offered):
+        return []
+    closing = {token.text for token in tokenise(text, *spans[-1]) if token.kind == "word"}
+    if not problem.is_linear() and not (answers[-1][0].start >= spans[-1][0] and closing <= CONNECTIVES):
+        return []  # it may try a value, or rule one out
+    return [(answer, False) for answer in answers]
 
 
 def is_only_answer(problem: Problem, span: tuple[int, int], text: str, end: int) -> bool:
     """Whether the solution at a span is all that was asked for, and no other value is offered after it."""
-    given = {token.numeral.value for token in (*problem.left, *problem.right) if token.numeral}
-    later = [one for one in _claimed_values(text, span[1], end) if not one.is_worked and abs(one.value) not in given]
-    others = [one for one in later if not problem.is_solved_by(one.tokens)]
-    return problem.asks_for_unknown and problem.is_linear() and _stands_firm(text, span, others)
+    later = [one for one in _claimed_values(text, span[1], end) if not one.is_worked]
+    others = [one for one in later if abs(one.value) not in problem.numbers and not problem.is_solved_by(one.tokens)]
+    return problem.is_linear() and _stands_firm(text, span, others)
 
 
 def _assigned(unknown: str, formula: Formula, text: str) -> Iterator[list[Token]]:
@@ -308,7 +347,9 @@ def _assigned(unknown: str, formula: Formula, text: str) -> Iterator[list[Token]
     (_, first), *rest = formula.sides()
     if [token.text for token in first if token.kind != "("] != [unknown] or not rest:
         return
-    chain = [rest[0][1], *(side for relation, side in rest[1:] if relation and relation.kind != "is")]
-    answer = opening_part(chain[-1])
-    if evaluate(answer) is not None and not is_asked(text, answer[-1].end):
+    if [token.text for token in formula.before[-1:]] == ["of"] and "value" not in (one.text for one in formula.before):
+        return  # "the coefficient of x is 3"
+    sides = [rest[0][1], *(side for relation, side in rest[1:] if relation and relation.kind != "is")]
+    answer = opening_part(sides[-1])
+    if evaluate(answer) is not None and not is_withheld(text, answer[-1].end):
         yield answer

@@ -17,6 +17,7 @@ from rfs_guardrail.checks.arithmetic.questions import (
     Problem,
     asked_problem,
     asked_sum,
+    asks_nothing_else,
     is_only_answer,
     reply_to,
     solutions_in,
@@ -63,7 +64,7 @@ def redo_arithmetic(trace: Trace, question: str) -> Arithmetic:
     answer = trace.steps[trace.reasoning_steps :]
     start, end = (answer[0].start, answer[-1].end) if answer else (len(text), len(text))
     reply = Arithmetic()
-    if work := asked_sum(question):
+    if (work := asked_sum(question)) and asks_nothing_else(question, work):
         reply = _of_sum(reply_to(work, question, text, start, end), question, text, found)
     elif problem := asked_problem(question):
         reply = _of_problem(problem, question, text, start, end)
@@ -146,10 +147,10 @@ class _Working:
         return [one for _, one in self.found if one.work[0].start >= end]
 
     def _is_corrected(self, slip: Equation) -> bool:
-        """Whether the right value is given for the same sum afterwards."""
-        if any(
-            one.right and one.value == slip.value and _operands(one) == _operands(slip) for one in self._after(slip)
-        ):
+        """Whether the right value is given for the same sum afterwards, or anywhere in the answer."""
+        before = [one for _, one in self.found if self.answer_start <= one.span[0] < slip.work[0].start]
+        others = [*before, *self._after(slip)]
+        if any(one.right and one.value == slip.value and _operands(one) == _operands(slip) for one in others):
             return True
         right, wrong = self._later(slip.value, slip.span[1]), self._later(slip.stated, slip.span[1])
         if not right or slip.value == -slip.stated:
