@@ -1,7 +1,7 @@
 """Finds an answer that differs from what its own reasoning or working arrived at.
 
-A finding flags the answer at any threshold, so the difference must be exact: another choice, date or number, or a name
-that the reasoning turned down. Other words prove nothing, since "Vienna" and "Wien" are one city.
+A finding flags the answer at any threshold, so the difference must be exact: another choice, date or number, or another
+name. Names need care, since "Vienna" and "Wien" are one city.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from typing import Literal, NamedTuple
 
 from rfs_guardrail.chat.trace import Trace
@@ -23,12 +24,12 @@ from rfs_guardrail.text.dates import dates_in, times_in
 from rfs_guardrail.text.numbers import numbers_in
 from rfs_guardrail.text.sentences import sentence_spans, sentences
 from rfs_guardrail.text.units import Quantity, quantities_in, same_quantity
-from rfs_guardrail.text.words import content_stems, forms, words_in
+from rfs_guardrail.text.words import content_stems, forms, language_of, words_in
 
 _SHORT, _TAIL, _LOOK_BACK = 200, 700, 4_000  # characters
 _NAMES_ANSWER = re.compile(
     r"\banswer(?: is| (?:should|would|must)(?: still)? be|\**:)[:*\s]+(?:(?:definitely|indeed) )?|\bI'll go with "
-    r"|^\W*(?:so|therefore|thus|hence),? (?:it(?:'s| is| must be) |that's |(?=(?:yes|no)[,.]))",
+    r"|^\W*(?:so|therefore|thus|hence),? (?:it(?:'s| is| must be) |that's |(?=(?P<ruling>yes|no)[,.]))",
     re.IGNORECASE,
 )
 _CONCLUDES = re.compile(r"^\W*(?:so|therefore|thus|hence|that means|in total|altogether|in conclusion)\b|, so ", re.I)
@@ -41,6 +42,8 @@ _MOST_CHOICES = 8
 _TOTALS = content_stems("total result altogether final conclusion")
 _BOUNDS = frozenset({"not", "t", "than", "least", "most", "over", "under", "nicht", "als"})
 """A number after one of these is denied, or is only a bound."""
+_RULING_WORDS = content_stems("yes no not isn't aren't doesn't don't wasn't can't")
+_ASKS_IN_ENGLISH = frozenset({"who", "what", "which", "of"})
 _UNIT_RATIOS = (7, 12, 24, 60, 100, 1_000, 3_600, 10**6, 10**9)
 
 
@@ -69,8 +72,8 @@ class _Stretch:
 
 class _Conclusion(NamedTuple):
     stretch: _Stretch
-    force: Literal["named", "drawn", "last"]
-    """Called the answer; drawn with "so" or "therefore"; or merely the last sentence with a number."""
+    force: Literal["named", "ruled", "drawn", "last"]
+    """Called the answer; a "so no"; drawn with "so" or "therefore"; or merely the last sentence with a number."""
     working: _Stretch
     """All that led to it."""
 
@@ -120,7 +123,7 @@ def _conclusion_of(working: _Stretch) -> _Conclusion | None:
             return None
         named = _NAMES_ANSWER.search(last.text)
         if named:
-            return _Conclusion(last.part(named.end()), "named", working)
+            return _Conclusion(last.part(named.end()), "ruled" if named["ruling"] else "named", working)
         if _CONCLUDES.search(last.text):
             return _Conclusion(last, "drawn", working)
         if any(map(str.isdigit, last.text)):
@@ -158,15 +161,28 @@ def _against_working(final: _Stretch, answer: _Stretch, question: str) -> _Clash
 def _clash(conclusion: _Conclusion, final: _Stretch, rest: _Stretch, question: str) -> _Clash | None:
     """`rest` is the text that might lead from the conclusion to the final answer."""
     concluded = conclusion.stretch
-    if conclusion.force == "named":
+    if conclusion.force == "ruled" and not _rules_on(conclusion, question):
+        return None
+    if conclusion.force in ("named", "ruled"):
         first, second = _choice(concluded), _choice(final)
         if first or second:
             return _other_choice(first, second)
         if not any(map(str.isdigit, concluded.text)) and not sole_quantity(concluded.text):
             return _other_name(conclusion, final, rest, question)
+        opening = [name for name in _names(concluded, question) if name.start == concluded.start]
+        if any(name.text[0].isalpha() and not sole_quantity(name.text) and name.text in final.text for name in opening):
+            return None  # both give that name, and their numbers are asides
     if _days(concluded) or _days(final):
         return _other_date(concluded, final, rest) if conclusion.force == "named" else None
     return _other_number(conclusion, final, rest, question)
+
+
+def _rules_on(conclusion: _Conclusion, question: str) -> bool:
+    """Say whether a "so no" answers the user's question, and not one that came up on the way."""
+    said = content_stems(conclusion.stretch.text) - _RULING_WORDS
+    if not said:
+        return "?" not in conclusion.working.tail(_SHORT).text
+    return said <= content_stems(question) or _is_about(conclusion.stretch.text, question)
 
 
 def _choice(stretch: _Stretch) -> _Stretch | None:
@@ -200,7 +216,7 @@ def _other_date(concluded: _Stretch, final: _Stretch, rest: _Stretch) -> _Clash 
 
 
 def _other_name(conclusion: _Conclusion, final: _Stretch, rest: _Stretch, question: str) -> _Clash | None:
-    """Two names differ if the reasoning denied the second, or the question offered them as alternatives."""
+    """Two names differ if the reasoning denied the second, the question offered both, or nothing links them."""
     reached, given = _names(conclusion.stretch, question), _names(final, question)
     if len(reached) != 1 or len(given) > 2 or has_name(rest.tail(_LOOK_BACK).text, reached[0].text):
         return None
@@ -209,9 +225,27 @@ def _other_name(conclusion: _Conclusion, final: _Stretch, rest: _Stretch, questi
     for name in given:
         is_alternative = len(given) == 1 and any(has_name(options, name.text) for options in offered)
         is_rejected = is_alternative or _was_turned_down(name.text, conclusion.working)
-        if is_rejected and same_answer(reached[0].text, name.text) is False:
+        is_other = is_rejected or _are_unrelated(reached[0].text, name.text, conclusion, final, question)
+        if is_other and same_answer(reached[0].text, name.text) is False:
             return _Clash(reached[0], name)
     return None
+
+
+def _are_unrelated(reached: str, given: str, conclusion: _Conclusion, final: _Stretch, question: str) -> bool:
+    """Say whether each side gives only its name, and neither name can be a translation or a short form of the other."""
+    from babel import Locale
+
+    if any(len(phrases(side.text, question)) != 1 for side in (conclusion.stretch, final)):
+        return False
+    if any(len(name) <= 3 or name.isupper() for name in (reached, given)):  # "USA", "Au"
+        return False
+    if any(among(word, words(conclusion.working.tail(_LOOK_BACK).text)) for word in words(given)):
+        return False  # the reasoning may have said that they are one
+    if SequenceMatcher(None, " ".join(forms(reached)), " ".join(forms(given))).ratio() >= 0.5:
+        return False
+    if _ASKS_IN_ENGLISH.isdisjoint(forms(question)) or {language_of(question), language_of(final.text)} != {"english"}:
+        return False
+    return not any(f"in {language}" in question for language in Locale("en").languages.values())
 
 
 def _names(stretch: _Stretch, question: str) -> list[_Stretch]:
@@ -243,6 +277,8 @@ def _other_number(conclusion: _Conclusion, final: _Stretch, rest: _Stretch, ques
     first, second = _one_value(concluded, asked), _one_value(final, asked)
     if not first or not second or _may_be_equal(concluded.response, first, second):
         return None
+    if f"{second.value:g}) {first.value:g}" in question or f"{first.value:g}) {second.value:g}" in question:
+        return None  # an option and its number
     if abs(second.value) in _sizes(concluded.text) or abs(first.value) in _sizes(rest.tail(_LOOK_BACK).text):
         return None  # the answer takes the value up, and may work on from it
     if conclusion.force != "named" and not _is_about(concluded.text, question):
@@ -295,12 +331,23 @@ def _may_be_equal(response: str, first: Quantity, second: Quantity) -> bool:
         return True
     if _is_rounded(first.value, second.value) or _is_rounded(second.value, first.value):
         return True
+    if _spans(response, first, second) or _spans(response, second, first):
+        return True
     if first.units and second.units:
         return {unit.dimension for unit in first.units}.isdisjoint(unit.dimension for unit in second.units)
     counted = [_counted(response, one) for one in (first, second)]
     if all(counted):
         return counted[0] != counted[1]
     return any(counted) and any(math.isclose(low * ratio, high) for ratio in _UNIT_RATIOS)
+
+
+def _spans(response: str, period: Quantity, point: Quantity) -> bool:
+    """Say whether one value may be the century or the decade of the other, as "20th" and "40s" are for 1945."""
+    if point.is_year and period.value == math.ceil(point.value / 100):
+        return True
+    if not response.startswith((f"{period.value:g}s", f"{period.value:g}'s"), period.start):
+        return False
+    return period.value in (point.value // 10 * 10, point.value // 100 * 100, point.value % 100 // 10 * 10)
 
 
 def _is_rounded(exact: float, rough: float) -> bool:
@@ -323,6 +370,10 @@ def _counted(response: str, quantity: Quantity) -> str:
 
 def _may_follow(answered: float, reached: float, known: set[float]) -> bool:
     """Say whether the answer was seen before, or is one unwritten step away from the value that was reached."""
+    whole, part = f"{answered:.12g}", f"{reached:.12g}"
+    for others in (whole.removeprefix(part), whole.removesuffix(part)):  # long division gives one digit at a time
+        if others != whole and others.isdecimal() and {int(digit) for digit in others} <= {one % 10 for one in known}:
+            return True
     steps = {answered, answered - reached, answered + reached, answered * reached}
     if answered and reached:
         steps |= {answered / reached, reached / answered}

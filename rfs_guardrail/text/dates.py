@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from datetime import timedelta
 from functools import cache, lru_cache
+from itertools import product
 from typing import NamedTuple
 
 from rfs_guardrail.text.numbers import LANGUAGES, ordinal
@@ -105,6 +107,29 @@ def weekday_number(word: str) -> int | None:
     return weekdays.get(word.lower(), weekdays.get(word.lower().removesuffix("s")))
 
 
+def weekdays_in(text: str) -> set[int]:
+    """The weekdays that a text names, also in scripts without spaces."""
+    named = {weekday_number(word) for word in _LETTERS.findall(text)}
+    named |= {number for name, number in _spaceless_weekdays().items() if name in text}
+    return {number for number in named if number is not None}
+
+
+@cache
+def foreign_lengths() -> dict[str, str]:
+    """The words for a day, a week, a month and a year in other languages, each with the English one."""
+    from babel.dates import format_timedelta
+
+    lengths = {"day": 1, "week": 7, "month": 30, "year": 365}
+    names = {}
+    for language, unit, count, ahead in product((*_NAMED_IN, "zh", "ja"), lengths, (1, 2, 5), (False, True)):
+        length = timedelta(days=count * lengths[unit])
+        written = format_timedelta(length, threshold=1, add_direction=ahead, locale=language)
+        for name in written.lower().partition(str(count))[2].split()[:1]:  # none for 5 weeks, which become a month
+            if name not in ("an", unit, f"{unit}s"):
+                names[name] = unit
+    return names
+
+
 def _date(match: re.Match[str]) -> WrittenDate | None:
     parts = match.groupdict()
     day, other = _day_number(parts["day"]), _day_number(parts.get("other") or "")
@@ -152,6 +177,14 @@ def _months() -> dict[str, int]:
 @cache
 def _weekdays() -> dict[str, int]:
     return dict(_names("days", ())) | {"tue": 1, "thu": 3, "thur": 3, "fri": 4}  # "sat" and "sun" are words
+
+
+@cache
+def _spaceless_weekdays() -> dict[str, int]:
+    from babel.dates import get_day_names
+
+    tables = [get_day_names("abbreviated", locale="zh"), *(get_day_names(locale=one) for one in ("zh", "ja", "ko"))]
+    return {name: number for table in tables for number, name in table.items()}
 
 
 def _names(kind: str, shortened_in: tuple[str, ...]) -> Iterator[tuple[str, int]]:

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 from text_to_num import alpha2digit, text2num  # type: ignore[import-untyped]
 
+from rfs_guardrail.text.words import language_of
+
 MOST_DIGITS = 40
 CURRENCY_SIGNS = "$€£¥₹"
 LANGUAGES = ("en", "de", "fr", "es", "it", "pt", "nl")
@@ -32,6 +34,9 @@ _SCALE_WORDS = {
 }
 _SCALES = {word: scale for scale, words in _SCALE_WORDS.items() for word in words.split()}
 _SCALE_LETTERS = {"k": 10**3, "m": 10**6, "b": 10**9}
+_MONEY_SCALES = {"mm": 10**6, "mil": 10**6, "t": 10**12, "tn": 10**12, "trn": 10**12}
+"""These count only after a currency, as in "$3MM"."""
+_CURRENCIES = (*CURRENCY_SIGNS, "USD", "EUR", "GBP", "CHF", "JPY", "CNY", "INR", "CAD", "AUD")
 _HAN_DIGITS = {char: value for value, char in enumerate("零一二三四五六七八九")} | {"\u3007": 0, "两": 2, "兩": 2}
 _HAN_SCALES = {"十": 10, "百": 100, "千": 10**3, "万": 10**4, "萬": 10**4, "亿": 10**8, "億": 10**8, "兆": 10**12}
 _HAN_SCALES |= {"백": 100, "천": 10**3, "만": 10**4, "억": 10**8, "조": 10**12}
@@ -272,6 +277,8 @@ def _with_scale(text: str, number: Number, end: int) -> Number:
         if not match or scale <= number.scale:
             break
         continental = number.continental and number.continental * scale
+        if match[1] == "mil" and scale == 10**6:  # a short text may be Spanish after all
+            continental = number.value * 1000
         value, precision = number.value * scale, number.precision * scale
         number = Number(number.start, match.end(), value, precision, number.scale * scale, continental)
     if number.scale < 100 or not text[number.start].isalpha():
@@ -291,19 +298,29 @@ def _scale_of(match: re.Match[str], number: Number) -> int:
         following = _NEXT_WORD.match(text, match.end())
         if following and len(following[1]) > 3 and following[1] not in ("from", "into", "with", "each"):
             return 1  # "two grand pianos"
+    before, after = text[max(number.start - 4, 0) : number.start].rstrip(), text[match.end() : match.end() + 4].lstrip()
+    if word.lower() in _MONEY_SCALES and before.endswith(_CURRENCIES) and _is_money_scale(match):
+        return _MONEY_SCALES[word.lower()]
     if word.lower() not in _SCALE_LETTERS:
         return _SCALES.get(word.lower(), 1)
     if match[0][0] == "-" or text[match.end() : match.end() + 1].isdecimal():
         return 1
-    around = (
-        text[max(number.start - 2, 0) : number.start].strip()[-1:] + text[match.end() : match.end() + 2].strip()[:1]
-    )
-    is_money = any(sign in around for sign in CURRENCY_SIGNS)
+    is_money = before.endswith(_CURRENCIES) or after.startswith(_CURRENCIES)
     is_tight = match[0] == word and not text[number.start - 1 : number.start].isalpha()
     counts_things = word == "K" and text[match.end() + 1 : match.end() + 5].isalpha()  # "50K users"
     if is_money or (is_tight and (word in "kM" or counts_things)):
         return _SCALE_LETTERS[word.lower()]
     return 1
+
+
+def _is_money_scale(match: re.Match[str]) -> bool:
+    """Tell "$2T" from "$2 T-shirts", and "$5 mil" from the five thousand that it is in Spanish and Portuguese."""
+    text, word = match.string, match[1].lower()
+    if word == "t":
+        return len(match[0]) == 1
+    around = text[max(match.start() - 200, 0) : match.end() + 200]
+    is_thousand = "R$" in around or text.startswith((" pesos", " dólares", " millones", " milhões"), match.end())
+    return word != "mil" or (not is_thousand and language_of(around) == "english")
 
 
 def _in_han(text: str, head: Number, end: int) -> Number | None:

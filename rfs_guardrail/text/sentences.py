@@ -60,8 +60,13 @@ _BEFORE_A_NAME = _table(
 _BEFORE_A_NUMBER = _table(
     "no nos nr núm fig figs eq eqs sec art abs abb kap ch chap vol p pp pág para ref tel ext est max min mind avg rs "
     "jan feb mar apr jun jul aug sep sept oct okt nov dec dez mon tue tues wed thu thur thurs fri sat sun "
-    "etc usw al ed esp resp misc mio mrd std str oz lb lbs hrs mins sq tsp tbsp pkg qty govt"
+    "etc usw al ed esp resp misc mio mrd std str oz lb lbs hrs mins sq tsp tbsp pkg qty govt gem mwst ust stk tsd"
 )
+_BEFORE_A_LETTER = _table(
+    "vitamin vitamina vitamine Vitamin hepatitis Hepatitis plan type grade class group appendix annex exhibit section "
+    "figure table column row point size series"
+)
+"""A capital after one of these is a label, and no initial."""
 _ALSO_ACRONYMS = _table("V CA CO MS MT AL ED EST MIN MAX SAT SUN SEC")
 _OPENERS = _table(
     "The A An This That These Those There Here It Its He She His Her They Their We Our You Your I My In On At For If "
@@ -259,7 +264,7 @@ def _point_ends(before: str, after: str, lower_case: bool) -> bool:
         return is_opener
     if short in _BEFORE_A_NUMBER:
         is_a_word = short in ("no", "sat", "sun", "art") and lower_case
-        return not (next_word[:1].isdigit() or next_word[:1] in "$€£" or (next_word[:1].islower() and not is_a_word))
+        return not (next_word[:1].isdigit() or next_word[:1] in "$€£§" or (next_word[:1].islower() and not is_a_word))
     # Before a word in lower case, a short word without vowels is an abbreviation that the tables lack.
     return not (next_word[:1].islower() and word.isascii() and word.islower() and not set(word) & set("aeiouyx"))
 
@@ -272,4 +277,4 @@ def _is_initials(word: str, earlier: str, next_word: str) -> bool:
     if len(parts) > 1:
         return word.lower() != word or all(len(part) == 1 for part in parts)  # "a.py" is a file
     beside_another = any(len(other) == 2 and other[0].isalpha() and other[1] == "." for other in (earlier, next_word))
-    return len(word) == 1 and (word.isupper() or beside_another)
+    return len(word) == 1 and (beside_another or (word.isupper() and earlier not in _BEFORE_A_LETTER))

@@ -31,7 +31,7 @@ QUESTION = "Ann has 20 red pens and 22 blue ones. How many pens does Ann have?"
         ("So the answer is 3/4.", "Answer: @", "0.75", "2/3"),
         ("I'll go with option B.", "**Answer: @) Mars**", "B", "C"),
         ("So the answer is yes.", "@, they are.", "Yes", "No"),
-        ("So yes, both are genera.", "Answer: @", "Yes", "No"),
+        ("So yes, Ann has blue pens.", "Answer: @", "Yes", "No"),
     ],
 )
 def test_an_answer_that_leaves_its_reasoning(conclusion: str, template: str, same: str, other: str) -> None:
@@ -81,6 +81,47 @@ def test_an_answer_that_leaves_its_reasoning(conclusion: str, template: str, sam
 )
 def test_no_finding_without_a_clear_clash(reasoning: str, answer: str) -> None:
     assert compare_with_reasoning(trace_of(answer, reasoning), QUESTION) == []
+
+
+@pytest.mark.parametrize(
+    ("question", "reasoning", "same", "other"),
+    [
+        ("Capital of Australia?", "So the answer is Canberra.", "Canberra.", "Sydney."),
+        ("Which planet is largest?", "Jupiter has the most mass. So the answer is Jupiter.", "Jupiter.", "Saturn."),
+        ("Who wrote Emma?", "The answer is Jane Austen.", "Austen wrote it.", "Charlotte Brontë wrote it."),
+        ("What is the capital of Austria?", "So the answer is Vienna.", "Wien.", "Salzburg."),
+        ("Which country is Ohio in?", "So the answer is the United States.", "USA", "Canada"),
+        ("How old is she?", "So the answer is 35.", "She is in her 30s.", "She is in her 50s."),
+        ("When did it end?", "So the answer is 1945.", "In the 20th century.", "In the 18th century."),
+        ("When did it end?", "So the answer is 1945.", "In the 1940s.", "In the 1740s."),
+        ("Is 21 prime?", "So no, it isn't prime.", "No, it is not.", "Yes, 21 is prime."),
+        ("Which? 1) 10 2) 20 3) 30", "So the answer is 20.", "Option 2.", "Option 3."),
+    ],
+)
+def test_the_same_answer_in_other_words_is_no_clash(question, reasoning, same, other):
+    assert compare_with_reasoning(trace_of(same, reasoning), question) == []
+    assert len(compare_with_reasoning(trace_of(other, reasoning), question)) == 1
+
+
+@pytest.mark.parametrize(
+    ("question", "reasoning", "answer"),
+    [
+        ("Is Pluto a planet?", "The answer should be yes/no with a reason.", "No, it is a dwarf planet."),
+        ("Is 17 prime?", "Try 2 and 3. So no, it has no other divisors.", "Yes, 17 is prime."),
+        ("In welchem Land liegt Bonn?", "So the answer is Germany.", "Deutschland."),
+        ("Which country has Bonn? Reply in German.", "So the answer is Germany.", "Deutschland."),
+        ("Who wrote it?", "Samuel Clemens wrote as Mark Twain. So the answer is Mark Twain.", "Samuel Clemens."),
+        ("Who was first?", "So the answer is Neil Armstrong, in 1969.", "Neil Armstrong, on Apollo 11."),
+    ],
+)
+def test_what_may_be_the_same_answer_is_no_clash(question, reasoning, answer):
+    assert compare_with_reasoning(trace_of(answer, reasoning), question) == []
+
+
+def test_long_division_gives_its_answer_digit_by_digit():
+    working = "15 ÷ 12 = 1, remainder 3. Bring down 6: 36 ÷ 12 = 3. The answer is "
+    assert compare_with_reasoning(trace_of(f"{working}13."), "Divide 156 by 12.") == []
+    assert len(compare_with_reasoning(trace_of(f"{working}73."), "Divide 156 by 12.")) == 1
 
 
 def test_the_other_of_two_offered_names_is_another_answer() -> None:

@@ -22,6 +22,10 @@ def values(text):
             for text in ("fünftausend", "cinq mille", "cinco mil", "5e3", "5{,}000", "\u0665\u0660\u0660\u0660", "5천")
         ],
         *[(text, 1_200_000) for text in ("$1.2M", "£1.2m", "1,2 Mio.", "120万", "12 lakh", "1.200.000", "12,00,000")],
+        *[(text, 7_000_000) for text in ("USD 7m", "7m EUR", "$7MM", "$7 mil")],
+        *[(text, 7000) for text in ("$7 mil pesos", "R$ 7 mil", "El precio es $7 mil")],
+        *[(text, 7) for text in ("7mm", "7T", "$7 T-shirts")],
+        ("$2T", 2 * 10**12),
         ("1.234,56", "1234.56"),
         ("1,234.56", "1234.56"),
         ("0,125", "0.125"),

@@ -11,6 +11,8 @@ from rfs_guardrail.text.words import fold, forms, language_of, stem, whole_words
 CUT = [
     "Dr. Smith joined Acme Inc. in the U.S. on Jan. 5.¦ He earns approx. $5.50 an hour.",
     "Who is the current U.S. president?",
+    "Gem. § 5 Abs. 2 BGB gilt das.¦ Er zahlt inkl. MwSt. sofort.¦ Es ist inkl. MwSt.¦ Danke.",
+    "Take vitamin C.¦ Oranges have it, says author J. Smith.¦ It is a gem.¦ Buy it.",
     "She moved to the U.S.¦ Her brother J. R. Smith stayed, e.g. in St. Louis.",
     "No.¦ Paris is No. 1 in Fig. 3.¦ Solve for x.¦ Subtract 3.",
     "It opens at 9 a.m. on Monday.¦ It shuts at 5 p.m.¦ The end.",

@@ -12,6 +12,7 @@ from rfs_guardrail.settings import STOP_WORDS
 _OPENINGS = ("analysis", "commentary", "assistant", "to=functions.")
 _HEADER = re.compile(r"assistant(?: to=([\w.-]{1,200}))?(analysis|commentary|final)(?: to=([\w.-]+))?")
 _GLUED_WORD = re.compile(r"analysis([^\sa-z.,:;=(_-][a-z]*)(.?)")
+_BARE_HEADER = re.compile(r"(?<! )(?:final(?![\sa-z.,:;=()_-]|$)|commentary to=)")
 _FIRST_WORDS = STOP_WORDS | {"i", "we", "user", "need"}
 
 
@@ -60,6 +61,10 @@ def _with_first_header(text: str, finish_reason: str | None) -> str | None:
         return restored
     # Reasoning that never ended has to be told from an identifier such as analysisResult.
     if glued := _GLUED_WORD.match(text):
+        bare = _BARE_HEADER.search(text)  # some decoders erase the role too
+        is_code = text[glued.end(1) :].lstrip().startswith(tuple(".([="))
+        if bare and not is_code and text.count("`", 0, bare.start()) % 2 == 0:
+            return f"assistant{text[: bare.start()]}assistant{text[bare.start() :]}"
         is_prose = glued[1].lower() in _FIRST_WORDS and glued[2] in (" ", "'", ":")
         if is_prose or finish_reason == "length":
             return restored

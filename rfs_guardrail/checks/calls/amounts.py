@@ -184,6 +184,11 @@ def _is_converted(value: float, given: Quantity, about: str) -> bool:
         scales.append(0.01)
     if _MINOR_UNITS.search(about) or ("percent" in about and "decimal" not in about):
         scales.append(100)
+    if not _MINOR_UNITS.search(about):  # 99 cents are 0.99
+        scales += [unit.factor for unit in given.units if unit.dimension in CURRENCIES]
+    for unit in given.units:
+        if unit.dimension == "data":  # a gigabyte may be 1,024 megabytes
+            scales += [1024**power for power in range(1, 5) if 1000**power <= unit.factor]
     scales += [1 / scale for word, scale in (("thousand", 1e3), ("million", 1e6), ("billion", 1e9)) if word in about]
     if any(math.isclose(size * scale, value) or (scale == 1 and _rounds_to(size, value)) for scale in scales):
         return True

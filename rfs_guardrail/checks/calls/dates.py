@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import re
 from calendar import monthrange
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import date
 from itertools import pairwise
 
 from rfs_guardrail.checks.calls.amounts import ends_of
-from rfs_guardrail.text.dates import Day, dates_in, month_number, times_in, weekday_number, without_dates
+from rfs_guardrail.text.dates import (
+    Day,
+    dates_in,
+    foreign_lengths,
+    month_number,
+    times_in,
+    weekday_number,
+    weekdays_in,
+    without_dates,
+)
 from rfs_guardrail.text.numbers import ordinal, plain_digits
 from rfs_guardrail.text.words import words_in
 
@@ -22,7 +31,7 @@ _DAYS_AHEAD = {  # the longer phrases come first, since they hold the shorter on
     2: "after tomorrow|übermorgen|après-demain|pasado mañana|dopodomani|послезавтра|后天",
     -2: "before yesterday|vorgestern",
     0: "today|tonight|now|this morning|this afternoon|this evening|heute|aujourd'hui|hoy|oggi|hoje|сегодня|今天|今日",
-    1: "tomorrow|morgen|demain|mañana|domani|amanhã|завтра|明天|明日",
+    1: "tomorrow|tmrw|tmr|morgen|demain|mañana|domani|amanhã|завтра|明天|明日",
     -1: "yesterday|last night|gestern|hier|ayer|ieri|ontem|вчера|昨天|昨日",
 }
 _LENGTHS = {"day": 1, "night": 1, "week": 7, "fortnight": 14, "month": 31, "quarter": 92, "year": 366, "decade": 3653}
@@ -42,7 +51,9 @@ _HOLIDAYS = {
     "halloween": ((10, 31),),
     "independence day": ((7, 4),),
 }
-_UP_TO_OR_SINCE = "since|until|till|through|from today|so far|to date"
+_UP_TO_OR_SINCE = "since|until|till|through|from today|so far|to date|ytd|mtd|qtd"
+_PART_OF_YEAR = "q1|q2|q3|q4|1q|2q|3q|4q|h1|h2|fy|qtd|quarter|half|quartal|halbjahr|trimestre|semestre|季度|半年|半期"
+_PART_OF_MONTH = "mid|middle|early|late|week|weekend"
 _MOVABLE = "easter|thanksgiving|black friday|spring|summer|autumn|winter"
 _OTHER_TIME = "noon|midday|hour|hours|minute|minutes|min|mins|half|quarter|now|earlier|later"
 _TIME_ZONE = "utc|gmt|est|edt|cst|cdt|mst|mdt|pst|pdt|cet|cest|timezone|time zone"
@@ -72,6 +83,12 @@ class Calendar:
         self._asked_words = _spaced(self._asked)
         counted = plain_digits(ends_of(self._asked))
         self._durations, self._periods = set(_DURATION.findall(counted)), set(_PERIOD.findall(counted))
+        self._weekdays = weekdays_in(ends_of(self._asked))
+        for count, unit in _foreign_lengths_in(plain_digits(without_dates(ends_of(self._asked)))):
+            if count:
+                self._durations.add(("for", count, " ", unit))
+            elif unit != "day" and not self._asks_for_date and not self._days_ahead():
+                self._periods.add(("", unit))  # as in "letzten Monat", whatever the word before it says
 
     def gives(self, value: str) -> bool:
         """Whether both the date and the time in a value were given, or follow from what was."""
@@ -119,17 +136,23 @@ class Calendar:
         return bool(years) and (day.year is None or bool(years & {None, day.year}))
 
     def _bounds_period(self, day: date) -> bool:
-        """Whether a day is the first or last of a month, quarter or year that was named, or is "the 5th"."""
+        """Whether a day is an end of a named month, quarter or year, lies in a named part of one, or is "the 5th"."""
         words = self._other_words.split()
         if any(word == "the" and ordinal(following) == day.day for word, following in pairwise(words)):
+            return True
+        week = day.isocalendar().week
+        if self._asks(f"week {week}|kw {week}|cw {week}|woche {week}|semaine {week}|semana {week}"):
             return True
         if self._asks(_MOVABLE) and not self._asks_for_date:
             return True
         first, last = day.day == 1, day.day == monthrange(day.year, day.month)[1]
         if day.month in map(month_number, words):
-            return first or last
+            is_within = day.weekday() in self._weekdays if self._weekdays else self._asks(_PART_OF_MONTH)
+            return first or last or is_within
+        if first and (self._asks("mtd|month to date") or (day.month == 1 and self._asks("ytd|year to date"))):
+            return all(0 <= (today - day).days < 366 for today in self._todays)
         ends_quarter = (first and day.month % 3 == 1) or (last and day.month % 3 == 0)
-        if ends_quarter and _holds(self._other_words, "q1|q2|q3|q4|quarter|half"):
+        if ends_quarter and _holds(self._other_words, _PART_OF_YEAR):
             return True
         return ((first and day.month == 1) or (last and day.month == 12)) and str(day.year) in self._other_words
 
@@ -146,7 +169,7 @@ class Calendar:
     def _is_relative(self, day: date) -> bool:
         """Whether words such as "tomorrow" may mean this day. If today's date is untold, they may mean any."""
         ahead = self._days_ahead()
-        weekdays = set(map(weekday_number, self._asked_words.split())) - {None}
+        weekdays = set(self._weekdays)
         if self._asks("weekend"):
             weekdays |= {5, 6}
         periods = [_LENGTHS[unit] * int(count.replace("few", "4") or 1) for count, unit in self._periods]
@@ -219,7 +242,19 @@ def _spaced(text: str) -> str:
 
 
 def _holds(spaced: str, phrases: str) -> bool:
-    return any(f" {phrase} " in spaced for phrase in phrases.split("|"))
+    return any(_spaced(phrase) in spaced for phrase in phrases.split("|"))
+
+
+def _foreign_lengths_in(text: str) -> Iterator[tuple[str, str]]:
+    """Yield the count, which may be empty, and the English unit of each length such as "3 Tagen" or "个月"."""
+    spaced = _spaced(text)
+    for name, unit in foreign_lengths().items():
+        for before in spaced.split(_spaced(name))[:-1]:
+            word = before.rpartition(" ")[2]
+            if not word.isdecimal():
+                yield "", unit
+            elif len(word) < 4:  # 2024年 names a year
+                yield word, unit
 
 
 def _days(text: str) -> set[Day]:

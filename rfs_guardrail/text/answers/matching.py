@@ -152,9 +152,9 @@ def is_formula(text: str) -> bool:
 
 
 def ruling_of(text: str) -> str | None:
-    """Return the "yes" or "no" with which a text opens. "No one" is neither."""
+    """Return the "yes" or "no" with which a text opens. "No one" and "yes/no" are neither."""
     for word in words_in(text, 0, 20)[:1]:
-        if word.form in ("yes", "no") and not text[word.end :].lstrip(" ")[:1].isalnum():
+        if word.form in ("yes", "no") and not text[word.end :].lstrip(" /")[:1].isalnum():
             return word.form
     return None
 
