@@ -157,6 +157,18 @@ def test_each_claim_has_its_own_status(guard):
     ]
 
 
+@pytest.mark.parametrize(
+    "question",
+    [
+        "The clock is ticking. What is 17 times 24?",
+        "The clock is ticking, so quickly: what is 17 times 24?",
+        "What is 17 times 24? Put it in backticks.",
+    ],
+)
+def test_other_words_in_the_question_do_not_turn_the_check_off(guard, question):
+    assert guard.score(question, "`398`").is_exact
+
+
 def test_a_wrong_field_is_doubted_by_its_path(guard):
     verdict = guard.score("What is 17 times 24?", f"```json\n{json.dumps({'result': 398})}\n```")
     assert [(claim.path, claim.status) for claim in verdict.claims] == [("/result", "doubted")]

@@ -33,6 +33,7 @@ from rfs_guardrail.checks.arithmetic.formulas import Formula, formulas, opening_
 from rfs_guardrail.checks.arithmetic.vocabulary import CONNECTIVES, words
 from rfs_guardrail.text.answers.final import final_answer
 from rfs_guardrail.text.numbers import Number, numbers_in
+from rfs_guardrail.text.sentences import sentence_spans
 
 _LONGEST_QUESTION = 600
 _LONGEST_REPLY = 6000
@@ -48,7 +49,7 @@ _NAMES = ("9/11", "24/7", "7/7", "20/20", "50/50", "7-11", "9-5", "4x4", "2x4", 
 _NO_MATHS = words("word stop , line is about bullet unknown ( )")
 _PLAIN_WORDS = words(
     "solve find for the value of equation following what is if given that when löse nach auf resuelve résous 解方程 "
-    "please thanks thank you there help me in advance quick quickly hurry urgent asap bitte danke gracias merci sorry "
+    "homework please thanks thank you there help me in advance quick quickly hurry urgent asap bitte danke gracias merci "
     "answer reply respond give tell write return output put end use with it a an and as your this be keep now final "
     "just only no nothing else without short brief briefly concise simple plain number numeric digits result line "
     "sentence word words text explain explanation show work working steps step by think reason json format boxed"
@@ -57,6 +58,7 @@ _PLAIN_WORDS = words(
 _ABOUT_THE_ASKER = ("i'm ", "i am ", "my ", "it's for ", "this is for ")
 _CLAUSE_END = re.compile(r"[.,;:!?\n\uff1f。]")
 _READ_IN_PART = ("±", "\\pm", "+/-", "\\overline", "\\bar", "\\dot{", "\u0305")
+_NEAR = Fraction(1, 5)
 _BRIEF_REPLY = 32  # characters
 _MARKUP = " \t*_$\"'\\([{"
 _NEGATION = re.compile(r"(?:\bnot|n['\u2019]t|\bnever|\bnicht|不是)(?P<between>[^.,;:!?\n]{0,40})$", re.IGNORECASE)
@@ -96,8 +98,9 @@ def asked_sum(question: str) -> list[Token] | None:
 
 
 def asks_nothing_else(question: str, maths: list[Token]) -> bool:
-    """Whether the rest of a question leaves it certain what the answer is to be."""
-    rest = f"{question[: maths[0].start]}.{question[max(token.end for token in maths) :]}"
+    """Whether the sentence with the maths, and those after it, leave it certain what the answer is to be."""
+    start = max((low for low, _ in sentence_spans(question) if low <= maths[0].start), default=0)
+    rest = f"{question[start : maths[0].start]}.{question[max(token.end for token in maths) :]}"
     allowed = _PLAIN_WORDS | {token.text for token in maths if token.kind == "unknown"}
     for clause in _CLAUSE_END.split(rest.lower().replace("\u2019", "'")):
         request = _TAIL.sub("", _LEAD.sub("", clause, count=1))
@@ -105,6 +108,12 @@ def asks_nothing_else(question: str, maths: list[Token]) -> bool:
         if not (allowed.issuperset(said) or request.startswith(_ABOUT_THE_ASKER)):
             return False
     return True
+
+
+def is_near_miss(reply: Equation) -> bool:
+    """Whether a wrong value is too close to the right one to be another form of it, and is no rounding of it either."""
+    is_round = reply.stated.denominator == 1 and reply.stated % 10 == 0
+    return not reply.right and not is_round and abs(reply.stated - reply.value) <= abs(reply.value) * _NEAR
 
 
 def _has_maths(tokens: list[Token]) -> bool:

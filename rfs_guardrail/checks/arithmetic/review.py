@@ -18,6 +18,7 @@ from rfs_guardrail.checks.arithmetic.questions import (
     asked_problem,
     asked_sum,
     asks_nothing_else,
+    is_near_miss,
     is_only_answer,
     reply_to,
     solutions_in,
@@ -64,8 +65,10 @@ def redo_arithmetic(trace: Trace, question: str) -> Arithmetic:
     answer = trace.steps[trace.reasoning_steps :]
     start, end = (answer[0].start, answer[-1].end) if answer else (len(text), len(text))
     reply = Arithmetic()
-    if (work := asked_sum(question)) and asks_nothing_else(question, work):
-        reply = _of_sum(reply_to(work, question, text, start, end), question, text, found)
+    if work := asked_sum(question):
+        answered = reply_to(work, question, text, start, end)
+        if answered and (asks_nothing_else(question, work) or is_near_miss(answered)):
+            reply = _of_sum(answered, question, text, found)
     elif problem := asked_problem(question):
         reply = _of_problem(problem, question, text, start, end)
     slips = _Working(text, question, found, start).findings(settled=reply.answer_confirmed)
@@ -81,9 +84,7 @@ def redo_arithmetic(trace: Trace, question: str) -> Arithmetic:
     )
 
 
-def _of_sum(reply: Equation | None, question: str, text: str, found: list[tuple[int, Equation]]) -> Arithmetic:
-    if reply is None:
-        return Arithmetic()
+def _of_sum(reply: Equation, question: str, text: str, found: list[tuple[int, Equation]]) -> Arithmetic:
     if reply.right:
         return Arithmetic(confirmed=(reply.span,), answer_confirmed=True)
     origin = next((index for index, equation in found if equation.stated == reply.stated), None)
