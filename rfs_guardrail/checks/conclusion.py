@@ -245,7 +245,12 @@ def _are_unrelated(reached: str, given: str, conclusion: _Conclusion, final: _St
         return False
     if _ASKS_IN_ENGLISH.isdisjoint(forms(question)) or {language_of(question), language_of(final.text)} != {"english"}:
         return False
-    return not any(f"in {language}" in question for language in Locale("en").languages.values())
+    if any(f"in {language}" in question for language in Locale("en").languages.values()):
+        return False
+    # A country may go by its name in another language: "Germany", "Deutschland".
+    tables = [Locale(language).territories for language in ("en", "de", "fr", "es", "it", "pt", "nl", "pl", "sv", "fi")]
+    first, second = ({code for table in tables for code in table if table[code] == name} for name in (reached, given))
+    return first.isdisjoint(second)
 
 
 def _names(stretch: _Stretch, question: str) -> list[_Stretch]:

@@ -91,6 +91,7 @@ def test_no_finding_without_a_clear_clash(reasoning: str, answer: str) -> None:
         ("Who wrote Emma?", "The answer is Jane Austen.", "Austen wrote it.", "Charlotte Brontë wrote it."),
         ("What is the capital of Austria?", "So the answer is Vienna.", "Wien.", "Salzburg."),
         ("Which country is Ohio in?", "So the answer is the United States.", "USA", "Canada"),
+        ("Which country is Berlin in?", "So the answer is Germany.", "Deutschland", "Canada"),
         ("How old is she?", "So the answer is 35.", "She is in her 30s.", "She is in her 50s."),
         ("When did it end?", "So the answer is 1945.", "In the 20th century.", "In the 18th century."),
         ("When did it end?", "So the answer is 1945.", "In the 1940s.", "In the 1740s."),

@@ -49,10 +49,11 @@ _NAMES = ("9/11", "24/7", "7/7", "20/20", "50/50", "7-11", "9-5", "4x4", "2x4", 
 _NO_MATHS = words("word stop , line is about bullet unknown ( )")
 _PLAIN_WORDS = words(
     "solve find for the value of equation following what is if given that when löse nach auf resuelve résous 解方程 "
-    "homework please thanks thank you there help me in advance quick quickly hurry urgent asap bitte danke gracias merci "
+    "please thanks thank you there help me in advance quick quickly hurry urgent asap bitte danke gracias merci "
     "answer reply respond give tell write return output put end use with it a an and as your this be keep now final "
     "just only no nothing else without short brief briefly concise simple plain number numeric digits result line "
-    "sentence word words text explain explanation show work working steps step by think reason json format boxed"
+    "sentence word words text explain explanation show work working steps step by think reason json format boxed "
+    "homework"
 )
 """A request in these words asks for the value itself. Any other word may ask for another form of it, or for a hint."""
 _ABOUT_THE_ASKER = ("i'm ", "i am ", "my ", "it's for ", "this is for ")
