@@ -24,6 +24,7 @@ def unsupported_claims(parts: Sequence[Part], chat: Conversation, trace: Trace) 
         if part.role in ("aside", "no_claim") or part in denials:
             continue
         new = [term for term in terms[part] if term.has_content and term.stem not in heard]
+        new = [term for term in new if not trace.response.endswith("[", 0, term.start)]  # "[1]" is a citation mark
         has_a_name_or_number = any(term.sort != "word" for term in new)
         may_be_advice = bool(denials)  # as after "I found nothing."
         may_be_a_report = chat.context is None and len(new) < 2  # a tool that acts may return nothing
