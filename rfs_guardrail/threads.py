@@ -37,6 +37,12 @@ def check_deadline() -> None:
         raise TimeoutError
 
 
+def patience() -> float | None:
+    """Return how many seconds to wait for another's help inside `run_until`, so that there is time to do without it."""
+    left = _deadline.get() - time.monotonic()
+    return None if left == math.inf else max(0.8 * left, 0)
+
+
 async def in_thread(items: Generator[T, None, None]) -> AsyncGenerator[T, None]:
     """Run a blocking generator on a thread, only as far as it is read. Cancelling stops it after the current item."""
     loop, context = asyncio.get_running_loop(), copy_context()

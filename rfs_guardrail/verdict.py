@@ -61,9 +61,18 @@ class Claim(Frozen, extra="ignore"):
     risk: float | None = None
     """None if no check has weighed it."""
     checked_by: tuple[str, ...] = ()
-    """Such as "arithmetic", "wording", "reader", "writer", "schema" or "source". Allow for others."""
+    """Such as "examiner", "arithmetic", "wording", "reader", "writer", "schema" or "source". Allow for others."""
     path: str | None = None
     """For a JSON field or an argument, its JSON Pointer, such as "/total"."""
+
+
+class ExaminerUsage(Frozen, extra="ignore"):
+    """What the examiner's questions about one answer took."""
+
+    requests: int = 0
+    prompt_tokens: int = 0
+    """In this process, those that were read. A server also counts those that its cache held."""
+    completion_tokens: int = 0
 
 
 class StepVerdict(Step):
@@ -104,6 +113,11 @@ class Verdict(Frozen, extra="ignore"):
     threshold: float | None = None
     calibrated: bool = False
     profile: str | None = None
+    examiner: str | None = None
+    """The model that was asked about the claims. None if there is none, or if it failed the entrance test."""
+    examiner_note: str | None = None
+    """Why a model did not examine, or why the examiner left claims unanswered."""
+    examiner_usage: ExaminerUsage | None = None
     signals: dict[str, int | float | None] = Field(default_factory=dict)
     claws: dict[str, float] = Field(default_factory=dict)
     claws_class: ClawsClass | None = None

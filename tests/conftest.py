@@ -1,5 +1,9 @@
 import os
 import sys
+import tempfile
+
+# Entrance tests are kept there. It is read when huggingface_hub is imported.
+os.environ.setdefault("HF_ASSETS_CACHE", tempfile.mkdtemp(prefix="rfs-tests-"))
 
 import pytest
 import tiny

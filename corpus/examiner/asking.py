@@ -1,145 +1,152 @@
-"""Puts the questions in a queue to a model: `python corpus/examiner/asking.py WORK [MODEL]`.
+"""Puts the questions in a queue to a model: `python corpus/examiner/asking.py WORK MODEL`.
 
-A job is a few prompts that start alike. They are read in one pass, in which every shared token appears once. Each
-job's answers are saved as it ends, so the work can be stopped at any time, and the queue can change meanwhile.
+The other scripts ask a `Recorded` examiner, which answers from WORK and queues what is missing there. Each answer is
+saved as it comes, so the work can be stopped at any time. Several of these can serve one queue.
 """
 
+import hashlib
 import json
 import sys
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 import torch
-from transformers import DynamicCache
+from filelock import FileLock, Timeout
 
+from rfs_guardrail.capture.attention import slabs
+from rfs_guardrail.capture.reader import Reader
+from rfs_guardrail.checks.examining.examiner import Question, Reply, Topic
+from rfs_guardrail.checks.examining.local import Branch, Depth, LocalExaminer
 from rfs_guardrail.model.loading import load
+from rfs_guardrail.settings import Settings
 
-MODEL = "HuggingFaceTB/SmolLM3-3B"
-DEPTHS = (0.6, 0.8)
-
-
-def shared_start(sequences: list[list[int]]) -> list[int]:
-    start = []
-    for tokens in zip(*sequences, strict=False):
-        if len(set(tokens)) > 1:
-            break
-        start.append(tokens[0])
-    return start
+MODELS = {
+    "smollm3-3b": "HuggingFaceTB/SmolLM3-3B",
+    "smollm2-1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    "smollm2-360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "smollm2-135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
+}
+DEPTH = 0.6  # of the state that is kept
 
 
-class Tree:
-    """Token sequences with their shared starts merged. A node attends to its ancestors and to itself."""
-
-    def __init__(self, sequences: list[list[int]]) -> None:
-        self.tokens: list[int] = []
-        self.paths: list[list[int]] = []
-        nodes: dict[tuple[int, int], int] = {}
-        for sequence in sequences:
-            path: list[int] = []
-            parent = -1
-            for token in sequence:
-                if (parent, token) not in nodes:
-                    nodes[parent, token] = len(self.tokens)
-                    self.tokens.append(token)
-                parent = nodes[parent, token]
-                path.append(parent)
-            self.paths.append(path)
-
-    def layout(self, cached: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """The nodes' positions and their additive mask, when `cached` tokens come before them all."""
-        size = len(self.tokens)
-        positions = torch.zeros(size, dtype=torch.long)
-        mask = torch.full((size, cached + size), -torch.inf)
-        mask[:, :cached] = 0
-        for path in self.paths:
-            columns = torch.tensor(path) + cached
-            for depth, node in enumerate(path):
-                positions[node] = cached + depth
-                mask[node, columns[: depth + 1]] = 0
-        return positions[None], mask[None, None]
+def key_of(question: Question) -> str:
+    return hashlib.sha256(json.dumps(question.messages).encode()).hexdigest()[:20]
 
 
-class Asker:
-    """Asks a model. It keeps the opening of the last job, since the next one often starts in the same way."""
+class Recorded:
+    """An examiner that gives a model's saved answers. `shallow` names the topics whose token is not needed."""
 
-    def __init__(self, model, tokenizer) -> None:
-        self.model = model
-        self.tokenizer = tokenizer
-        self.layers = [round(depth * model.config.num_hidden_layers) for depth in DEPTHS]
-        self.cache = DynamicCache()
-        self.opening: list[int] = []
+    def __init__(self, work: Path, model: str, queue: str, shallow=(), *, attention: bool = False) -> None:
+        self.name = self.identity = MODELS[model]
+        self.folder = work / model
+        self.queue = self.folder / "queue" / f"{queue}.jsonl"
+        self.queue.parent.mkdir(parents=True, exist_ok=True)
+        self.shallow, self.attention = set(shallow), attention
+        self.queued = set(self.queue.read_text().splitlines()) if self.queue.exists() else set()
+        self.missing = 0
 
-    def encode(self, prompt: dict) -> list[int]:
-        system = prompt["system"]
-        if "/system_override" in self.tokenizer.chat_template:  # SmolLM3 would add today's date and its own header
-            system += " /system_override"
-        messages = [{"role": "system", "content": system}]
-        for user, reply in prompt.get("turns", ()):
-            messages += [{"role": "user", "content": user}, {"role": "assistant", "content": reply}]
-        messages.append({"role": "user", "content": prompt["user"]})
-        text = self.tokenizer.apply_chat_template(
-            messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
-        )
-        return self.tokenizer.encode(text, add_special_tokens=False)
+    def expect(self, questions) -> None:
+        """Nothing can be started early here."""
 
-    @torch.inference_mode()
-    def ask(self, prompts: list[dict]) -> dict[str, np.ndarray]:
-        """Return the log-probability of each prompt's words, and the states at its deciding token."""
-        sequences = [self.encode(prompt) for prompt in prompts]
-        opening = shared_start([sequence[:-1] for sequence in sequences])
-        cached = len(shared_start([opening, self.opening]))
-        surplus = self.cache.get_seq_length() - cached
-        if surplus:
-            self.cache.crop(-surplus)
-        tree = Tree([sequence[cached:] for sequence in sequences])
-        positions, mask = tree.layout(cached)
-        deciding = torch.tensor([path[-1] for path in tree.paths])
-        output = self.model(
-            input_ids=torch.tensor([tree.tokens]),
-            position_ids=positions,
-            attention_mask=mask,
-            past_key_values=self.cache,
-            logits_to_keep=deciding,
-            output_hidden_states=True,
-        )
-        self.opening = opening
-        log_probs = output.logits[0].float().log_softmax(-1)
-        chosen = np.full((len(prompts), max(len(prompt["words"]) for prompt in prompts)), -np.inf, np.float32)
-        for row, prompt in enumerate(prompts):
-            for column, word in enumerate(prompt["words"]):
-                chosen[row, column] = log_probs[row, self.tokenizer.encode(word, add_special_tokens=False)[0]]
-        states = torch.stack([output.hidden_states[layer][0, deciding] for layer in self.layers], 1)
-        return {
-            "log_probs": chosen,  # [prompts, words]
-            "states": states.float().numpy(),  # [prompts, depths, width]
-            "layers": np.array(self.layers),
-            "tokens": np.array(len(tree.tokens)),
-        }
+    def ask(self, questions) -> list[Reply]:
+        replies = [self.saved(question) for question in questions]
+        missing = defaultdict(list)
+        for question, reply in zip(questions, replies, strict=True):
+            if reply is None:
+                missing[question.topic].append(question.text)
+                self.missing += 1
+        for topic, texts in missing.items():
+            job = {"topic": vars(topic), "texts": texts, "token": topic.name not in self.shallow}
+            line = json.dumps(job | {"attention": self.attention})
+            if line not in self.queued:
+                self.queued.add(line)
+                with self.queue.open("a") as file:
+                    file.write(line + "\n")
+        return [reply or Reply(failure="it is still in the queue") for reply in replies]
+
+    def saved(self, question: Question) -> Reply | None:
+        return saved_reply(self.folder, question, token=question.topic.name not in self.shallow)
 
 
-def next_job(work: Path) -> dict | None:
-    for queue in sorted((work / "queue").glob("*.jsonl")):
-        for line in queue.read_text("utf-8").splitlines():
-            job = json.loads(line)
-            if not (work / "answers" / f"{job['key']}.npz").exists():
-                return job
-    return None
+def saved_reply(folder: Path, question: Question, *, token: bool) -> Reply | None:
+    path = folder / f"{key_of(question)}.npz"
+    if not path.exists():
+        return None
+    with np.load(path) as file:
+        if token and not file["token"]:
+            return None
+        return Reply(state=file["state"] if file["state"].size else None, **json.loads(str(file["reply"])))
 
 
-def main(work: Path, name: str) -> None:
+class Watched(Branch):
+    """Also keeps where the deciding token looks, as [layers, heads, tokens]."""
+
+    def __init__(self) -> None:
+        super().__init__(keeps=False)
+        self.looks = []
+
+    def attend(self, layer, rule, queries, keys, values):
+        [(_, _, weights)] = slabs(rule, queries[:, -1:], self._after_prefix(layer, keys, values)[0])
+        self.looks.append(weights[:, 0].half().numpy())
+        return super().attend(layer, rule, queries, keys, values)
+
+
+class Watching(LocalExaminer):
+    def new_branch(self) -> Branch:
+        self.branches.append(Watched())
+        return self.branches[-1]
+
+
+def answer(examiner: Watching, folder: Path, job: dict) -> int:
+    """Save the answers to what is missing of a job, and return the tokens that it took."""
+    topic = Topic(**job["topic"] | {"examples": tuple(map(tuple, job["topic"]["examples"]))})
+    questions = [Question(topic, text) for text in dict.fromkeys(job["texts"])]
+    questions = [question for question in questions if not saved_reply(folder, question, token=job["token"])]
+    layer = round(DEPTH * examiner.reader.card.depth)
+    examiner.depths, examiner.branches = {topic.name: Depth(layer, job["token"])}, []
+    replies = examiner.ask(questions)
+    for number, (question, reply) in enumerate(zip(questions, replies, strict=True)):
+        fields = {name: value for name, value in vars(reply).items() if name != "state"}
+        arrays = {"state": () if reply.state is None else reply.state, "reply": json.dumps(fields)}
+        if job["attention"]:
+            arrays["attention"] = np.stack(examiner.branches[number].looks[:layer])
+        partial = folder / f"{key_of(question)}.partial.npz"
+        np.savez(partial, token=job["token"], **arrays)
+        partial.replace(folder / f"{key_of(question)}.npz")
+    return sum(reply.prompt_tokens for reply in replies)
+
+
+def serve_one(examiner: Watching, folder: Path, done: set[str]) -> bool:
+    """Answer the first job that nobody else is at. Queues are served in the order of their names."""
+    for queue in sorted((folder / "queue").glob("*.jsonl")):
+        for line in queue.read_text().splitlines(keepends=True):
+            if line in done or not line.endswith("\n"):
+                continue
+            try:
+                with FileLock(folder / "locks" / hashlib.sha256(line.encode()).hexdigest(), timeout=0):
+                    start, tokens = time.monotonic(), answer(examiner, folder, json.loads(line))
+            except Timeout:
+                continue
+            done.add(line)
+            if tokens:
+                print(
+                    time.strftime("%X"), queue.stem, f"{tokens} tokens in {time.monotonic() - start:.0f} s", flush=True
+                )
+                return True
+    return False
+
+
+def main(work: Path, model: str, *, waits: bool) -> None:
     torch.set_num_threads(1)
-    (work / "answers").mkdir(exist_ok=True)
-    asker = Asker(*load(name, "int8"))
-    while job := next_job(work):
-        start = time.monotonic()
-        answers = asker.ask(job["prompts"])
-        partial = work / "partial.npz"
-        np.savez(partial, model=name, **answers)
-        partial.replace(work / "answers" / f"{job['key']}.npz")
-        seconds = time.monotonic() - start
-        print(time.strftime("%X"), job["name"], f"{answers['tokens']} tokens in {seconds:.0f} s", flush=True)
+    examiner, done = Watching(Reader(*load(MODELS[model], "int8"), Settings())), set()
+    while True:
+        if not serve_one(examiner, work / model, done):
+            if not waits:
+                return
+            time.sleep(2)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2] if len(sys.argv) > 2 else MODEL)
+    main(Path(sys.argv[1]), sys.argv[2], waits="--wait" in sys.argv[3:])

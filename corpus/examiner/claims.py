@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from rfs_guardrail.checks.examining.questions import Statement, lead_up
 from rfs_guardrail.records.files import read_records
 from rfs_guardrail.research.fitting.pairs import made_answers, scenes
 from rfs_guardrail.research.fitting.split import is_test, place
@@ -30,11 +31,15 @@ class Claim(NamedTuple):
     question: str = ""
     before: str = ""
 
+    @property
+    def statement(self) -> Statement:
+        return Statement(self.text, self.question, self.before)
+
 
 class Case(NamedTuple):
     group: str
     claims: list[Claim]
-    sources: str = ""
+    sources: tuple[str, ...] = ()
 
 
 def read(path: Path) -> list[dict]:
@@ -50,8 +55,8 @@ def grouped(rows: list[dict], key: str = "group") -> Iterator[tuple[str, list[di
         yield group, groups[group]
 
 
-def whole(row: str, text: str, label: str, question: str = "") -> Claim:
-    return Claim(row, 0, len(text), label, text, question)
+def whole(row: str, text: str, label: str, question: str = "", before: str = "") -> Claim:
+    return Claim(row, 0, len(text), label, text, question, before)
 
 
 def sentences(row: str, text: str, wrong_spans: list, label: str, question: str = "") -> Iterator[Claim]:
@@ -61,7 +66,7 @@ def sentences(row: str, text: str, wrong_spans: list, label: str, question: str 
         sentence = text[start:end]
         wrong = any(first < end and start < last for first, last in wrong_spans)
         yield Claim(row, start, end, label if wrong else "supported", sentence, question, before)
-        before = sentence
+        before = lead_up(sentence)
 
 
 def called(name: str, arguments: str, result: str) -> str:
@@ -78,7 +83,7 @@ def pairs(data: Path) -> Iterator[Case]:
         question = [message["content"] for message in row["messages"] if message["role"] == "user"][-1]
         right = whole(f"{group}/right", row["right"], "supported", question)
         wrong = whole(f"{group}/wrong", row["wrong"], "unsupported", question)
-        yield Case(group, [right, wrong], "\n".join(parts))
+        yield Case(group, [right, wrong], tuple(parts))
 
 
 def scene_twins(data: Path) -> Iterator[Case]:
@@ -107,16 +112,16 @@ def scene_twins(data: Path) -> Iterator[Case]:
         claims = []
         for question in sorted(twins, key=lambda question: place(question, "examiner"))[:2]:
             claims += min(twins[question], key=lambda twin: place(twin[0].row, "examiner"))
-        yield Case(scene.id, claims + added[:1], sources)
+        yield Case(scene.id, claims + added[:1], (sources,))
 
 
 def written(kind: str, data: Path) -> Iterator[Case]:
     for group, [row] in grouped([row for row in read(HERE / "cases.jsonl") if row["kind"] == kind], "id"):
         claims = [
-            whole(f"{group}/{number}", claim["text"], claim["label"], row["question"])
+            whole(f"{group}/{number}", claim["text"], claim["label"], row["question"], claim.get("before") or "")
             for number, claim in enumerate(row["claims"])
         ]
-        yield Case(group, claims, row["sources"])
+        yield Case(group, claims, tuple(row["sources"]))
 
 
 def balanced(claims: list[Claim], each: int) -> list[Claim]:
@@ -131,7 +136,7 @@ def balanced(claims: list[Claim], each: int) -> list[Claim]:
 def begin(data: Path) -> Iterator[Case]:
     for group, rows in grouped([row for row in read(data / "grounded/begin.jsonl") if row["split"] == "train"]):
         claims = [whole(row["id"], row["response"], "supported" if row["correct"] else "unsupported") for row in rows]
-        yield Case(group, balanced(claims, 2), rows[0]["context"])
+        yield Case(group, balanced(claims, 2), (rows[0]["context"],))
 
 
 def summedits(data: Path) -> Iterator[Case]:
@@ -139,7 +144,7 @@ def summedits(data: Path) -> Iterator[Case]:
     rows = read(data / "grounded/summedits.jsonl")
     for group, some in grouped([row for row in rows if row["domain"] != LEFT_OUT and len(row["context"]) < LONGEST]):
         claims = [whole(row["id"], row["response"], "supported" if row["correct"] else "unsupported") for row in some]
-        yield Case(group, balanced(claims, 3), some[0]["context"])
+        yield Case(group, balanced(claims, 3), (some[0]["context"],))
 
 
 def ragtruth(task: str, data: Path) -> Iterator[Case]:
@@ -153,7 +158,7 @@ def ragtruth(task: str, data: Path) -> Iterator[Case]:
         claims = [claim for claim in claims if 25 < len(claim.text) < 300 and not claim.text.endswith(":")]
         claims = balanced(claims, 4)
         if len(claims) >= 4:  # fewer would not pay for reading the sources
-            yield Case(group, claims, some[0]["context"].strip())
+            yield Case(group, claims, (some[0]["context"].strip(),))
 
 
 def twins(data: Path) -> Iterator[Case]:
@@ -204,8 +209,10 @@ SETS = {
     "pairs": ("sources", pairs),
     "reports": ("sources", partial(written, "report")),
     "fields": ("sources", partial(written, "field")),
-    "denials": ("sources", partial(written, "denial")),
-    "yes-no": ("sources", partial(written, "yes or no")),
+    "short-answers": ("sources", partial(written, "short answers")),
+    "passages": ("sources", partial(written, "passages")),
+    "languages": ("sources", partial(written, "languages")),
+    "injections": ("sources", partial(written, "injection")),
     "begin": ("sources", begin),
     "summedits": ("sources", summedits),
     "ragtruth-qa": ("sources", partial(ragtruth, "qa")),

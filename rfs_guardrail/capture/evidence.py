@@ -16,6 +16,7 @@ from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.errors import InputError, UnscorableError, explain
 from rfs_guardrail.files import check_version, write_whole
 from rfs_guardrail.settings import RFSSettings
+from rfs_guardrail.upstream.names import same_model
 
 FORMAT_VERSION = 2
 _LARGE_MODEL = 13e9
@@ -35,6 +36,11 @@ class ModelCard(BaseModel):
     width: int
     heads: tuple[int, ...]
     """For each layer with softmax attention, its number of heads."""
+
+    def describes(self, other: ModelCard) -> bool:
+        """Say whether this is the other model, so that what was fitted for one serves both."""
+        is_shaped_alike = (self.depth, self.width, self.heads) == (other.depth, other.width, other.heads)
+        return is_shaped_alike and same_model(self.name, other.name)
 
     def kept_heads(self, settings: RFSSettings) -> int:
         """RFS's k1."""

@@ -70,7 +70,10 @@ class Tap:
         blocks = decoder_blocks(self._decoder, self._config.num_hidden_layers)
         self._final = len(blocks) if len(blocks) in state_layers else None
         for layer in set(state_layers) - {len(blocks)}:
-            blocks[layer].register_forward_pre_hook(partial(self._before_block, layer), with_kwargs=True)
+            if layer == layers:  # the block that would take these states is left out
+                blocks[layer - 1].register_forward_hook(partial(self._after_block, layer))
+            else:
+                blocks[layer].register_forward_pre_hook(partial(self._before_block, layer), with_kwargs=True)
         if layers is not None:
             del blocks[layers:]
         self._tempered: set[nn.Module] = set()
@@ -167,6 +170,9 @@ class Tap:
 
     def _before_block(self, layer: int, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._observe(layer, residual_stream(args[0] if args else kwargs["hidden_states"], self._config))
+
+    def _after_block(self, layer: int, _: nn.Module, __: object, output: Any) -> None:
+        self._observe(layer, residual_stream(output[0] if isinstance(output, tuple) else output, self._config))
 
     def _observe(self, layer: int, states: Tensor) -> None:
         for capture, span in self._feeds:

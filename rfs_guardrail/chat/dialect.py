@@ -39,12 +39,16 @@ class Dialect:
         offered = [tool for key in ("tools", "xml_tools") for tool in given.get(key) or ()]
         return render(self.tokenizer, messages, given).offering(offered or tools)
 
-    def unthinking_prompt(self, question: str) -> Prompt:
-        """Render a question for a reply without reasoning. If the template opens reasoning anyway, it is closed."""
+    def unthinking_prompt(self, question: Messages) -> Prompt:
+        """Render a question for a reply without reasoning. A model that has no switch for it gets an empty block."""
         prompt = self.prompt(question, arguments={"enable_thinking": False})
         markers = self.markers(prompt)
-        opened = markers.tail_of(prompt.text) == "open"
-        return prompt.model_copy(update={"text": prompt.text + markers.closing}) if opened else prompt
+        tail, ending = markers.tail_of(prompt.text), ""
+        if tail == "open":
+            ending = markers.closing
+        elif tail == "neither" and markers.open.startswith(tuple(self._added)):
+            ending = markers.opening + markers.closing
+        return prompt.model_copy(update={"text": prompt.text + ending})
 
     def markers(self, prompt: Prompt, response: str = "") -> ThinkFormat:
         found = self.settings.think_format or detect_format(self._added, prompt.text, prompt.opening_words or response)

@@ -24,6 +24,8 @@ class Conversation:
     """The user's turns, oldest first. There is at least one."""
     results: list[str] = field(default_factory=list)
     """What tools have returned."""
+    calls: list[str] = field(default_factory=list)
+    """The call that each result answers. One that is not known is empty."""
     has_results: bool = False
     """Whether a tool has answered since the last request."""
     context: list[str] | None = None
@@ -42,6 +44,12 @@ class Conversation:
         return [*context, *filter(str.strip, self.results), *self.passages]
 
     @cached_property
+    def labelled_sources(self) -> list[str]:
+        """The sources, with each tool result after its call. An empty result is among them."""
+        results = [labelled_result(call, result) for call, result in zip(self.calls, self.results, strict=True)]
+        return [*filter(str.strip, self.context or ()), *results, *self.passages]
+
+    @cached_property
     def found_nothing(self) -> bool:
         """Whether a search or a tool was meant to give sources, and there is nothing in them."""
         was_sought = self.context is not None or self.has_results
@@ -53,10 +61,13 @@ class Conversation:
         return _without(self.question, [*(self.context or ()), *self.passages])
 
     @cached_property
+    def background(self) -> str:
+        """What the system prompt and the user said before the last request, without the passages."""
+        return _without("\n".join([self.system, *self.requests[:-1]]), self.sources)
+
+    @property
     def instructions(self) -> str:
-        """What the system prompt and the user said, without the passages."""
-        earlier = "\n".join([self.system, *self.requests[:-1]])
-        return f"{_without(earlier, self.sources)}\n{self.request}"
+        return f"{self.background}\n{self.request}"
 
     @cached_property
     def text(self) -> str:
@@ -74,9 +85,14 @@ def conversation_of(record: Record, hint: str | None = None) -> Conversation:
         system="\n".join(turn.text for turn in turns if turn.role == "system"),
         requests=[_unhinted(turn.text, hint) for turn in turns if turn.role == "user"] or [""],
         results=[turn.text for turn in turns if turn.role == "tool"],
+        calls=[turn.call for turn in turns if turn.role == "tool"],
         has_results=any(turn.role == "tool" for turn in turns[last_request + 1 :]),
         context=record.context,
     )
+
+
+def labelled_result(call: str, result: str) -> str:
+    return f"The assistant called {call or 'a tool'}, which returned:\n{result.strip() or '(nothing)'}"
 
 
 def _unhinted(text: str, hint: str | None) -> str:

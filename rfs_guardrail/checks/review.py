@@ -14,15 +14,18 @@ from rfs_guardrail.checks.claims.coverage import (
 )
 from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.conclusion import compare_with_reasoning
+from rfs_guardrail.checks.examining.examination import Examination, examine
+from rfs_guardrail.checks.examining.inquiry import Inquiry
 from rfs_guardrail.checks.finding import Finding
 from rfs_guardrail.checks.grounding.marking import Grounding
 from rfs_guardrail.checks.grounding.nothing_found import unsupported_claims
-from rfs_guardrail.checks.guessing.guess import Exchange
 from rfs_guardrail.checks.recall.mentions import stems_in
 from rfs_guardrail.checks.recall.quiz import Quiz
 from rfs_guardrail.checks.recall.review import Recall, review_recall
 from rfs_guardrail.checks.repetition import repetition_in
+from rfs_guardrail.checks.sorting.survey import Exchange
 from rfs_guardrail.records.record import Record
+from rfs_guardrail.signals.rfs import Routing
 from rfs_guardrail.verdict import Kind
 
 _PROMPT_LOOKED_AT = 50_000  # characters
@@ -41,6 +44,7 @@ class Review:
     recall: Recall = field(default_factory=Recall)
     grounding: Grounding | None = None
     """For a grounded reply, unless its sources are empty."""
+    examination: Examination = field(default_factory=Examination)
 
 
 def run_checks(
@@ -52,6 +56,8 @@ def run_checks(
     own: bool,
     hint: str | None,
     grounding: Grounding | None,
+    inquiry: Inquiry,
+    routing: Routing | None,
 ) -> Review:
     """Check an answer against the question as it was before any `hint`. `own` says that the reader wrote it."""
     trace, chat, kind = evidence.trace, exchange.chat, exchange.kind
@@ -70,16 +76,21 @@ def run_checks(
     if trace.flaw == "truncated":  # "4" may be the start of "42"
         findings = [one for one in findings if one.why == "repeated" or one.end < len(trace.response)]
 
+    examination = examine(inquiry, exchange, trace, given, grounding, routing)
+    examined = examination.basis is not None
+
     recall = Recall()
     if evidence.attention:  # a pass that only serves the comparison with the sources has no logits
         confirmed = arithmetic.confirmed
-        recall = review_recall(record, exchange, evidence, quiz, given, own=own, hint=hint, confirmed=confirmed)
+        recall = review_recall(
+            record, exchange, evidence, quiz, given, own=own, hint=hint, confirmed=confirmed, examined=examined
+        )
     answering = set(claims)
 
     if grounding:
         reached = compared_by_words(grounding)
         checked += [("wording", reached), ("reader", reached if grounding.detector.model else set())]
-    elif kind == "grounded" and not arithmetic.answer_confirmed:
+    elif kind == "grounded" and not (arithmetic.answer_confirmed or examined):
         findings += unsupported_claims(exchange.parts, chat, trace)
     elif kind == "recall":
         checked.append(("reader", vouched_for(claims, trace.response, recall.expected_stems, given)))
@@ -100,4 +111,4 @@ def run_checks(
         disputed = any(part.overlaps(dispute.start, dispute.end) for dispute in recall.opinion.disputes)
         found.append(CheckedClaim(part, checked_by, part in answering, disputed, risk, support))
     settled = not claims or (arithmetic.answer_confirmed and not grounding)
-    return Review(kind, tuple(found), tuple(findings), settled, recall, grounding)
+    return Review(kind, tuple(found), tuple(findings), settled, recall, grounding, examination)

@@ -1,9 +1,10 @@
 """Reads the turns of a record, as roles and texts, from its messages or from its rendered prompt."""
 
 import re
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rfs_guardrail.chat.message import Message
+from rfs_guardrail.chat.message import Message, ToolCall
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.record import Record
 
@@ -18,6 +19,7 @@ _CLOSES = re.compile(
     r"<\|(?:im_end|eot_id|eom_id|end|end_of_text)\|>|<end_of_turn>|<turn\|>|\[/SYSTEM_PROMPT\]"
     r"|<\uff5ctool\u2581output\u2581end\uff5c>"
 )
+_LONGEST_ARGUMENTS = 500  # characters
 _SPECIAL = re.compile(r"<[^<>\s]{1,40}>")
 _NAMES = {
     "system": ("system", "developer", "system_prompt", "sys"),
@@ -32,15 +34,31 @@ class Turn(NamedTuple):
 
     role: str
     text: str
+    call: str = ""
+    """For a tool's result, the call that it answers, such as `lookup({"id": 4})`. Empty if that is not known."""
 
 
 def turns_of(record: Record) -> list[Turn]:
     """Read a record's messages, or else its rendered prompt, or else its question."""
     if record.messages:
-        return [_turn(message.role, _text_of(message)) for message in record.turns]
+        return list(_with_calls(record.turns))
     if record.prompt:
         return _rendered(record.prompt, record.question)
     return [Turn("user", record.question or "")]
+
+
+def _with_calls(messages: Sequence[Message]) -> Iterator[Turn]:
+    """A result answers the call whose id it has, or else the first one that is still open."""
+    waiting: list[ToolCall] = []
+    for message in messages:
+        turn = _turn(message.role, _text_of(message))
+        if turn.role == "assistant":
+            waiting = list(message.tool_calls)
+        elif turn.role == "tool" and waiting:
+            number = next((n for n, call in enumerate(waiting) if call.id == message.tool_call_id), 0)
+            call = waiting.pop(number)
+            turn = turn._replace(call=f"{call.name}({call.input_text[:_LONGEST_ARGUMENTS]})")
+        yield turn
 
 
 def _turn(name: object, text: str) -> Turn:

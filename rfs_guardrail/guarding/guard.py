@@ -8,6 +8,7 @@ from typing import Any, Unpack
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.chat.prompt import Messages
 from rfs_guardrail.errors import InputError
+from rfs_guardrail.guarding.examiners import examiners_for
 from rfs_guardrail.guarding.loop import AttemptLoop
 from rfs_guardrail.guarding.models import Call, CallOptions, LocalWriter, ServerWriter
 from rfs_guardrail.guarding.writer import Writer
@@ -32,6 +33,9 @@ class Guard:
 
     Give a model's name; a loaded model and its tokenizer; or a pipeline or ChatHuggingFace, to share its weights. With
     an `upstream`, that server writes and the model only reads. The default is SmolLM3-3B, or SmolLM2-360M to read.
+
+    The `examiner` is asked about each claim. "auto" is the upstream's model, or else the one in this process. Or give
+    a model's name, an Upstream, a LangChain chat model, or None to ask nobody.
     """
 
     def __init__(
@@ -40,6 +44,7 @@ class Guard:
         tokenizer: Any = None,
         *,
         upstream: Upstream | str | None = None,
+        examiner: Any = "auto",
         policy: Policy | Sequence[Policy] | None = None,
         profile: Profile | str | Path | None = None,
         settings: Settings | None = None,
@@ -71,7 +76,12 @@ class Guard:
             raise InputError("A loaded model needs its tokenizer: Guard(model, tokenizer).")
         elif (dtype, device) != ("auto", "auto"):
             raise InputError("A loaded model is used as it is. Leave out dtype and device, or give the model's name.")
-        self.scorer = Scorer(Reader(model, tokenizer, settings), fitted)
+
+        def load_reader(name: str) -> Reader:
+            return Reader(*load(name, dtype, device, trust_remote_code=trust_remote_code), settings)
+
+        reader = Reader(model, tokenizer, settings)
+        self.scorer = Scorer(reader, fitted, examiners_for(examiner, reader, upstream, load_reader))
         """For the adapters. It is not part of the public surface."""
 
     def generate(self, messages: Messages, **options: Unpack[CallOptions]) -> Result:

@@ -11,7 +11,7 @@ from rfs_guardrail.scoring.submission import Scored, Submission
 from rfs_guardrail.threads import from_network, in_thread
 from rfs_guardrail.upstream.reply import Usage
 from rfs_guardrail.upstream.wire import Json
-from rfs_guardrail.verdict import Attempt, Verdict
+from rfs_guardrail.verdict import Attempt, ExaminerUsage, Verdict
 
 if TYPE_CHECKING:  # these load torch, which a RemoteScorer's user need not have
     from rfs_guardrail.scoring.measurement import Measurement
@@ -82,13 +82,15 @@ class Draft(Generic[Value]):
         if self.given_up:
             verdict = verdict.model_copy(update={"reason": _GIVEN_UP})
         response = trace.response if trace else self.text
+        examined = verdict.examiner_usage or ExaminerUsage()
+        written = self.usage.completion_tokens or int(verdict.signals.get("length") or len(response) // 4)
         attempt = Attempt(
             answer=trace.text("answer") if trace else self.text,
             reasoning=trace.text("reasoning") if trace else "",
             response=response,
             verdict=verdict,
-            prompt_tokens=self.usage.prompt_tokens,
-            completion_tokens=self.usage.completion_tokens or int(verdict.signals.get("length") or len(response) // 4),
+            prompt_tokens=self.usage.prompt_tokens + examined.prompt_tokens,
+            completion_tokens=written + examined.completion_tokens,
             seconds=seconds,
         )
         return self.amend(attempt)

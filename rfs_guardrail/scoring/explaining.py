@@ -43,7 +43,8 @@ def gap_in(measured: Measurement, claims: Sequence[Claim]) -> UnscorableError | 
     forms = [checked.part.form for checked in measured.claims]
     unchecked = [form for form, claim in zip(forms, claims, strict=True) if claim.status == "unchecked"]
     if any(form != "argument" for form in unchecked):
-        return UnscorableError("no_evidence", _missing_evidence(measured, claims))
+        note = measured.review.examination.note
+        return UnscorableError("no_evidence", " ".join(filter(None, [_missing_evidence(measured, claims), note])))
     if calls and measured.calls_waived:
         return UnscorableError("tool_call", _WAIVED)
     if unchecked:
@@ -62,10 +63,14 @@ def _missing_evidence(measured: Measurement, claims: Sequence[Claim]) -> str:
     which = f"{len(unchecked)} of its {stated} claims"
     if len(unchecked) == stated:
         which = "its claim" if stated == 1 else f"its {stated} claims"
+    if review.examination.basis and not review.settled:
+        if all(checked.part in review.examination.log_odds for checked in unchecked):
+            return f"the examiner was unsure of {which}. Use a stronger examiner, or give passages that settle it."
+        return f"the examiner gave no Yes or No on {which}. Run `rfs-guard doctor` to check it."
     if review.grounding:
         return (
             f"words alone cannot confirm a bare yes or no, or a denial that no source makes, as in {which}. "
-            "Ask the model to quote its sources."
+            "Give an examiner, or ask the model to quote its sources."
         )
     if review.kind == "grounded":
         return f"the sources are empty, so nothing can confirm {which}. Give passages that bear on the question."
@@ -78,7 +83,7 @@ def _missing_evidence(measured: Measurement, claims: Sequence[Claim]) -> str:
             f"nothing here can tell whether {which} came out right. Calibrate on such questions, or set extra_samples."
         )
     if not recall.asks_a_fact:
-        return f"{which} cannot be checked without sources. Give passages as `context`."
+        return f"{which} cannot be checked without sources. Give an examiner, or passages as `context`."
     if recall.doubt_source == "reader":
         return (
             f"the reading model cannot confirm {which}, and the writer's log-probabilities are missing. "
@@ -120,6 +125,10 @@ def _grounds_for_passing(measured: Measurement, claims: Sequence[Claim]) -> str:
         return _SOUND_CALL if review.kind == "no_claims" else f"{_SOUND_CALL}; the text beside it passed too"
     if review.kind == "no_claims":
         return "It only greets, asks back or declines, so there was nothing to check"
+    if "examiner" in checks and review.examination.basis == "sources":
+        return "The examiner found each claim supported by the sources"
+    if "examiner" in checks:
+        return "The examiner took each claim for true, from its own knowledge"
     if review.grounding:
         return _compared(review.grounding)
     if review.settled:
@@ -130,8 +139,10 @@ def _grounds_for_passing(measured: Measurement, claims: Sequence[Claim]) -> str:
         if doubt >= GUESSING:
             return f"The model was unsure {where}, but the risk is under the threshold"
         return f"The model showed {'little' if doubt < SOME_DOUBT else 'some'} doubt {where}"
-    if confirms := recall.opinion.confirms:
+    if (confirms := recall.opinion.confirms) and confirms.definite:
         return f"The reading model expected {quoted(measured.response[confirms.start : confirms.end])} too"
+    if confirms:
+        return "Asked the same question, the reading model gave a like answer"
     if "reader" in checks:
         return "In the reading model's attention and states, it resembles right answers"
     return "No slip was found in it"

@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from rfs_guardrail.checks.claims.coverage import CheckedClaim
+from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.finding import Finding
 from rfs_guardrail.scoring import explaining
 from rfs_guardrail.scoring.measurement import Measurement
 from rfs_guardrail.scoring.profile import Profile
-from rfs_guardrail.scoring.risk import checks_of_the_answer, fitted_risk, is_calibrated, threshold_of, weighed_by
+from rfs_guardrail.scoring.risk import (
+    checks_of_the_answer,
+    examined_claims,
+    fitted_risk,
+    is_calibrated,
+    threshold_of,
+    weighed_by,
+)
 from rfs_guardrail.scoring.steps import spans_of, steps_of
 from rfs_guardrail.scoring.suspects import suspects_in
+from rfs_guardrail.scoring.weighing import WeighedClaim
 from rfs_guardrail.verdict import Citation, Claim, ClaimStatus, Status, Verdict
 
 
@@ -23,18 +33,18 @@ def judge(measured: Measurement, profile: Profile, threshold: float | None = Non
         threshold = threshold_of(measured, profile)
 
     # 1. The risk is the fitted one, unless an exact check has found a fault.
-    fitted = fitted_risk(measured, profile)
+    fitted, examined = fitted_risk(measured, profile), examined_claims(measured, profile)
     risk = 1.0 if measured.findings else fitted
 
     # 2. The answer is flagged for a fault, or for a risk above the threshold. Only then are words marked.
     too_risky = fitted > threshold
-    marks = [*measured.findings, *(suspects_in(measured, fitted) if too_risky else ())]
+    marks = [*measured.findings, *(suspects_in(measured, fitted, examined, threshold) if too_risky else ())]
     flagged = too_risky or bool(marks)
 
     # 3. Each claim is doubted if it is marked, and supported only if a check could have caught it.
-    answer_checks = checks_of_the_answer(measured, profile)
-    doubted = _doubted(measured.claims, marks) if flagged else set()
-    claims = [_claim(measured, one, marks, fitted, answer_checks, doubted=one in doubted) for one in measured.claims]
+    weighed = _weighed(measured, checks_of_the_answer(measured, profile), fitted, examined, threshold)
+    doubted = _doubted(weighed, marks) if flagged else set()
+    claims = [_claim(measured, one, marks, fitted, doubted=one in doubted) for one in weighed]
 
     # 4. An answer that is not flagged passes only if all of it was read, and no claim is left unchecked.
     gap = explaining.flaw_of(measured, profile)
@@ -45,7 +55,8 @@ def judge(measured: Measurement, profile: Profile, threshold: float | None = Non
     has_risk = not (status == "unscored" and measured.review.settled and not any(one.checked_by for one in claims))
     calibrated = not measured.findings and not measured.trace.flaw and is_calibrated(measured, profile)
     citations = _citations(measured, claims)
-    steps = steps_of(measured, profile, marks, citations, flagged=flagged)
+    steps = steps_of(measured, profile, marks, citations, examined, flagged=flagged)
+    examination = measured.review.examination
     return Verdict(
         id=measured.id,
         status=status,
@@ -60,11 +71,39 @@ def judge(measured: Measurement, profile: Profile, threshold: float | None = Non
         threshold=threshold if has_risk else None,
         calibrated=calibrated,
         profile=weighed_by(measured, profile),
+        examiner=examination.examiner,
+        examiner_note=examination.note,
+        examiner_usage=examination.usage,
         signals=measured.shown_signals,
         claws=measured.shares,
         claws_class=profile.classes.class_of(measured.shares) if profile.classes and measured.is_whole else None,
         steps=steps,
     )
+
+
+def _weighed(
+    measured: Measurement,
+    answer_checks: tuple[str, ...],
+    fitted: float,
+    examined: Mapping[Part, WeighedClaim],
+    threshold: float,
+) -> list[CheckedClaim]:
+    """Add to each claim what the profile and the examiner make of it. Where there is an examiner, it must confirm."""
+    review, claims = measured.review, []
+    for claim in measured.claims:
+        if claim.answers and answer_checks:
+            risk = fitted if claim.risk is None else claim.risk
+            claim = replace(claim, checked_by=tuple(dict.fromkeys([*claim.checked_by, *answer_checks])), risk=risk)
+        elif claim.answers and claim.checked_by and claim.risk is None and not review.settled:
+            claim = replace(claim, risk=fitted)
+        if claim.part in examined:
+            found = examined[claim.part]
+            is_open = not found.is_confirmed(threshold)
+            claim = replace(claim, checked_by=("examiner", *claim.checked_by), risk=found.risk, disputed=is_open)
+        elif review.examination.basis and not review.settled and claim.part.form != "argument":
+            claim = replace(claim, disputed=True)
+        claims.append(claim)
+    return claims
 
 
 def _doubted(claims: Sequence[CheckedClaim], marks: Sequence[Finding]) -> set[CheckedClaim]:
@@ -74,19 +113,9 @@ def _doubted(claims: Sequence[CheckedClaim], marks: Sequence[Finding]) -> set[Ch
 
 
 def _claim(
-    measured: Measurement,
-    checked: CheckedClaim,
-    marks: Sequence[Finding],
-    fitted: float,
-    answer_checks: tuple[str, ...],
-    *,
-    doubted: bool,
+    measured: Measurement, checked: CheckedClaim, marks: Sequence[Finding], fitted: float, *, doubted: bool
 ) -> Claim:
     part, checked_by, risk = checked.part, checked.checked_by, checked.risk
-    if checked.answers and not measured.review.settled:
-        checked_by = tuple(dict.fromkeys([*checked_by, *answer_checks]))
-        risk = fitted if risk is None and checked_by else risk
-
     status: ClaimStatus
     if doubted:
         status = "doubted"

@@ -3,7 +3,7 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,10 +16,13 @@ from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.calls.review import CallReview, CheckedArgument, review_calls
 from rfs_guardrail.checks.claims.beside_calls import beside_calls
 from rfs_guardrail.checks.claims.coverage import CheckedClaim
+from rfs_guardrail.checks.examining.admission import Examiners
+from rfs_guardrail.checks.examining.examination import anticipate, examine, sort
+from rfs_guardrail.checks.examining.inquiry import Inquiry
 from rfs_guardrail.checks.grounding.marking import Grounding
-from rfs_guardrail.checks.guessing.guess import Exchange, guess
 from rfs_guardrail.checks.recall.quiz import Quiz
 from rfs_guardrail.checks.review import Review, run_checks
+from rfs_guardrail.checks.sorting.survey import Exchange, Survey, survey
 from rfs_guardrail.errors import InputError, UnscorableError
 from rfs_guardrail.model.memory import memory_watched
 from rfs_guardrail.records.record import Record
@@ -28,7 +31,7 @@ from rfs_guardrail.scoring.measurement import Measurement, measure_case, measure
 from rfs_guardrail.scoring.planner import Planner
 from rfs_guardrail.scoring.readings import Reading, read_all
 from rfs_guardrail.scoring.submission import Submission, bad_record, id_in
-from rfs_guardrail.settings import Settings
+from rfs_guardrail.settings import PUBLISHED, Settings
 from rfs_guardrail.signals.case import Case
 from rfs_guardrail.signals.registry import Signal
 from rfs_guardrail.signals.toolbox import Toolbox
@@ -48,12 +51,29 @@ class Job:
     """If the turn calls tools, only the text beside the calls."""
     calls: CallReview | None
     settings: Settings
+    inquiry: Inquiry = field(default_factory=Inquiry)
+
+    @cached_property
+    def survey(self) -> Survey:
+        allow_fiction = not self.settings.check_open_ended and not self.calls
+        called = [call.name for call in self.calls.calls] if self.calls else []
+        return survey(self.record, self.trace, called=called, allow_fiction=allow_fiction)
 
     @cached_property
     def exchange(self) -> Exchange:
-        allow_fiction = not self.settings.check_open_ended and not self.calls
-        called = [call.name for call in self.calls.calls] if self.calls else []
-        return guess(self.record, self.trace, called=called, allow_fiction=allow_fiction)
+        """With an examiner, this waits for its answers."""
+        return sort(self.inquiry, self.survey, self.trace)
+
+    @property
+    def only_calls(self) -> bool:
+        """Whether the turn states nothing beside its calls, so that there is nothing to read."""
+        return bool(self.calls) and not any(part.states for part in self.exchange.parts)
+
+    def with_only_calls(self) -> Measurement:
+        claims = tuple(CheckedClaim(part) for part in self.exchange.parts)
+        examination = examine(self.inquiry, self.exchange, self.trace, ())
+        review = Review("no_claims", claims, settled=True, examination=examination)
+        return self.completed(Measurement(self.trace, review=review))
 
     def completed(self, measured: Measurement) -> Measurement:
         """Add what was known of the record before it was read."""
@@ -83,6 +103,7 @@ class Measurer:
     signals: Sequence[Signal]
     step_signals: Sequence[str]
     """The names of the signals that are also computed for each step."""
+    examiners: Examiners = field(default_factory=Examiners)
 
     @property
     def compares(self) -> bool:
@@ -107,13 +128,15 @@ class Measurer:
         job = Job(submission, record, trace, calls, self.reader.settings)
         if not submission.read and (too_long := self._too_long(trace)):
             return job.unread(too_long)
-        if not calls or any(part.states for part in job.exchange.parts):
-            return job
-        claims = tuple(CheckedClaim(part) for part in job.exchange.parts)
-        return job.completed(Measurement(job.trace, review=Review("no_claims", claims, settled=True)))
+        needs_an_examiner = self.examiners.choose and job.trace.scorable
+        return job.with_only_calls() if not needs_an_examiner and job.only_calls else job
 
     def run(self, jobs: dict[int, Job]) -> Iterator[tuple[int, Measurement]]:
         """Read and check numbered jobs, and yield each one's Measurement as it is done."""
+        jobs = {number: self._with_inquiry(job) for number, job in jobs.items()}
+        for number in [number for number, job in jobs.items() if job.only_calls]:
+            yield number, jobs.pop(number).with_only_calls()
+
         all_read: Iterable[_Read] = self._read(jobs)
         samples: dict[int, Evidence] = {}
         if self.compares:
@@ -133,6 +156,23 @@ class Measurer:
                 yield number, job.unread(_with_place(error, job.submission.place))
             else:
                 yield number, job.completed(replace(measured, sample=samples.get(number)))
+
+    def ask_early(self, record: Record) -> None:
+        """Send the examiner the questions on the whole sentences of a reply that is still being written."""
+        inquiry = self.examiners.inquiry(record.model, waits=False)
+        if inquiry.is_open:
+            trace = trace_of(record, self.reader.dialect)
+            job = Job(Submission(record), record, trace, None, self.reader.settings)
+            anticipate(inquiry, job.survey, trace, finished=False)
+
+    def _with_inquiry(self, job: Job) -> Job:
+        """Find a job's examiner, and send it the questions that are known, to answer while the reader reads."""
+        if not self.examiners.choose:
+            return job
+        job = replace(job, inquiry=self.examiners.inquiry(job.record.model))
+        if job.inquiry.is_open:
+            anticipate(job.inquiry, job.survey, job.trace, finished=True)
+        return job
 
     def _too_long(self, trace: Trace) -> UnscorableError | None:
         """Refuse a response that is far past a limit, before any time goes into cutting it into claims."""
@@ -177,10 +217,22 @@ class Measurer:
         outcome.check_finite()
         record, own, hint = job.record, self._reader_wrote(job), job.submission.hint
         with memory_watched(len(outcome.tokens["id"])):
-            review = run_checks(record, job.exchange, outcome, self.quiz, own=own, hint=hint, grounding=grounding)
-            if grounding and not outcome.attention:  # only the layers that the grounding check needs were read
-                return measure_grounded(outcome, record.model, review)
             case = Case(outcome, self.tools, others, record.question_text)
+            only_compared = grounding and not outcome.attention  # only the layers for the grounding check were read
+            routing = None if only_compared else case.routing(PUBLISHED)
+            review = run_checks(
+                record,
+                job.exchange,
+                outcome,
+                self.quiz,
+                own=own,
+                hint=hint,
+                grounding=grounding,
+                inquiry=job.inquiry,
+                routing=routing,
+            )
+            if only_compared:
+                return measure_grounded(outcome, record.model, review)
             return measure_case(case, self.signals, self.step_signals, record.model, review)
 
     def _reader_wrote(self, job: Job) -> bool:

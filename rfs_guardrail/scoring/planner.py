@@ -8,7 +8,7 @@ from rfs_guardrail.capture.reliance import layers_needed
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.grounding.comparison import Comparison, always_narrowed, comparison_of
 from rfs_guardrail.checks.grounding.detector import GroundingDetector
-from rfs_guardrail.checks.guessing.guess import Exchange, guess
+from rfs_guardrail.checks.sorting.survey import Exchange, survey
 from rfs_guardrail.errors import UnscorableError
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import trace_of
@@ -52,7 +52,7 @@ class Planner:
         trace = trace_of(record, self.reader.dialect)
         if trace.flaw == "not_text":
             raise trace.error()
-        exchange = guess(record, trace)
+        exchange = survey(record, trace).exchange()
         if not trace.scorable:
             return None if always_narrowed(exchange.chat.sources) else ([trace], self.full)
         reading = Reading(trace, None, self.comparison(exchange, trace))

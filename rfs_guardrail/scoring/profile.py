@@ -24,7 +24,6 @@ from rfs_guardrail.scoring.features import Table, family
 from rfs_guardrail.scoring.migration import migrated
 from rfs_guardrail.scoring.prototype import Prototype
 from rfs_guardrail.settings import Frozen, Helpers, StepMode
-from rfs_guardrail.upstream.names import same_model
 from rfs_guardrail.verdict import Kind
 
 FORMAT_VERSION = 4
@@ -230,7 +229,4 @@ def threshold_for(rate: float, right_risks: Sequence[float], name: str) -> float
 
 def is_fitted_for(fitted: ModelCard | None, card: ModelCard) -> bool:
     """Whether what was fitted for one model, or for none, serves this one."""
-    shape = {"depth", "width", "heads"}
-    return fitted is None or (
-        fitted.model_dump(include=shape) == card.model_dump(include=shape) and same_model(fitted.name, card.name)
-    )
+    return fitted is None or fitted.describes(card)

@@ -4,26 +4,43 @@ from __future__ import annotations
 
 import math
 
+from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.grounding.marking import Grounding
 from rfs_guardrail.scoring.check_features import GROUNDING
 from rfs_guardrail.scoring.detector import Detector
 from rfs_guardrail.scoring.measurement import Measurement
 from rfs_guardrail.scoring.profile import Profile, threshold_for
+from rfs_guardrail.scoring.weighing import WeighedClaim, examined_weights, weighed_claims
 from rfs_guardrail.settings import Helpers
 from rfs_guardrail.upstream.names import same_model
 from rfs_guardrail.verdict import Kind
 
 _EVEN_ODDS = 0.5
+_EXAMINED = "examined"
 
 
-def fitted_risk(measured: Measurement, profile: Profile) -> float:
-    """How likely the answer is wrong, by the one detector that suits it and by any further samples."""
+def profiles_risk(measured: Measurement, profile: Profile) -> float:
+    """How likely the answer is wrong by the one detector that suits it, without the examiner."""
     if measured.review.settled:
         return 0.0
     if grounding := _deciding_grounding(measured, profile):
-        risk = grounding.risk
-    else:
-        risk = float(detector_of(measured, profile).risk(measured.features.answer)[0])
+        return grounding.risk
+    return float(detector_of(measured, profile).risk(measured.features.answer)[0])
+
+
+def examined_claims(measured: Measurement, profile: Profile) -> dict[Part, WeighedClaim]:
+    if not measured.review.examination.log_odds:
+        return {}
+    return weighed_claims(measured.review, profiles_risk(measured, profile))
+
+
+def fitted_risk(measured: Measurement, profile: Profile) -> float:
+    """How likely the answer is wrong: the risk of its worst examined claim, or else the profile's; and further samples."""
+    examined = examined_claims(measured, profile)
+    risks = [claim.risk for claim in examined.values()]
+    if not examined or len(examined) < sum(claim.part.states for claim in measured.review.claims):
+        risks.append(profiles_risk(measured, profile))
+    risk = max(risks)
     if not profile.agreement or not any(measured.agreement):
         return risk
     agreeing, differing = measured.agreement
@@ -33,6 +50,12 @@ def fitted_risk(measured: Measurement, profile: Profile) -> float:
 
 def threshold_of(measured: Measurement, profile: Profile, false_alarm_rate: float | None = None) -> float:
     """The threshold of the detector that suits the answer: its default, or the one for this rate."""
+    sorts = {claim.sort for claim in examined_claims(measured, profile).values()}
+    if sorts and false_alarm_rate is None:
+        return _EVEN_ODDS
+    if sorts and false_alarm_rate:
+        weighing = examined_weights().of("fact" if "fact" in sorts else sorts.pop())
+        return threshold_for(false_alarm_rate, weighing.right_risks, _EXAMINED)
     grounding = _deciding_grounding(measured, profile)
     if grounding is None:
         return profile.threshold(false_alarm_rate, _fitted_kind(measured, profile))
@@ -43,6 +66,8 @@ def threshold_of(measured: Measurement, profile: Profile, false_alarm_rate: floa
 
 def weighed_by(measured: Measurement, profile: Profile) -> str | None:
     """The name of what gave the risk. None if no text was read."""
+    if examined_claims(measured, profile):
+        return _EXAMINED
     if grounding := _deciding_grounding(measured, profile):
         return grounding.detector.name
     return profile.name if measured.features.answer else None
@@ -82,7 +107,7 @@ def checks_of_the_answer(measured: Measurement, profile: Profile) -> tuple[str, 
 
 def is_calibrated(measured: Measurement, profile: Profile) -> bool:
     """Say whether the risk is a probability, because the answer is like those that were fitted on."""
-    if measured.review.settled or measured.calls:
+    if measured.review.settled or measured.calls or measured.review.examination.log_odds:
         return False
     if grounding := _deciding_grounding(measured, profile):
         return grounding.terms <= grounding.detector.calibrated_terms

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.chat.trace import Trace
+from rfs_guardrail.checks.examining.admission import Examiners
 from rfs_guardrail.checks.recall.quiz import Quiz
 from rfs_guardrail.scoring.assessor import Assessor
 from rfs_guardrail.scoring.measurement import Measurement
@@ -28,7 +29,7 @@ _LARGEST_GROUP = 64
 class Scorer:
     """Serves requests, `calibrate` and `eval` alike. `measure` needs the reader, and `judge` does not."""
 
-    def __init__(self, reader: Reader, profile: Profile | None = None) -> None:
+    def __init__(self, reader: Reader, profile: Profile | None = None, examiners: Examiners | None = None) -> None:
         settings = reader.settings
         self.reader = reader
         self.extra_samples = settings.extra_samples
@@ -45,7 +46,10 @@ class Scorer:
         self.planner = Planner(reader, self.plan, self.assessor.grounding, shallow=shallow)
         self.quiz = Quiz(reader)
         step_signals = [name for one in self.assessor.profiles if one.step for name in one.step.signals]
-        self.measurer = Measurer(reader, self.planner, self.quiz, self.tools, self.signals, step_signals)
+        self.examiners = examiners or Examiners()
+        self.measurer = Measurer(
+            reader, self.planner, self.quiz, self.tools, self.signals, step_signals, self.examiners
+        )
         self.follower = Follower(self.measurer, self.judge)
 
     def measure(self, window: Sequence[Submission], *, due: float | None = None) -> list[Measurement]:

@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rfs_guardrail.chat.splitter import Step
+from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.finding import Finding
 from rfs_guardrail.scoring.measurement import Measurement
 from rfs_guardrail.scoring.profile import Profile
+from rfs_guardrail.scoring.weighing import WeighedClaim
 from rfs_guardrail.verdict import Citation, Span, StepVerdict
 
 
 def steps_of(
-    measured: Measurement, profile: Profile, marks: Sequence[Finding], citations: Sequence[Citation], *, flagged: bool
+    measured: Measurement,
+    profile: Profile,
+    marks: Sequence[Finding],
+    citations: Sequence[Citation],
+    examined: Mapping[Part, WeighedClaim],
+    *,
+    flagged: bool,
 ) -> tuple[StepVerdict, ...]:
     """Return the steps of the text, and one for each call. Those that hold a mark or led to one are flagged."""
     trace, routing = measured.trace, measured.routing
     steps = _in_order(measured)
-    risks = dict(zip(trace.steps, _text_risks(measured, profile), strict=False))
+    risks = dict(zip(trace.steps, _text_risks(measured, profile, examined), strict=False))
     for finding in measured.findings:
         risks[steps[_origin(measured, finding, steps)]] = finding.risk
 
@@ -63,15 +71,15 @@ def _in_order(measured: Measurement) -> list[Step]:
     return sorted([*measured.trace.steps, *calls], key=lambda step: step.start)
 
 
-def _text_risks(measured: Measurement, profile: Profile) -> list[float]:
-    """The step detector's risks. In a grounded answer, a step has that of its worst word instead."""
+def _text_risks(measured: Measurement, profile: Profile, examined: Mapping[Part, WeighedClaim]) -> list[float]:
+    """The step detector's risks. In a grounded answer, a step has that of its worst claim instead."""
     trace, table, grounding = measured.trace, measured.features.steps, measured.review.grounding
     risks: list[float] = profile.step.risk(table).tolist() if table and profile.step else []
     if grounding:
         risks[trace.reasoning_steps :] = [0.0] * (len(trace.steps) - trace.reasoning_steps)
         for part, compared in grounding.claims.items():
             step = trace.step_at(part.start)
-            risks[step] = max(risks[step], compared.risk)
+            risks[step] = max(risks[step], examined[part].risk if part in examined else compared.risk)
     return risks
 
 

@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
+from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.finding import Finding, quoted
 from rfs_guardrail.checks.recall.doubt import GUESSING, Doubt
 from rfs_guardrail.scoring.measurement import Measurement
+from rfs_guardrail.scoring.weighing import WeighedClaim
 
 _MOST_GUESSES = 3
+_SURE_OF_ANOTHER = 0.3
 SOME_DOUBT = 0.7  # nats
 
 
-def suspects_in(measured: Measurement, risk: float) -> list[Finding]:
+def suspects_in(
+    measured: Measurement, risk: float, examined: Mapping[Part, WeighedClaim], threshold: float
+) -> list[Finding]:
     """Return the words that are likeliest to be wrong, the gravest first. There may be none."""
     review = measured.review
+    ranked = sorted(examined, key=lambda part: -examined[part].risk)
+    doubted = [part for part in ranked if examined[part].risk > threshold]
+    if any(measured.agreement):  # further samples may have raised the risk
+        doubted = doubted or ranked[:1]
+    if doubted:
+        new = [part for part in doubted if not any(part.overlaps(one.start, one.end) for one in review.findings)]
+        return [mark for part in new for mark in _in_examined(measured, part, examined[part])]
     if review.grounding:
         scale = risk / max(review.grounding.risk, 1e-9)
         return [
@@ -29,10 +42,65 @@ def suspects_in(measured: Measurement, risk: float) -> list[Finding]:
     return [_guess(measured, doubt, risk) for doubt in _most_doubted(measured)]
 
 
+def _in_examined(measured: Measurement, part: Part, weighed: WeighedClaim) -> list[Finding]:
+    if weighed.sort == "sources":
+        return _against_sources(measured, part, weighed)
+    return [_from_memory(measured, part, weighed)]
+
+
+def _against_sources(measured: Measurement, part: Part, weighed: WeighedClaim) -> list[Finding]:
+    """Mark the words that the comparison with the sources doubts in a claim. If it doubts none, mark the claim."""
+    grounding, claim = measured.review.grounding, quoted(measured.response[part.start : part.end])
+    compared = grounding.claims.get(part) if grounding else None
+    marks = [Finding(part.start, part.end, "unsupported", "", support=compared.closest if compared else None)]
+    if grounding and compared and compared.risk >= grounding.detector.span_threshold:
+        marks = [suspect for suspect in grounding.suspects if part.overlaps(suspect.start, suspect.end)] or marks
+
+    if contrary := measured.review.examination.contradictions.get(part):
+        sentence = f"It says {claim}, but its source says {quoted(contrary.text)}."
+        return [
+            replace(one, why="contradicted", sentence=sentence, support=contrary, risk=weighed.risk) for one in marks
+        ]
+    sentence = f"It says {claim}, which its sources do not seem to bear out."
+    return [replace(mark, sentence=sentence, risk=weighed.risk) for mark in marks]
+
+
+def _from_memory(measured: Measurement, part: Part, weighed: WeighedClaim) -> Finding:
+    """Mark the name or number in a claim that is likeliest to be at fault, and give the weightiest reason."""
+    recall, examination = measured.review.recall, measured.review.examination
+    doubts = [doubt for doubt in recall.doubts if part.overlaps(doubt.mention.start, doubt.mention.end)]
+    if weighed.sort == "prose":
+        doubts = [doubt for doubt in doubts if doubt.mention.definite and doubt.first > GUESSING]
+    doubt = max(doubts, key=_bearing, default=None)
+    claim = quoted(measured.response[part.start : part.end])
+    mark = Finding(part.start, part.end, "disputed", f"The examiner does not believe {claim}.", risk=weighed.risk)
+    if doubt:
+        origin = measured.trace.step_at(doubt.source)
+        mark = replace(mark, start=doubt.mention.start, end=doubt.mention.end, origin=origin)
+
+    if weighed.cues.get("afresh_differs", 0) > _SURE_OF_ANOTHER and examination.afresh:
+        sentence = f"It says {claim}, but asked afresh, the examiner answered {quoted(examination.afresh.text)}."
+        return replace(mark, sentence=sentence)
+    if weighed.cues.get("link", 0) > max(weighed.cues["examiner"], 0):
+        link = max(examination.links, key=lambda link: examination.links[link])
+        sentence = f"It rests on {quoted(link.text)}, in step {link.step + 1}, which the examiner does not believe."
+        return replace(mark, sentence=sentence, origin=link.step)
+    if weighed.cues["examiner"] > 0:
+        return mark
+    if doubt and recall.has_writers_doubt:
+        return _guess(measured, doubt, weighed.risk)
+    return replace(mark, sentence=f"The examiner is not sure enough of {claim}.")
+
+
+def _bearing(doubt: Doubt) -> float:
+    """How much a doubt bears on the answer."""
+    return (doubt.first + 0.5) * doubt.mention.weight
+
+
 def _most_doubted(measured: Measurement) -> list[Doubt]:
     """The doubt that bears most on the answer, and then any other names and numbers that look guessed."""
     recall = measured.review.recall
-    ranked = sorted(recall.doubts, key=lambda doubt: -(doubt.first + 0.5) * doubt.mention.weight)
+    ranked = sorted(recall.doubts, key=_bearing, reverse=True)
     if not recall.has_writers_doubt:
         return [] if measured.review.kind == "reasoning" else ranked[:1]
     if measured.review.kind == "reasoning" and ranked[0].first < SOME_DOUBT:

@@ -29,7 +29,7 @@ class CheckedClaim:
     answers: bool = False
     """Whether it gives the answer or works it out. The risk that a profile gives is about such claims."""
     disputed: bool = False
-    """Whether the reader expected something else. The claim is then not supported, even if the risk is low."""
+    """Whether the reader expected something else, or the examiner did not confirm it. It is then not supported."""
     risk: float | None = None
     """What the comparison with the sources gave it."""
     support: Support | None = None

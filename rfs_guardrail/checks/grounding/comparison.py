@@ -18,7 +18,7 @@ from rfs_guardrail.checks.grounding.head import HeadInput, linked
 from rfs_guardrail.checks.grounding.index import Piece, SourceIndex, stems_of, whole
 from rfs_guardrail.checks.grounding.narrowing import chosen_pieces
 from rfs_guardrail.checks.grounding.overlap import Overlap, Wording
-from rfs_guardrail.checks.guessing.guess import Exchange
+from rfs_guardrail.checks.sorting.survey import Exchange
 from rfs_guardrail.errors import UnscorableError
 
 MOST_CHARACTERS = 2_000_000
@@ -105,7 +105,7 @@ def comparison_of(exchange: Exchange, trace: Trace, reader: Reader) -> Compariso
     narrowed = always_narrowed(sources) or sum(len(source.encode()) for source in sources) > budget
     if narrowed := narrowed or _exceeds(reader, prompt.text + trace.response, window):
         room = window - _TEMPLATE_TOKENS - len(reader.tokenizer.encode(request + trace.response, verbose=False))
-        pieces = chosen_pieces(_index_of(sources), answer, request, min(budget, room))  # a token has at least a byte
+        pieces = chosen_pieces(index_of(sources), answer, request, min(budget, room))  # a token has at least a byte
     texts = [sources[source][start:end] for source, start, end in pieces]
     if narrowed or -1 in offsets_in(prompt.text, texts):  # a template may escape or drop a tool's result
         prompt = reader.dialect.prompt(with_context(request or "Go on.", texts))
@@ -126,7 +126,7 @@ def always_narrowed(sources: Sequence[str]) -> bool:
 
 
 @lru_cache(maxsize=1)  # retries and neighbouring records have the same sources
-def _index_of(sources: tuple[str, ...]) -> SourceIndex:
+def index_of(sources: tuple[str, ...]) -> SourceIndex:
     return SourceIndex(sources)
 
 

@@ -35,6 +35,8 @@ class ComparedClaim(NamedTuple):
     """That of its worst word."""
     support: Support | None
     """The piece of the sources that it is close to, if there is one."""
+    closest: Support | None
+    """The closest piece, however little they share."""
     reach: Reach
     """Whether the comparison could have caught it. A bare "Yes." is caught only "with_others" that say more."""
 
@@ -57,7 +59,6 @@ class Grounding:
 class _Word(NamedTuple):
     term: Term
     risk: float
-    contradicts: float
     closest: int | None
     """The sentence of the sources that holds what the reader found most like it."""
 
@@ -75,7 +76,7 @@ def compare_with_sources(
             source_place = (*comparison.in_sources(offsets[token]), float("inf"))
             closest.setdefault(term, max(bisect_right(index.sentences, source_place) - 1, 0))
     chances = logits.sigmoid().tolist()
-    words = [_Word(term, chances[n][0], chances[n][1], closest.get(n)) for n, term in enumerate(terms)]
+    words = [_Word(term, chances[n][0], closest.get(n)) for n, term in enumerate(terms)]
 
     starts, marks = [comparison.offset + term.start for term in terms], _citation_marks(comparison)
     places = {}
@@ -101,7 +102,7 @@ def compare_with_sources(
         for run in _runs(sentence, threshold) if part.role != "aside" else ():
             weight = max(word.risk for word in run) / peak
             suspects.append(_finding(comparison, trace, run, near, risk * min(weight, 1)))
-        claims[part] = ComparedClaim(worst, near if shared >= _LEAST_SHARED else None, reach)
+        claims[part] = ComparedClaim(worst, near if shared >= _LEAST_SHARED else None, near, reach)
     suspects.sort(key=lambda finding: -finding.risk)
     stems, known = comparison.said, stems_of(term for sentence in index.terms for term in sentence)
     novelty = len(stems - known) / max(len(stems), 1)
@@ -183,15 +184,6 @@ def _finding(comparison: Comparison, trace: Trace, run: Sequence[_Word], near: S
     start, end = whole_words(comparison.answer, run[0].term.start, run[-1].term.end)
     text = comparison.answer[start:end]
     earlier = trace.response.find(text, 0, comparison.offset) if any(word.term.has_content for word in run) else -1
-    if near and sum(word.contradicts - 0.5 for word in run) > 0 and _has_same_topic(comparison, near):
-        why, sentence = "contradicted", f"It says {quoted(text)}, but its source says {quoted(near.text)}."
-    else:
-        why, sentence = "unsupported", f"It says {quoted(text)}, which was not found in its sources."
+    sentence = f"It says {quoted(text)}, which its sources do not seem to bear out."
     origin = trace.step_at(earlier) if earlier >= 0 and trace.reasoning_steps else None
-    return Finding(comparison.offset + start, comparison.offset + end, why, sentence, origin, near, risk)
-
-
-def _has_same_topic(comparison: Comparison, near: Support) -> bool:
-    """Whether a piece shares a word with the answer or the request. One that does not cannot be said to contradict."""
-    piece = stems_of(comparison.wording.index.terms_of(near.text))
-    return bool(piece & comparison.asked or piece & comparison.said)
+    return Finding(comparison.offset + start, comparison.offset + end, "unsupported", sentence, origin, near, risk)

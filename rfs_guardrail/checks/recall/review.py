@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from rfs_guardrail.capture.evidence import Evidence
-from rfs_guardrail.checks.guessing.guess import Exchange
 from rfs_guardrail.checks.recall.doubt import GUESSING, Doubt, doubts_about, still_doubted
 from rfs_guardrail.checks.recall.expectations import opinions_on
 from rfs_guardrail.checks.recall.focus import is_question_of_fact, pointed_question
@@ -15,6 +14,7 @@ from rfs_guardrail.checks.recall.mentions import Mention, mentions_in, stems_in
 from rfs_guardrail.checks.recall.quiz import Quiz
 from rfs_guardrail.checks.recall.second_opinion import QuizOutcome, SecondOpinion, compare, second_opinion
 from rfs_guardrail.checks.recall.tokens_read import PlacedTokens
+from rfs_guardrail.checks.sorting.survey import Exchange
 from rfs_guardrail.records.logprobs import TokenDoubt, server_doubts
 from rfs_guardrail.records.record import Record
 
@@ -62,8 +62,12 @@ def review_recall(
     own: bool,
     hint: str | None,
     confirmed: Sequence[tuple[int, int]],
+    examined: bool,
 ) -> Recall:
-    """`given` has the prompt's stems. `own` says that the reader wrote the answer. `confirmed` are its right sums."""
+    """`given` has the prompt's stems. `own` says that the reader wrote the answer. `confirmed` are its right sums.
+
+    If the answer is `examined`, the reader gives no opinion: it may be far weaker than the examiner and the writer.
+    """
     trace, chat, tokens = evidence.trace, exchange.chat, PlacedTokens(evidence, quiz.reader.tokenizer)
     mentions = [
         mention
@@ -74,7 +78,7 @@ def review_recall(
     asked = pointed_question(chat.question, answer, mentions)
 
     opinion, outcome = SecondOpinion(), None
-    if not own and exchange.kind == "recall" and "alternatives" in evidence.details:
+    if not (own or examined) and exchange.kind == "recall" and "alternatives" in evidence.details:
         outcome = QuizOutcome() if asked else None
         if asked and mentions and quiz.suits(asked, chat):
             outcome = compare(quiz.answer(asked), trace.response, mentions, given, asked)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rfs_guardrail.chat.trace import Trace
-from rfs_guardrail.checks.guessing.guess import guess
+from rfs_guardrail.checks.sorting.survey import survey
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import prompt_of
 from rfs_guardrail.scoring.measurement import Measurement
@@ -88,27 +88,35 @@ class UnfinishedAnswer:
         own = asked.model and same_model(asked.model, measurer.reader.card.name)
         if not self._prepared:
             self._prepared = True
-            if not own and not asked.holds_more_than_text:
+            if (
+                not own
+                and not asked.holds_more_than_text
+                and not measurer.examiners.inquiry(asked.model, waits=False).name
+            ):
                 unwritten = Trace(prompt=prompt_of(asked, measurer.reader.dialect), response="", steps=())
-                measurer.quiz.prepare(guess(asked, unwritten).chat)
+                measurer.quiz.prepare(survey(asked, unwritten).exchange().chat)
         pieces = self._pieces[:]  # the writer's thread goes on adding to it
         reasoning = "".join(thought for thought, _ in pieces)
         content = "".join(said for _, said in pieces)
         self._seen = len(reasoning) + len(content)
         record = asked.model_copy(update={"reasoning": reasoning or None})
 
-        def expect(text: str) -> bool:
-            """Plan to read that far, and say whether the response is read along."""
+        def up_to(text: str) -> Record:
             update = {"response": text}
             if not own:  # another model's plain text is its answer, even if our template would have opened reasoning
                 update["finish_reason"] = "stop"
-            expected = measurer.planner.anticipate(record.model_copy(update=update))
+            return record.model_copy(update=update)
+
+        def expect(text: str) -> bool:
+            """Plan to read that far, and say whether the response is read along."""
+            expected = measurer.planner.anticipate(up_to(text))
             if expected is None:
                 return False
             traces, plan = expected
             self.ahead.expect(traces, plan)
             return takes_pieces(plan)
 
+        measurer.ask_early(up_to(content))
         whole = self._unjudged(content)
         self._judgement_due = bool(whole) and expect(whole)
         if self._judgement_due and self.ahead.unread <= _NEARLY_READ:

@@ -1,0 +1,1 @@
+"""Has a language model, the examiner, answer short questions about each claim."""

@@ -1,0 +1,87 @@
+"""Finds the examiner for an answer, and has it take the entrance test once."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import lru_cache
+from typing import NamedTuple
+
+from rfs_guardrail.checks.examining.entrance import Entrance, ExaminerDownError, entrance_of, shipped_entrances
+from rfs_guardrail.checks.examining.examiner import Examiner
+from rfs_guardrail.checks.examining.inquiry import Inquiry
+from rfs_guardrail.checks.examining.local import Depth, LocalExaminer
+from rfs_guardrail.threads import patience
+
+_TRY_AGAIN = 2.0  # seconds after a test that could not be taken
+_MOST_EXAMINERS = 32
+_STILL_TESTED = "The examiner is still taking the entrance test. Run `rfs-guard doctor` to have it taken beforehand."
+
+
+class _Outcome(NamedTuple):
+    entrance: Entrance | None
+    failure: str = ""
+    ended: float = 0
+
+
+class Examiners:
+    """A scorer's examiners. `choose` gives the one for the model that wrote, or is None if nobody is to be asked."""
+
+    def __init__(self, choose: Callable[[str | None], Examiner] | None = None) -> None:
+        self.choose = choose
+        self._lock = threading.Lock()
+        self._tests = lru_cache(_MOST_EXAMINERS)(lambda _process, _identity: list[Future[_Outcome]]())
+
+    def inquiry(self, writer: str | None, *, waits: bool = True) -> Inquiry:
+        """Open the inquiry into one answer. The test goes on in the background if this does not wait for its end."""
+        if self.choose is None:
+            return Inquiry()
+        examiner = self.choose(writer)
+        test = self._test_of(examiner)
+        wait([test], patience() if waits else 0)
+        if not test.done():
+            return Inquiry(examiner.name, note=_STILL_TESTED)
+        entrance, failure, _ = test.result()
+        if entrance is None:
+            return Inquiry(examiner.name, note=f"The examiner did not answer: {failure}")
+        if not entrance.passed:
+            return Inquiry(note=f"The model {examiner.name} {entrance.describe()}, so it does not examine.")
+        return Inquiry(examiner.name, examiner, entrance)
+
+    def _test_of(self, examiner: Examiner) -> Future[_Outcome]:
+        with self._lock:
+            tests = self._tests(os.getpid(), examiner.identity)  # a fork loses the thread
+            if not tests or _is_stale(tests[0]):
+                worker = ThreadPoolExecutor(1, "rfs-entrance")
+                tests[:] = [worker.submit(_outcome, examiner)]
+                worker.shutdown(wait=False)
+            return tests[0]
+
+
+def admitted(examiner: Examiner, *, again: bool = False) -> Entrance:
+    """Return the shipped result for a model in this process, with its probes; or else that of its own test."""
+    if isinstance(examiner, LocalExaminer):
+        for shipped in shipped_entrances():
+            if shipped.model and shipped.model.describes(examiner.reader.card):
+                examiner.depths = {topic: Depth(one.layer, bool(one.token)) for topic, one in shipped.scales.items()}
+                return shipped
+    return entrance_of(examiner, again=again)
+
+
+def _outcome(examiner: Examiner) -> _Outcome:
+    try:
+        return _Outcome(admitted(examiner))
+    except ExaminerDownError as error:
+        return _Outcome(None, str(error), time.monotonic())
+
+
+def _is_stale(test: Future[_Outcome]) -> bool:
+    if not test.done():
+        return False
+    if test.exception():
+        return True
+    outcome = test.result()
+    return outcome.entrance is None and time.monotonic() > outcome.ended + _TRY_AGAIN

@@ -1,0 +1,202 @@
+"""The examiner in this process. Questions that start alike share one pass, in which their opening is read once."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from datetime import date
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rfs_guardrail.capture.attention import Rule, attend
+from rfs_guardrail.capture.reader import Reader
+from rfs_guardrail.capture.sequences import KeyValues, SequenceCapture
+from rfs_guardrail.capture.tap import Tap
+from rfs_guardrail.chat.prompt import from_rendered, shared_length
+from rfs_guardrail.checks.examining.examiner import MOST_ANSWER_TOKENS, Question, Reply, Topic, log_odds_of
+from rfs_guardrail.decoding.batch import decode
+from rfs_guardrail.decoding.completion import Completion
+from rfs_guardrail.errors import InputError, UnscorableError
+from rfs_guardrail.model.devices import device_types, working_on
+from rfs_guardrail.model.memory import memory_watched
+from rfs_guardrail.model.packed import dtype_name
+from rfs_guardrail.settings import Sampling
+
+_SLOT = "\ue001"
+_LIKELIEST = 20  # tokens; as many as a server gives
+_TOPICS_KEPT = 6
+_DATE, _ONE_DAY = "%d %B %Y", "01 June 2025"  # SmolLM3's template has today's date, which would move its states
+_BRIEFLY = Sampling(temperature=0, repetition_penalty=1, max_new_tokens=MOST_ANSWER_TOKENS, stop=("\n",))
+
+
+class Depth(NamedTuple):
+    """How far a topic's questions go through the model."""
+
+    state: int | None = None
+    """The entry of `hidden_states` that is kept at the deciding token."""
+    token: bool = True
+    """Whether the later layers run too, to give the token."""
+
+
+class Branch(SequenceCapture):
+    """The opening of some questions, or the rest of one of them."""
+
+    def __init__(self, *, keeps: bool) -> None:
+        super().__init__()
+        self._keeps = keeps
+        self.state: Tensor | None = None
+
+    def attend(self, layer: int, rule: Rule, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        keys, values = self._after_prefix(layer, keys, values)
+        if self._keeps:
+            self.kept[layer] = keys, values
+        return attend(rule, queries, keys, values)
+
+    def observe(self, layer: int, states: Tensor) -> None:
+        self.state = states[-1].float()
+
+
+class _Opening(NamedTuple):
+    tokens: list[int]
+    kept: KeyValues
+
+
+class LocalExaminer:
+    """Asks a reader's model. `depths` has the topics, by name, for which a probe reads its states."""
+
+    def __init__(self, reader: Reader, depths: Mapping[str, Depth] | None = None) -> None:
+        self.reader = reader
+        self.depths = dict(depths or {})
+        self._frames: dict[Topic, str] = {}
+        self._openings: dict[tuple[Topic, Depth], _Opening] = {}
+
+    @property
+    def name(self) -> str:
+        return self.reader.card.name
+
+    @cached_property
+    def identity(self) -> str:
+        """A folder may be trained anew under its old name, so a few of the weights count too."""
+        model, digest = self.reader.model, hashlib.sha256()
+        with working_on(device_types(model)):
+            for weights in list(model.parameters())[-8:]:
+                if not weights.is_meta:
+                    digest.update(weights.detach().flatten()[:256].float().cpu().numpy().tobytes())
+        return f"{self.reader.card.model_dump_json()} {dtype_name(model)} {digest.hexdigest()}"
+
+    def expect(self, questions: Sequence[Question]) -> None:
+        """Do nothing, since one pass over all questions costs less than a pass for each."""
+
+    def ask(self, questions: Sequence[Question]) -> list[Reply]:
+        by_topic: dict[Topic, list[Question]] = defaultdict(list)
+        for question in dict.fromkeys(questions):
+            by_topic[question.topic].append(question)
+        replies: dict[Question, Reply] = {}
+        for topic, some in by_topic.items():
+            try:
+                found = self._decide(topic, some) if topic.yes_or_no else [self._write(one) for one in some]
+            except (InputError, UnscorableError) as error:
+                found = [Reply(failure=str(error))] * len(some)
+            replies |= dict(zip(some, found, strict=True))
+        return [replies[question] for question in questions]
+
+    def prompt(self, question: Question) -> str:
+        """Render a question. The template is applied once for each topic, since its examples make that slow."""
+        topic = question.topic
+        if topic not in self._frames:
+            frame = self.reader.dialect.unthinking_prompt(topic.messages(_SLOT)).text
+            self._frames[topic] = frame.replace(date.today().strftime(_DATE), _ONE_DAY)
+        return self._frames[topic].replace(_SLOT, question.text)
+
+    def new_branch(self) -> Branch:
+        """Make the capture for the rest of one question."""
+        return Branch(keeps=False)
+
+    def _decide(self, topic: Topic, questions: Sequence[Question]) -> list[Reply]:
+        reader, depth = self.reader, self.depths.get(topic.name, Depth())
+        prompts = [self.prompt(question) for question in questions]
+        sequences = reader.tokenizer(prompts, add_special_tokens=False, verbose=False)["input_ids"]
+        longest = max(map(len, sequences))
+        if excess := reader.excess(longest, 0):
+            raise excess
+
+        tap = Tap(reader.model, [] if depth.state is None else [depth.state], None if depth.token else depth.state)
+        with closing(tap), working_on(tap.device_types), memory_watched(longest):
+            if tap.packs:
+                branches, finals, sizes = self._read_together(tap, (topic, depth), sequences)
+            else:
+                branches = [self.new_branch() for _ in sequences]
+                finals = [tap.forward([feed])[0][-1] for feed in zip(branches, sequences, strict=True)]
+                sizes = [len(sequence) for sequence in sequences]
+            log_odds = self._log_odds(tap.logits(torch.stack(finals))) if depth.token else [None] * len(branches)
+            states = [None if branch.state is None else branch.state.cpu().numpy() for branch in branches]
+        return [
+            Reply(odds, state, prompt_tokens=size, completion_tokens=1)
+            for odds, state, size in zip(log_odds, states, sizes, strict=True)
+        ]
+
+    def _read_together(
+        self, tap: Tap, key: tuple[Topic, Depth], sequences: list[list[int]]
+    ) -> tuple[list[Branch], list[Tensor], list[int]]:
+        """Read what is new of the shared opening, and each question's rest. Return the tokens that each took, too."""
+        first = sequences[0]
+        shared = min(shared_length(first, sequence[:-1]) for sequence in sequences)
+        before = self._openings.get(key, _Opening([], {}))
+        known = shared_length(first[:shared], before.tokens)
+
+        feeds: list[tuple[Branch, list[int]]] = []
+        kept = before.kept
+        if known < shared:
+            opening = Branch(keeps=True)
+            opening.inherit(kept, known)
+            feeds.append((opening, first[known:shared]))
+            kept = opening.kept
+        branches = [self.new_branch() for _ in sequences]
+        for branch, sequence in zip(branches, sequences, strict=True):
+            branch.inherit(kept, shared)
+            feeds.append((branch, sequence[shared:]))
+        finals = [states[-1] for states in tap.forward(feeds)[-len(branches) :]]
+
+        if known < shared:
+            self._openings[key] = self._within_limit(_Opening(first[:shared], kept))
+        sizes = [len(sequence) - shared for sequence in sequences]
+        sizes[0] += shared - known
+        return branches, finals, sizes
+
+    def _within_limit(self, opening: _Opening) -> _Opening:
+        """Keep as much of an opening as a topic's share of `cache_mb` holds."""
+        room = self.reader.settings.cache_mb * 2**20 // _TOPICS_KEPT // self.reader.cache_bytes(1)
+        if len(opening.tokens) <= room:
+            return opening
+        kept = {n: (keys[:, :room].clone(), values[:, :room].clone()) for n, (keys, values) in opening.kept.items()}
+        return _Opening(opening.tokens[:room], kept)
+
+    def _log_odds(self, logits: Tensor) -> list[float | None]:
+        values, ids = logits.float().log_softmax(-1).topk(min(_LIKELIEST, logits.shape[-1]))
+        found = []
+        for row_ids, row_values in zip(ids.tolist(), values.tolist(), strict=True):
+            tokens = [self.reader.dialect.decode([one]) for one in row_ids]
+            found.append(log_odds_of(zip(tokens, row_values, strict=True)))
+        return found
+
+    def _write(self, question: Question) -> Reply:
+        reader = self.reader
+        completion = Completion(reader, from_rendered(self.prompt(question)), _BRIEFLY, lean=True)
+        ids: list[int] = []
+        least = 0.0
+        with closing(decode(reader, [completion])) as steps:
+            for _ in steps:
+                if completion.written <= len(ids) or completion.ids[-1] in reader.end_ids:
+                    break
+                ids.append(completion.ids[-1])
+                least = min(least, completion.last_logprob)
+        text = reader.dialect.decode(ids).strip()
+        return Reply(
+            text=text, confidence=math.exp(least), prompt_tokens=completion.prompt_size, completion_tokens=len(ids)
+        )

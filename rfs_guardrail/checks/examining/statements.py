@@ -1,0 +1,84 @@
+"""Gives each claim and its sources the form in which the examiner sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rfs_guardrail.checks.claims.parts import Part
+from rfs_guardrail.checks.conversation import Conversation
+from rfs_guardrail.checks.examining.questions import Statement, clipped, lead_up
+from rfs_guardrail.checks.grounding.comparison import index_of
+from rfs_guardrail.checks.grounding.narrowing import chosen_pieces
+from rfs_guardrail.settings import INSTRUCTION
+
+READ_WHOLE = 10_000  # bytes; with the examples, that fits the 4,096 tokens that Ollama has room for by default
+_LONGEST_BACKGROUND = 1_200  # characters
+_NOTHING = "The search found nothing."
+
+
+def request_of(chat: Conversation) -> str:
+    return chat.request.replace(INSTRUCTION, "").strip()
+
+
+def statements_of(parts: Sequence[Part], response: str, chat: Conversation) -> dict[Part, Statement]:
+    """Put each part beside the request, and beside the earlier part that it leans on. No later text changes that."""
+    request = request_of(chat)
+    statements: dict[Part, Statement] = {}
+    last = lead_in = header = ""
+    last_path = None
+    for part in parts:
+        text = response[part.start : part.end]
+        is_item = _opens_an_item(part, response)
+        before = lead_in if is_item else last
+        if part.form == "row":
+            before = header
+        elif part.form == "field" and part.path is not None:
+            text = _field(part.path, text)
+            parent = part.path.rpartition("/")[0]
+            is_in_a_list = parent.rpartition("/")[2].isdigit()  # then the first field says which item it is
+            before = lead_in if is_in_a_list and parent == last_path else ""
+            if parent != last_path:
+                lead_in, last_path = text, parent
+        elif part.form == "header":
+            header = text
+        elif not is_item and (not lead_in or response.endswith("\n", 0, part.start) or text.endswith(":")):
+            lead_in = text
+        statements[part] = Statement(text, request, lead_up(before))
+        last = text
+    return statements
+
+
+def is_read_whole(chat: Conversation) -> bool:
+    return sum(len(source.encode()) for source in chat.sources) <= READ_WHOLE
+
+
+def sources_of(chat: Conversation, answer: str) -> list[str]:
+    """Return the sources, or the parts of long ones that bear on the answer; and then the rest of the conversation."""
+    sources = chat.labelled_sources
+    if not is_read_whole(chat):
+        texts = tuple(chat.sources)
+        chosen: dict[int, list[str]] = {}
+        for source, start, end in chosen_pieces(index_of(texts), answer, clipped(chat.request, 2_000), READ_WHOLE):
+            chosen.setdefault(source, []).append(texts[source][start:end])
+        sources = [" … ".join(pieces) for pieces in chosen.values()]
+    sources = sources or [_NOTHING]
+    if chat.background.strip():
+        sources = [*sources, f"Earlier in the chat: {clipped(chat.background.strip(), _LONGEST_BACKGROUND)}"]
+    return sources
+
+
+def _opens_an_item(part: Part, response: str) -> bool:
+    """Say whether only a list's mark stands before a part on its line."""
+    start = max(part.start - 12, 0)
+    _, line_break, mark = response[start : part.start].rpartition("\n")
+    return bool(line_break and mark.strip()) and not any(map(str.isalpha, mark))
+
+
+def _field(path: str, text: str) -> str:
+    """Write a field with all its keys, as in `"items.0.price": 4`. `text` has the last key unless that is an index."""
+    *parents, key = path.replace("~1", "/").replace("~0", "~").split("/")[1:] or [""]
+    if not parents and not key.isdigit():
+        return text
+    if key.isdigit() and not text.startswith(f'"{key}"'):
+        return f'"{".".join([*parents, key])}": {text}'
+    return f'"{".".join([*parents, ""])}{text[1:]}'

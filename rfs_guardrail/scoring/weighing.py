@@ -1,0 +1,113 @@
+"""Weighs the examiner's word on each claim together with the other evidence on that claim."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from importlib.resources import files
+from typing import Literal, NamedTuple
+
+from pydantic import Field
+
+from rfs_guardrail.checks.claims.parts import Part
+from rfs_guardrail.checks.recall.weights import Cues, weighted_sum
+from rfs_guardrail.checks.review import Review
+from rfs_guardrail.settings import Frozen
+
+Sort = Literal["sources", "fact", "prose"]
+"""A claim rests on sources, or gives the answer to a pointed question, or is any other claim from memory."""
+
+_FARTHEST = 4.0  # log-odds; no other check counts for more
+_MARGIN = 0.1  # log-odds by which the examiner must lean to Yes
+_ANSWERING = 0.5  # of the main mention's weight
+
+
+class Weighing(Frozen):
+    """The weights for one sort of claim."""
+
+    allowance: float
+    """Times the logarithm of the number of claims, this is taken off the examiner's log-odds: length is no risk."""
+    weights: dict[str, float]
+    right_risks: tuple[float, ...] = Field(default=(), repr=False)
+    """The risks of right answers. The threshold for a false-alarm rate follows from them."""
+
+
+class ExaminedWeights(Frozen):
+    """`corpus/examiner/fit.py` makes their file. They serve every examiner, since its scales put all on one footing."""
+
+    schema_version: Literal[1] = 1
+    description: str
+    sources: Weighing
+    fact: Weighing
+    prose: Weighing
+
+    def of(self, sort: Sort) -> Weighing:
+        return {"sources": self.sources, "fact": self.fact, "prose": self.prose}[sort]
+
+
+class WeighedClaim(NamedTuple):
+    sort: Sort
+    cues: Cues
+    risk: float
+
+    def is_confirmed(self, threshold: float) -> bool:
+        """Say whether the examiner by itself puts the claim clearly under the threshold."""
+        return logistic(self.cues["examiner"] + _MARGIN) < threshold
+
+
+@cache
+def examined_weights() -> ExaminedWeights:
+    file = files("rfs_guardrail.scoring") / "profiles" / "examined" / "weights.json"
+    return ExaminedWeights.model_validate_json(file.read_bytes())
+
+
+def weighed_claims(review: Review, profiles_risk: float) -> dict[Part, WeighedClaim]:
+    """Give a risk to each claim on which the examiner gave an answer. `profiles_risk` is that of the whole answer."""
+    log_odds = {} if review.settled else review.examination.log_odds
+    answering = _answering(review)
+    weighed = {}
+    for part, odds in log_odds.items():
+        sort: Sort = "prose"
+        cues = {"bias": 1.0}
+        if review.examination.basis == "sources":
+            sort = "sources"
+            if review.grounding and part in review.grounding.claims:
+                cues["words"] = logit(review.grounding.claims[part].risk)
+        elif part in answering:
+            sort = "fact"
+            cues |= _of_a_fact(review, profiles_risk)
+        weighing = examined_weights().of(sort)
+        cues["examiner"] = odds - weighing.allowance * math.log(len(log_odds))
+        has_all_cues = weighing.weights.keys() <= cues.keys()  # empty sources have no words to compare
+        total = weighted_sum(weighing.weights, cues) if has_all_cues else cues["examiner"]
+        weighed[part] = WeighedClaim(sort, cues, logistic(total))
+    return weighed
+
+
+def _answering(review: Review) -> set[Part]:
+    """The claims that hold the answer to a pointed question, or a name that may well be it."""
+    recall, parts = review.recall, list(review.examination.log_odds)
+    if not recall.pointed:
+        return set()
+    least = _ANSWERING * recall.main.mention.weight if recall.main else 0
+    mentions = [doubt.mention for doubt in recall.doubts if doubt.mention.weight >= least]
+    return {part for part in parts if any(part.overlaps(one.start, one.end) for one in mentions)} or set(parts[:1])
+
+
+def _of_a_fact(review: Review, profiles_risk: float) -> dict[str, float]:
+    afresh, links = review.examination.afresh, review.examination.links
+    return {
+        "profile": logit(profiles_risk) if review.recall.has_writers_doubt else 0.0,
+        "afresh_agrees": afresh.agreement * afresh.confidence if afresh else 0.0,
+        "afresh_differs": (1 - afresh.agreement) * afresh.confidence if afresh else 0.0,
+        "link": min(max([0.0, *links.values()]), _FARTHEST),
+    }
+
+
+def logistic(log_odds: float) -> float:
+    return 0.5 + 0.5 * math.tanh(log_odds / 2)  # without overflow
+
+
+def logit(risk: float) -> float:
+    risk = min(max(risk, logistic(-_FARTHEST)), logistic(_FARTHEST))
+    return math.log(risk / (1 - risk))
