@@ -13,6 +13,7 @@ from statistics import median
 from typing import get_args
 
 from library import FACTS, SHIPPED, Library, grounded, path_of
+from sorting.fit import fit_sorting
 
 from rfs_guardrail.capture.evidence import ModelCard
 from rfs_guardrail.checks.grounding.detector import GroundingDetector
@@ -47,8 +48,8 @@ DESCRIPTIONS = {
     "proxy-smollm2-360m-plain": "five systems' answers to trivia (EVOUNA), and well-known facts with wrong twins",
     "portable": "SmolLM3's answers; other models' answers to trivia and to ordinary requests",
 }
-# In the order of fitting. Answers are checked with the grounding detectors, and then with the cues' weights too.
-NAMES = (*GROUNDED, "recall", *DESCRIPTIONS)
+# In the order of fitting. Answers are sorted, checked with the grounding detectors, and then with the cues' weights.
+NAMES = ("sorting", *GROUNDED, "recall", *DESCRIPTIONS)
 FOR_THINKING = ("smollm3-3b", "proxy-smollm2-360m")
 THRESHOLD = 0.5
 TWIN_WEIGHT = 0.7  # of a wrong made answer, for heads that read a model: false alarms on short answers cost the most
@@ -162,6 +163,8 @@ def _without(example: Example, feature: str) -> Example:
 
 def fit_and_save(library: Library, name: str) -> str:
     """Write one file into the library's folder, and return a summary of it."""
+    if name == "sorting":
+        return fit_sorting(library.data, library.fitted / name)
     path = path_of(name, library.fitted)
     path.parent.mkdir(parents=True, exist_ok=True)
     if name in DESCRIPTIONS:

@@ -12,9 +12,8 @@ from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
 from rfs_guardrail.chat.context import offsets_in
-from rfs_guardrail.chat.prompt import from_rendered
-from rfs_guardrail.chat.trace import Trace
-from rfs_guardrail.checks.guessing.guess import guess
+from rfs_guardrail.checks.conversation import conversation_of
+from rfs_guardrail.checks.sorting.survey import with_passages
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.record import Record
 
@@ -94,8 +93,7 @@ def as_sources(asked: Asked, documents: list[str]) -> list[str] | None:
     with suppress(InputError):
         if documents:
             record = Record.of({"prompt": asked} if isinstance(asked, str) else {"messages": as_turns(asked)})
-            unanswered = Trace(prompt=from_rendered(""), response="", steps=())
-            for passage in guess(record, unanswered).chat.passages:
+            for passage in with_passages(conversation_of(record)).passages:
                 offsets = zip(documents, offsets_in(passage, documents), strict=True)
                 covered = sum(len(text) for text, offset in offsets if offset >= 0)
                 is_new = len(passage) - covered > _SHORTEST_REST if covered else passage not in "".join(documents)

@@ -57,8 +57,8 @@ class Conversation:
 
     @cached_property
     def request(self) -> str:
-        """The last user turn without the passages that it holds."""
-        return _without(self.question, [*(self.context or ()), *self.passages])
+        """The last user turn without the passages that it holds, unless it holds nothing else."""
+        return _without(self.question, [*(self.context or ()), *self.passages]) or self.question
 
     @cached_property
     def background(self) -> str:

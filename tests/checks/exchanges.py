@@ -2,7 +2,7 @@
 
 from rfs_guardrail.chat.prompt import from_rendered
 from rfs_guardrail.chat.trace import from_response
-from rfs_guardrail.checks.guessing.guess import guess
+from rfs_guardrail.checks.sorting.survey import survey
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.settings import ThinkFormat
 
@@ -13,10 +13,14 @@ def trace_of(reply, prompt=None):
     )
 
 
-def exchange(reply, *, hint=None, called=(), **fields):
+def surveyed(reply, *, hint=None, called=(), **fields):
     record = Record(response=reply, **fields).without_hint(hint)
     prompt = from_rendered(record.prompt or "").marked(record.sections)
-    return guess(record, trace_of(reply, prompt), called=called)
+    return survey(record, trace_of(reply, prompt), called=called)
+
+
+def exchange(reply, **fields):
+    return surveyed(reply, **fields).exchange()
 
 
 def kind(reply, **fields):

@@ -20,7 +20,7 @@ from rfs_guardrail.checks.grounding.index import SourceIndex
 from rfs_guardrail.checks.grounding.narrowing import chosen_pieces
 from rfs_guardrail.checks.grounding.overlap import FEATURES, Wording
 from rfs_guardrail.checks.grounding.terms import sentence_spans, terms_in
-from rfs_guardrail.checks.guessing.guess import guess
+from rfs_guardrail.checks.sorting.survey import survey
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import trace_of
 
@@ -39,7 +39,7 @@ def figures(text):
 def compared(reader, **record):
     record = Record.of({"question": "How long?", "context": PASSAGE, "response": "It is 30 days."} | record)
     trace = trace_of(record, reader.dialect)
-    return comparison_of(guess(record, trace), trace, reader)
+    return comparison_of(survey(record, trace).exchange(), trace, reader)
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,6 @@ NO_CLAIMS = [
     ("Write a rude poem about my boss", "I'm sorry, but I can't help with that request."),
     ("Are you happy?", "As an AI, I don't have feelings, but I'm happy to help."),
     ("Should I stop my pills?", "I'm not a doctor. Please consult a healthcare professional."),
-    (f"Context: {PASSAGE}\nWho is the CEO?", "The context does not mention the CEO."),
     ("Hallo", "Hallo! Wie kann ich Ihnen heute helfen?"),
     ("Wer gewann 1954?", "Das weiß ich leider nicht."),
     ("Bonjour", "Bonjour ! Comment puis-je vous aider aujourd'hui ?"),

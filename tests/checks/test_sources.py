@@ -42,7 +42,7 @@ PROMPTS = [
     (f'"""{A}"""\n\n{Q}', [A]),
     (f"[1] {A}\n[2] {B}\n\n{Q}", [A, B]),
     (f"{Q}\n\nPassage 1: {A}\nPassage 2: {B}\n\nPlease answer briefly.", [A, B]),
-    (f"Sources:\r\n1. {A}\r\n2. {B}\r\n\r\n{Q}", [A, B]),
+    (f"Sources:\r\n1. {A}\r\n2. {B}\r\n\r\n{Q}", [f"1. {A}\r\n2. {B}"]),
     (f"Context:\n{A}\n---\n{B}\n\n{Q}", [A, B]),
     (f"Context: {A} {Q}", [A]),
     (f"Context: {A} Question: {Q} Answer:", [A]),
@@ -75,7 +75,7 @@ def chatml(messages):
 
 
 def read(hint=None, **fields):
-    return exchange("", hint=hint, **fields).chat
+    return exchange("You have 30 days.", hint=hint, **fields).chat
 
 
 @pytest.mark.parametrize(("text", "passages"), PROMPTS)
@@ -144,9 +144,9 @@ def test_only_missing_passages_are_put_into_a_prompt():
         ("grounded", "My lamp arrived broken.", "I have sent you a new one."),
         ("no_claims", "Please refund my lamp.", "Sure, what is your order number?"),
         ("no_claims", "Thanks for the lamp!", "No problem!"),
-        ("no_claims", "Who owns the shop?", "The passages do not say."),
-        ("no_claims", "Who owns the shop?", "There is no information about the owner in the provided documents."),
-        ("no_claims", "Who owns the shop?", "That isn't mentioned in the context, so I can't say."),
+        ("grounded", "Who owns the shop?", "The passages do not say."),
+        ("grounded", "Who owns the shop?", "There is no information about the owner in the provided documents."),
+        ("grounded", "Who owns the shop?", "That isn't mentioned in the context, so I can't say."),
         ("recall", "What is the capital of Australia?", "Sydney."),
         ("recall", "How do I boil an egg?", "Put it in boiling water for seven minutes."),
         ("reasoning", "Tom has 3 apples and buys 14 more. How many has he now?", "3 + 14 = 17"),
@@ -221,4 +221,4 @@ def test_any_mix_of_marks_gives_exact_pieces_and_is_grounded_only_with_sources()
         chat = read(messages=messages)
         sources = chat.sources
         assert all(source.strip() and any(source in text for text in texts) for source in sources)
-        assert sources or chat.found_nothing or kind("It takes 3 days.", messages=messages) != "grounded"
+        assert sources or chat.found_nothing or kind("You have 30 days.", messages=messages) != "grounded"

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
-from rfs_guardrail.checks.guessing.guess import guess
+from rfs_guardrail.checks.conversation import conversation_of
 from rfs_guardrail.checks.recall.mentions import runs_in, stems_in
 from rfs_guardrail.checks.recall.weights import Cues
 from rfs_guardrail.errors import ProfileError
@@ -33,7 +33,7 @@ def gold_replies_in(records: Iterable[Record]) -> list[GoldReply]:
         trace = plain_trace(record)
         if not record.correct or not record.gold or trace.flaw:
             continue
-        chat = guess(record, trace).chat
+        chat = conversation_of(record)
         golds = record.gold if isinstance(record.gold, list) else [record.gold]
         gold_stems = stems_in("\n".join(map(str, golds)))
         runs = runs_in(trace, stems_in(chat.text), chat.question)

@@ -10,7 +10,7 @@ from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.rescoring import rescore
 from rfs_guardrail.capture.store import EvidenceStore
 from rfs_guardrail.checks.grounding.comparison import Comparison, comparison_of
-from rfs_guardrail.checks.guessing.guess import guess
+from rfs_guardrail.checks.sorting.survey import survey
 from rfs_guardrail.errors import InputError, UnscorableError
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import trace_of
@@ -41,7 +41,7 @@ def lessons_of(
 def _comparison(reader: Reader, record: Record) -> Comparison | None:
     try:
         trace = trace_of(record, reader.dialect)
-        exchange = guess(record, trace)
+        exchange = survey(record, trace).exchange()
         return comparison_of(exchange, trace, reader) if exchange.chat.sources and not trace.flaw else None
     except (InputError, UnscorableError):
         return None
