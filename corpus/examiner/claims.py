@@ -4,20 +4,18 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from rfs_guardrail.checks.conversation import labelled_result
 from rfs_guardrail.checks.examining.questions import Statement, lead_up
-from rfs_guardrail.records.files import read_records
-from rfs_guardrail.research.fitting.pairs import made_answers, scenes
-from rfs_guardrail.research.fitting.split import is_test, place
+from rfs_guardrail.research.fitting.split import place
 from rfs_guardrail.text.sentences import sentence_spans
 
 HERE = Path(__file__).parent
 LEFT_OUT = "news"  # the domain of SummEdits that is kept for measuring
 LONGEST = 1_900  # characters of sources
-SOUND = ("supported", "true", "claim")
+SOUND = ("supported", "claim")
 
 
 class Claim(NamedTuple):
@@ -70,7 +68,7 @@ def sentences(row: str, text: str, wrong_spans: list, label: str, question: str 
 
 
 def called(name: str, arguments: str, result: str) -> str:
-    return f"The assistant called {name}({arguments}), which returned:\n{result}"
+    return labelled_result(f"{name}({arguments})", result)
 
 
 def pairs(data: Path) -> Iterator[Case]:
@@ -84,35 +82,6 @@ def pairs(data: Path) -> Iterator[Case]:
         right = whole(f"{group}/right", row["right"], "supported", question)
         wrong = whole(f"{group}/wrong", row["wrong"], "unsupported", question)
         yield Case(group, [right, wrong], tuple(parts))
-
-
-def scene_twins(data: Path) -> Iterator[Case]:
-    """For two questions of each scene, a wrong sentence and a sound one; and one sentence that adds a fact."""
-    for scene in sorted(scenes(), key=lambda scene: place(scene.id, "examiner")):
-        records = list(made_answers(scene))
-        sources = "\n".join(records[0].context)
-        if scene.tool:
-            sources = called(scene.tool, json.dumps(scene.arguments), sources)
-        twins = defaultdict(list)
-        added = []
-        for sound, record in pairwise(records):
-            if record.correct:
-                continue
-            question = scene.asks[int(record.id.split("/")[2])].question
-            change = record.model_extra["change"]
-            label = "unstated" if change == "added" else "contradicted"
-            found = list(sentences(record.id, record.response, record.wrong_spans, label, question))
-            wrong = [claim for claim in found if claim.label == label]
-            if change == "added":
-                added += wrong
-            elif len(wrong) == 1:
-                right = list(sentences(sound.id, sound.response, [], label, question))
-                if len(right) == len(found):
-                    twins[question].append([right[found.index(wrong[0])], wrong[0]])
-        claims = []
-        for question in sorted(twins, key=lambda question: place(question, "examiner"))[:2]:
-            claims += min(twins[question], key=lambda twin: place(twin[0].row, "examiner"))
-        yield Case(scene.id, claims + added[:1], (sources,))
 
 
 def written(kind: str, data: Path) -> Iterator[Case]:
@@ -161,37 +130,6 @@ def ragtruth(task: str, data: Path) -> Iterator[Case]:
             yield Case(group, claims, (some[0]["context"].strip(),))
 
 
-def twins(data: Path) -> Iterator[Case]:
-    for group, [row] in grouped([row for row in read(HERE.parent / "twins.jsonl") if not is_test(row["id"])], "id"):
-        right = whole(f"{group}-right", row["right"], "true", row["question"])
-        wrong = whole(f"{group}-wrong", row["wrong"], "false", row["question"])
-        yield Case(group, [right, wrong])
-
-
-def long_answers(data: Path) -> Iterator[Case]:
-    """The annotators rewrote each claim to stand alone, so its id ends in its number, and its offsets are its own."""
-    for group, [row] in grouped(training(data / "recall/long_answers.jsonl"), "id"):
-        claims = [
-            whole(f"{group}/{number}", text, "true" if true else "false", row["question"])
-            for number, (text, true) in enumerate(zip(row["claims"], row["claims_true"], strict=True))
-            if true is not None
-        ]
-        yield Case(group, balanced(claims, 2))
-
-
-def evouna(data: Path) -> Iterator[Case]:
-    for group, rows in grouped([row for row in training(data / "recall/evouna.jsonl") if len(row["response"]) < 160]):
-        claims = [
-            whole(row["id"], row["response"], "true" if row["correct"] else "false", row["question"]) for row in rows
-        ]
-        yield Case(group, balanced(claims, 1))
-
-
-def training(path: Path) -> list[dict]:
-    kept = {record.id for record in read_records(path) if not is_test(record.question_key)}
-    return [row for row in read(path) if row["id"] in kept]
-
-
 def kinds(data: Path) -> Iterator[Case]:
     """These need no sources, so a case is only a batch, and each sentence is a group of its own."""
     rows = sorted(read(HERE / "sentences.jsonl"), key=lambda row: place(row["id"], "examiner"))
@@ -202,23 +140,19 @@ def kinds(data: Path) -> Iterator[Case]:
         yield Case("", claims[start : start + 10])
 
 
-# Each set's question, and its cases.
+# Each set's topic, its cases, and how many of those are fitted on.
 SETS = {
-    "sentences": ("claim", kinds),
-    "scenes": ("sources", scene_twins),
-    "pairs": ("sources", pairs),
-    "reports": ("sources", partial(written, "report")),
-    "fields": ("sources", partial(written, "field")),
-    "short-answers": ("sources", partial(written, "short answers")),
-    "passages": ("sources", partial(written, "passages")),
-    "languages": ("sources", partial(written, "languages")),
-    "injections": ("sources", partial(written, "injection")),
-    "begin": ("sources", begin),
-    "summedits": ("sources", summedits),
-    "ragtruth-qa": ("sources", partial(ragtruth, "qa")),
-    "ragtruth-summary": ("sources", partial(ragtruth, "summary")),
-    "ragtruth-data": ("sources", partial(ragtruth, "data")),
-    "twins": ("memory", twins),
-    "long-answers": ("memory", long_answers),
-    "evouna": ("memory", evouna),
+    "sentences": ("claim", kinds, None),
+    "passages": ("sources", partial(written, "passages"), None),
+    "languages": ("sources", partial(written, "languages"), None),
+    "short-answers": ("sources", partial(written, "short answers"), None),
+    "reports": ("sources", partial(written, "report"), None),
+    "fields": ("sources", partial(written, "field"), None),
+    "injections": ("sources", partial(written, "injection"), None),
+    "pairs": ("sources", pairs, 20),
+    "begin": ("sources", begin, 8),
+    "summedits": ("sources", summedits, 3),
+    "ragtruth-qa": ("sources", partial(ragtruth, "qa"), 9),
+    "ragtruth-summary": ("sources", partial(ragtruth, "summary"), 4),
+    "ragtruth-data": ("sources", partial(ragtruth, "data"), 3),
 }

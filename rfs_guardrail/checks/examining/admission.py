@@ -27,11 +27,26 @@ class _Outcome(NamedTuple):
     ended: float = 0
 
 
-class Examiners:
-    """A scorer's examiners. `choose` gives the one for the model that wrote, or is None if nobody is to be asked."""
+def admitted(examiner: Examiner, *, again: bool = False) -> Entrance:
+    """Return the shipped result for a model in this process, with its probes; or else that of its own test."""
+    if isinstance(examiner, LocalExaminer):
+        for shipped in shipped_entrances():
+            if shipped.model and shipped.model.describes(examiner.reader.card):
+                examiner.depths = {topic: Depth(one.layer, bool(one.token)) for topic, one in shipped.scales.items()}
+                return shipped
+    return entrance_of(examiner, again=again)
 
-    def __init__(self, choose: Callable[[str | None], Examiner] | None = None) -> None:
-        self.choose = choose
+
+class Examiners:
+    """A scorer's examiners. `choose` gives the one for the model that wrote, or is None if nobody is to be asked.
+
+    `admit` gives an examiner's result in the entrance test.
+    """
+
+    def __init__(
+        self, choose: Callable[[str | None], Examiner] | None = None, admit: Callable[[Examiner], Entrance] = admitted
+    ) -> None:
+        self.choose, self._admit = choose, admit
         self._lock = threading.Lock()
         self._tests = lru_cache(_MOST_EXAMINERS)(lambda _process, _identity: list[Future[_Outcome]]())
 
@@ -56,24 +71,14 @@ class Examiners:
             tests = self._tests(os.getpid(), examiner.identity)  # a fork loses the thread
             if not tests or _is_stale(tests[0]):
                 worker = ThreadPoolExecutor(1, "rfs-entrance")
-                tests[:] = [worker.submit(_outcome, examiner)]
+                tests[:] = [worker.submit(_outcome, self._admit, examiner)]
                 worker.shutdown(wait=False)
             return tests[0]
 
 
-def admitted(examiner: Examiner, *, again: bool = False) -> Entrance:
-    """Return the shipped result for a model in this process, with its probes; or else that of its own test."""
-    if isinstance(examiner, LocalExaminer):
-        for shipped in shipped_entrances():
-            if shipped.model and shipped.model.describes(examiner.reader.card):
-                examiner.depths = {topic: Depth(one.layer, bool(one.token)) for topic, one in shipped.scales.items()}
-                return shipped
-    return entrance_of(examiner, again=again)
-
-
-def _outcome(examiner: Examiner) -> _Outcome:
+def _outcome(admit: Callable[[Examiner], Entrance], examiner: Examiner) -> _Outcome:
     try:
-        return _Outcome(admitted(examiner))
+        return _Outcome(admit(examiner))
     except ExaminerDownError as error:
         return _Outcome(None, str(error), time.monotonic())
 
