@@ -35,7 +35,7 @@ def examined_claims(measured: Measurement, profile: Profile) -> dict[Part, Weigh
 
 
 def fitted_risk(measured: Measurement, profile: Profile) -> float:
-    """How likely the answer is wrong: the risk of its worst examined claim, or else the profile's; and further samples."""
+    """How likely the answer is wrong: by its worst examined claim or else by the profile, and by further samples."""
     examined = examined_claims(measured, profile)
     risks = [claim.risk for claim in examined.values()]
     if not examined or len(examined) < sum(claim.part.states for claim in measured.review.claims):
@@ -55,7 +55,8 @@ def threshold_of(measured: Measurement, profile: Profile, false_alarm_rate: floa
         return _EVEN_ODDS
     if sorts and false_alarm_rate:
         weighing = examined_weights().of("fact" if "fact" in sorts else sorts.pop())
-        return threshold_for(false_alarm_rate, weighing.right_risks, _EXAMINED)
+        lowest = 1 / (len(weighing.right_risks) + 1)
+        return threshold_for(max(false_alarm_rate, lowest), weighing.right_risks, _EXAMINED)
     grounding = _deciding_grounding(measured, profile)
     if grounding is None:
         return profile.threshold(false_alarm_rate, _fitted_kind(measured, profile))

@@ -81,11 +81,11 @@ def _from_memory(measured: Measurement, part: Part, weighed: WeighedClaim) -> Fi
     if weighed.cues.get("afresh_differs", 0) > _SURE_OF_ANOTHER and examination.afresh:
         sentence = f"It says {claim}, but asked afresh, the examiner answered {quoted(examination.afresh.text)}."
         return replace(mark, sentence=sentence)
-    if weighed.cues.get("link", 0) > max(weighed.cues["examiner"], 0):
+    if weighed.cues.get("link", 0) > max(weighed.log_odds, 0):
         link = max(examination.links, key=lambda link: examination.links[link])
         sentence = f"It rests on {quoted(link.text)}, in step {link.step + 1}, which the examiner does not believe."
         return replace(mark, sentence=sentence, origin=link.step)
-    if weighed.cues["examiner"] > 0:
+    if weighed.log_odds > 0:
         return mark
     if doubt and recall.has_writers_doubt:
         return _guess(measured, doubt, weighed.risk)

@@ -33,7 +33,7 @@ class Weighing(Frozen):
 
 
 class ExaminedWeights(Frozen):
-    """`corpus/examiner/fit.py` makes their file. They serve every examiner, since its scales put all on one footing."""
+    """`corpus/examiner/weights.py` makes their file. They serve every examiner, since its scales put all on one footing."""
 
     schema_version: Literal[1] = 1
     description: str
@@ -47,12 +47,14 @@ class ExaminedWeights(Frozen):
 
 class WeighedClaim(NamedTuple):
     sort: Sort
+    log_odds: float
+    """The examiner's own, with no allowance."""
     cues: Cues
     risk: float
 
     def is_confirmed(self, threshold: float) -> bool:
         """Say whether the examiner by itself puts the claim clearly under the threshold."""
-        return logistic(self.cues["examiner"] + _MARGIN) < threshold
+        return logistic(self.log_odds + _MARGIN) < threshold
 
 
 @cache
@@ -80,7 +82,7 @@ def weighed_claims(review: Review, profiles_risk: float) -> dict[Part, WeighedCl
         cues["examiner"] = odds - weighing.allowance * math.log(len(log_odds))
         has_all_cues = weighing.weights.keys() <= cues.keys()  # empty sources have no words to compare
         total = weighted_sum(weighing.weights, cues) if has_all_cues else cues["examiner"]
-        weighed[part] = WeighedClaim(sort, cues, logistic(total))
+        weighed[part] = WeighedClaim(sort, odds, cues, logistic(total))
     return weighed
 
 

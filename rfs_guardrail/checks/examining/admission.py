@@ -6,7 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -70,17 +70,18 @@ class Examiners:
         with self._lock:
             tests = self._tests(os.getpid(), examiner.identity)  # a fork loses the thread
             if not tests or _is_stale(tests[0]):
-                worker = ThreadPoolExecutor(1, "rfs-entrance")
-                tests[:] = [worker.submit(_outcome, self._admit, examiner)]
-                worker.shutdown(wait=False)
+                tests[:] = [Future()]
+                is_remote = not isinstance(examiner, LocalExaminer)  # an exit need not wait for it; torch must finish
+                threading.Thread(target=self._take, args=(examiner, tests[0]), daemon=is_remote).start()
             return tests[0]
 
-
-def _outcome(admit: Callable[[Examiner], Entrance], examiner: Examiner) -> _Outcome:
-    try:
-        return _Outcome(admit(examiner))
-    except ExaminerDownError as error:
-        return _Outcome(None, str(error), time.monotonic())
+    def _take(self, examiner: Examiner, test: Future[_Outcome]) -> None:
+        try:
+            test.set_result(_Outcome(self._admit(examiner)))
+        except ExaminerDownError as error:
+            test.set_result(_Outcome(None, str(error), time.monotonic()))
+        except Exception as error:  # noqa: BLE001  whoever waits for the test raises it
+            test.set_exception(error)
 
 
 def _is_stale(test: Future[_Outcome]) -> bool:

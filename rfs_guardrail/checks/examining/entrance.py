@@ -1,4 +1,4 @@
-"""The entrance test: a few dozen questions with known answers, which show whether a model can examine, and its scales."""
+"""The entrance test: questions with known answers, which show whether a model can examine, and give its scales."""
 
 from __future__ import annotations
 

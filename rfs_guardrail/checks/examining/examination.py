@@ -139,7 +139,7 @@ def _against_sources(inquiry: Inquiry, exchange: Exchange, trace: Trace, groundi
 def _contradictions(
     inquiry: Inquiry, doubted: Sequence[Part], exchange: Exchange, trace: Trace, grounding: Grounding | None
 ) -> dict[Part, Support]:
-    """Set each doubted claim beside its closest pieces, one at a time, so that a piece that is quoted does contradict."""
+    """Set each doubted claim beside its closest pieces, one at a time, so that a quoted piece does contradict."""
     if not doubted or not inquiry.covers("contradiction") or exchange.chat.found_nothing:
         return {}
     statements = statements_of(exchange.parts, trace.response, exchange.chat)

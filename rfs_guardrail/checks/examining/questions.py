@@ -63,7 +63,8 @@ def _on_sources(sources: Sequence[str], statement: Statement) -> str:
 
 
 _FERRY = [
-    "The Tern ferry sails daily except Mondays. Bicycles are prohibited unless they fold. Adults pay 9 euros, children 4."
+    "The Tern ferry sails daily except Mondays. Bicycles are prohibited unless they fold. "
+    "Adults pay 9 euros, children 4."
 ]
 _BOOKING = ['The assistant called book_room({"room": "B"}), which returned:\n{"error": "taken until 15:00"}']
 _SUPPORTED = "\nSupported by the sources?"

@@ -1,4 +1,4 @@
-"""Fits SmolLM3's probes and the weights for examined claims: `python corpus/examiner/fit.py DATA WORK`.
+"""Fits SmolLM3's probes and the weights for examined claims: `python corpus/examiner/weights.py DATA WORK`.
 
 The probes and the weights for sources come from states.npz. The rest needs SmolLM3's answers in WORK, and queues them.
 """
@@ -26,7 +26,7 @@ from rfs_guardrail.scoring.risk import examined_claims
 from rfs_guardrail.scoring.weighing import ExaminedWeights, Weighing, logistic
 
 PENALTY = 4_000  # of the ridge, on standardised states
-UNCONFIRMED = 0.06  # the share of sound claims that the probe alone does not confirm
+UNCONFIRMED = 0.03  # the share of sound claims that the probe alone does not confirm
 FALSE_ALARMS = {"sources": 0.08, "fact": 0.15, "prose": 0.05}
 FACT_CUES = ("examiner", "profile", "afresh_agrees", "afresh_differs", "link")
 ALLOWANCE = 0.5
