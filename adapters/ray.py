@@ -17,6 +17,7 @@ from ray import cloudpickle
 
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.errors import GuardError, InputError
+from rfs_guardrail.guarding.examiners import Choice, examiners_for
 from rfs_guardrail.model.loading import load
 from rfs_guardrail.scoring.profile import Profile
 from rfs_guardrail.scoring.scorer import Scorer, windows
@@ -36,6 +37,15 @@ class Recipe:
     trust_remote_code: bool
     settings: Settings
     profile: Profile | None
+    examiner: Choice = "auto"
+    """A model's name, or an Upstream that every machine can reach."""
+
+    def scorer(self) -> Scorer:
+        reader = self._reader(self.model)
+        return Scorer(reader, self.profile, examiners_for(self.examiner, reader, None, self._reader))
+
+    def _reader(self, name: str) -> Reader:
+        return Reader(*load(name, self.dtype, self.device, trust_remote_code=self.trust_remote_code), self.settings)
 
 
 class _Worker:
@@ -46,8 +56,7 @@ class _Worker:
         try:
             for signal in _unpickled(signals):
                 register_signal(signal)
-            loaded = load(recipe.model, recipe.dtype, recipe.device, trust_remote_code=recipe.trust_remote_code)
-            self._scorer = Scorer(Reader(*loaded, recipe.settings), recipe.profile)
+            self._scorer = recipe.scorer()
         except GuardError as error:
             self._scorer = error
 

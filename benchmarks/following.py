@@ -114,7 +114,7 @@ def main() -> None:
     arguments.add_argument("parts", nargs="*", default=list(parts), metavar="PART", help=", ".join(parts))
     options, server = arguments.parse_args(), PacedServer()
     model, tokenizer = model_of(options)
-    guard = Guard(model, tokenizer, upstream=Upstream(server.url, "writer"))
+    guard = Guard(model, tokenizer, upstream=Upstream(server.url, "writer"), examiner=None)
     plain = Guard(model, tokenizer, settings=Settings(cache_mb=0))
     for scorer in (guard, plain):
         scorer.score("What do these say?", prose(30), context=passages(1))

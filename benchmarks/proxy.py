@@ -96,6 +96,7 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, started(UPSTREAM, 0) as (upstream, direct):
         command = ["serve", "--port", 0, "--upstream", direct, "--model", workload.name_of(options, folder)]
+        command += ["--examiner", "none"]  # the echo server is no model
         with started("-m", "rfs_guardrail.adapters.cli", *command) as (server, url):
             first_token(direct, url)
             port = direct.rpartition(":")[2]

@@ -16,7 +16,9 @@ def main() -> None:
     arguments.add_argument("files", nargs="+", type=Path, metavar="FILE")
     options, server = arguments.parse_args(), PacedServer()
     model, tokenizer = model_of(options)
-    guard = Guard(model, tokenizer, upstream=Upstream(server.url, "writer"), settings=Settings(stop_early=True))
+    guard = Guard(
+        model, tokenizer, upstream=Upstream(server.url, "writer"), examiner=None, settings=Settings(stop_early=True)
+    )
     for path in options.files:
         counts = Counter[str]()
         for record in read_records(path):

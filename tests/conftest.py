@@ -2,8 +2,8 @@ import os
 import sys
 import tempfile
 
-# Entrance tests are kept there. It is read when huggingface_hub is imported.
-os.environ.setdefault("HF_ASSETS_CACHE", tempfile.mkdtemp(prefix="rfs-tests-"))
+# Entrance tests are kept there. It is read when huggingface_hub is imported, and each worker needs its own.
+os.environ["HF_ASSETS_CACHE"] = tempfile.mkdtemp(prefix="rfs-tests-")
 
 import pytest
 import tiny
@@ -97,9 +97,10 @@ def server():
 def behind(model, tokenizer, server):
     """Makes a Guard that reads what `server` writes. It flags all that it can check, unless told otherwise."""
 
-    def make(path="/v1", threshold=0, upstream=None, **settings):
+    def make(path="/v1", threshold=0, upstream=None, examiner="auto", **settings):
         reading = Settings(threshold=threshold, **settings)
-        return Guard(model, tokenizer, upstream=Upstream(server.url + path, **upstream or {}), settings=reading)
+        writer = Upstream(server.url + path, **upstream or {})
+        return Guard(model, tokenizer, upstream=writer, examiner=examiner, settings=reading)
 
     return make
 

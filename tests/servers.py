@@ -1,6 +1,7 @@
 """A loopback server that speaks OpenAI's and Ollama's chat protocols, and a chat model that follows a script."""
 
 import json
+import math
 import re
 import select
 import socket
@@ -8,6 +9,7 @@ import threading
 import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
 
 import httpx
 from langchain_core.language_models import BaseChatModel
@@ -18,7 +20,15 @@ from rfs_guardrail.adapters.server import running
 from rfs_guardrail.adapters.server.app import create_app
 from rfs_guardrail.adapters.server.options import ServerOptions
 
+from rfs_guardrail.checks.examining import questions
+from rfs_guardrail.checks.examining.entrance import exercises
+from rfs_guardrail.checks.examining.examination import _CONTROL
+from rfs_guardrail.checks.examining.examiner import SYSTEM, Topic
+
 USAGE = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
+TOPICS = {topic.examples[0][0]: topic.name for topic in vars(questions).values() if isinstance(topic, Topic)}
+ENTRANCE = {question.text: is_yes for pairs in exercises().values() for question, is_yes in pairs}
+_used_ports = set()
 
 
 def pieces(text):
@@ -45,19 +55,85 @@ def obliging(request):
     return {"content": "It is 42."}
 
 
+class Examined(NamedTuple):
+    """One request to the examiner. Its topic is "trial" if it only finds out how the server answers."""
+
+    topic: str
+    text: str
+    request: dict
+    headers: dict
+
+    @classmethod
+    def of(cls, request, headers):
+        asked = [message["content"] for message in request["messages"] if message["role"] == "user"]
+        return cls(TOPICS.get(asked[0], "trial"), asked[-1], request, headers)
+
+    @property
+    def statement(self):
+        return self.text.rpartition('Statement: "')[2].rpartition('"')[0]
+
+    @property
+    def known_answer(self):
+        """What a competent examiner says, whatever the test. None for a question about an answer."""
+        if self.topic == "trial":
+            return True
+        return False if self.statement == _CONTROL else ENTRANCE.get(self.text)
+
+
+def doubting(*words):
+    """An examiner that believes each statement without one of these words, and finds the others contradicted."""
+
+    def examiner(asked):
+        doubted = any(word in asked.statement for word in words)
+        answers = {"claim": True, "material": False, "contradiction": doubted, "afresh": ""}
+        return answers.get(asked.topic, not doubted)
+
+    return examiner
+
+
+def at_once(_request, tokens):
+    """The style of a model that does not think, on a server with log-probabilities."""
+    return {"content": "".join(token["token"] for token in tokens), "tokens": tokens}
+
+
+def tokens_for(answer):
+    """True is Yes and False is No. A number is the log-odds of No, and text is written as it is."""
+    if isinstance(answer, str):
+        return sure_of(answer, {"logprobs": True, "top_logprobs": 1}, {})
+    odds = (-5 if answer else 5) if isinstance(answer, bool) else answer
+    yes = {"token": "Yes", "logprob": -math.log1p(math.exp(odds))}
+    no = {"token": "No", "logprob": -math.log1p(math.exp(-odds))}
+    likeliest = [no, yes] if odds > 0 else [yes, no]
+    return [likeliest[0] | {"top_logprobs": likeliest}]
+
+
 class ChatServer(ThreadingHTTPServer):
     """Replies come from `script`, and once that is empty from `obliging`. A function there writes its own bytes.
 
     If asked, it is sure of every token. A reply with `"logprobs": False` has no log-probabilities.
+
+    The examiner's requests go to `examined` alone, and get even odds, which fail the entrance test. With an `examiner`
+    the server passes that, and then answers by that function of an `Examined`: see `tokens_for`. `style` makes a reply
+    of the tokens. Either may return a function, which writes its own bytes.
     """
 
     request_queue_size = 64
 
-    def __init__(self, port=0):
-        super().__init__(("127.0.0.1", port), Handler)
+    def __init__(self, port=0, examiner=None):
+        super().__init__(("127.0.0.1", port), Handler, bind_and_activate=False)
+        self.socket.close()
+        self.socket = socket.create_server(self.server_address) if port else unused_socket()
+        self.server_port = self.socket.getsockname()[1]
+        self.server_activate()
+        self.examiner, self.style, self.examined = examiner, at_once, []
         self.script, self.requests, self.url = [], [], f"http://127.0.0.1:{self.server_port}"
         self.models, self.headers, self.paths = ["writer"], [], []
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    @property
+    def asked(self):
+        """The examiner's requests about answers, without the entrance test and the control statement."""
+        return [one for one in self.examined if one.known_answer is None]
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -71,6 +147,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = self.body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        messages = request.get("messages")
+        if isinstance(messages, list) and messages[:1] == [{"role": "system", "content": SYSTEM}]:
+            self.examine(Examined.of(request, self.headers))
+            return
         self.server.requests.append(request)
         self.server.paths.append(self.path)
         self.server.headers.append(self.headers)
@@ -79,6 +159,18 @@ class Handler(BaseHTTPRequestHandler):
             scripted(self)
         else:
             self.reply(scripted)
+
+    def examine(self, asked):
+        server = self.server
+        server.examined.append(asked)
+        answer = asked.known_answer if server.examiner else 0.0
+        if answer is None:
+            answer = server.examiner(asked)
+        reply = answer if callable(answer) else server.style(asked.request, tokens_for(answer))
+        if callable(reply):
+            reply(self)
+        else:
+            self.answer(json.dumps(examiners_reply(reply, native=self.path == "/api/chat")))
 
     def reply(self, fields):
         reply = {"reasoning": "Six sevens.\n\nThey make 42."} | fields
@@ -144,9 +236,20 @@ def proxy(guard, **options):
             thread.join()
 
 
+def unused_socket():
+    """Bound to a port that no earlier test has had, since the result of an entrance test is kept by URL."""
+    while True:
+        bound = socket.socket()
+        bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        bound.bind(("127.0.0.1", 0))
+        if (port := bound.getsockname()[1]) not in _used_ports:
+            _used_ports.add(port)
+            return bound
+        bound.close()
+
+
 def closed_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+    with unused_socket() as probe:
         return probe.getsockname()[1]
 
 
@@ -171,6 +274,18 @@ def sure_of(text, request, reply):
         return []
     tokens = [{"token": piece, "logprob": -0.001, "bytes": None} for piece in pieces(text)]
     return [token | {"top_logprobs": [token] if request.get("top_logprobs") else []} for token in tokens]
+
+
+def examiners_reply(reply, *, native):
+    """Each takes 100 tokens of prompt, and writes one."""
+    tokens, finish = reply.get("tokens"), reply.get("finish", "length")
+    message = {"role": "assistant", "content": reply["content"]}
+    if native:
+        ending = {"done": True, "done_reason": finish, "prompt_eval_count": 100, "eval_count": 1}
+        return ending | {"message": message | {"thinking": reply.get("reasoning")}, "logprobs": tokens}
+    choice = {"index": 0, "message": message | {"reasoning_content": reply.get("reasoning")}, "finish_reason": finish}
+    usage = {"prompt_tokens": 100, "completion_tokens": 1, "total_tokens": 101}
+    return {"choices": [choice | {"logprobs": tokens and {"content": tokens}}], "usage": usage, **reply.get("head", {})}
 
 
 def openai(request, reply):

@@ -33,6 +33,7 @@ def ask(
     question: Annotated[str, Argument(metavar="QUESTION")],
     model: options.WriterOrScorer = None,
     upstream: options.UpstreamOptions,
+    examining: options.ExaminerOptions,
     policy: options.PolicyChoice = "flag",
     max_attempts: options.MaxAttempts = 3,
     fallback: options.FallbackText = None,
@@ -64,7 +65,7 @@ def ask(
         extra_samples=extra_samples, stop_early=stop_early, threshold=threshold, deadline=deadline
     )
     guard = common.load_guard(
-        model, loading, scoring.profile, server, policy=chosen, settings=settings, sampling=sampling
+        model, loading, scoring.profile, server, examining, policy=chosen, settings=settings, sampling=sampling
     )
     events = guard.stream(messages, context=passages, drafts=not withholds(policy, fallback))
     try:
@@ -103,6 +104,7 @@ def score(
     *,
     file: options.RecordFile,
     model: options.Model = DEFAULT_MODEL,
+    examining: options.ExaminerOptions,
     scoring: options.ScoringOptions,
     loading: options.LoadingOptions,
     threshold: options.Threshold = None,
@@ -129,22 +131,25 @@ def score(
         raise no_records(file)
     settings = scoring.settings(threshold=threshold, deadline=deadline)
     fitted = common.load_profile(scoring.profile, settings)
+    examiner = common.chosen_examiner(examining)
     if ray or workers:
         require("ray", "ray", "pyarrow")
         from ..ray import Recipe, score_on_ray
 
-        source = str(Path(model).resolve()) if Path(model).is_dir() else model
-        recipe = Recipe(source, loading.dtype, loading.device, loading.trust_remote_code, settings, fitted)
+        if isinstance(examiner, str) and examiner != "auto":
+            examiner = _absolute(examiner)
+        source = _absolute(model)
+        recipe = Recipe(source, loading.dtype, loading.device, loading.trust_remote_code, settings, fitted, examiner)
         verdicts = score_on_ray(chain(first, lines), recipe, workers)
     else:
-        reader = common.load_reader(model, loading, settings)
-        from rfs_guardrail.scoring.scorer import Scorer
-
-        verdicts = Scorer(reader, fitted).verdicts(chain(first, lines))
-    counts, without_evidence = Counter[str](), 0
+        verdicts = common.load_scorer(model, loading, settings, fitted, examiner).verdicts(chain(first, lines))
+    counts, without_evidence, notes = Counter[str](), 0, set[str]()
     for number, verdict in enumerate(common.tracked(verdicts, "Scoring", total), 1):
         counts[verdict.status] += 1
         without_evidence += verdict.cause == "no_evidence"
+        if verdict.examiner_note and verdict.examiner_note not in notes and total != 1:
+            notes.add(verdict.examiner_note)
+            common.note(inert(verdict.examiner_note))  # a verdict's one line has no room for it
         if as_json:
             common.print_json(verdict.model_dump(mode="json"))
         elif as_csv:
@@ -156,6 +161,11 @@ def score(
     if unread:
         raise InputError(f"{file}, {unread[0]}.")
     raise Exit(int(fail_on_flag and counts["passed"] < counts.total()))
+
+
+def _absolute(model: str) -> str:
+    """Ray's workers run in another folder."""
+    return str(Path(model).resolve()) if Path(model).is_dir() else model
 
 
 def _noting_cuts(rows: Rows, notes: list[str]) -> Rows:

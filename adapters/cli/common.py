@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -19,15 +20,18 @@ from rfs_guardrail.errors import InputError
 from rfs_guardrail.files import held, is_stream, write_errors
 from rfs_guardrail.guarding.logs import VERDICTS
 from rfs_guardrail.records.in_place import is_input
-from rfs_guardrail.settings import Settings, default_model
+from rfs_guardrail.settings import Settings
 from rfs_guardrail.upstream.client import Upstream
 
-from .options import LoadingOptions
+from .options import ExaminerOptions, LoadingOptions
 
 if TYPE_CHECKING:
     from rfs_guardrail.capture.reader import Reader
+    from rfs_guardrail.checks.examining.admission import Examiners
+    from rfs_guardrail.guarding.examiners import Choice
     from rfs_guardrail.guarding.guard import Guard
     from rfs_guardrail.scoring.profile import Profile
+    from rfs_guardrail.scoring.scorer import Scorer
 
 T = TypeVar("T")
 
@@ -73,29 +77,51 @@ def report_loading() -> None:
     VERDICTS.setLevel(logging.WARNING)
 
 
-def _load_model(name: str, loading: LoadingOptions) -> tuple[Any, Any]:
+def load_reader(name: str, loading: LoadingOptions, settings: Settings) -> Reader:
     report_loading()
+    from rfs_guardrail.capture.reader import Reader
     from rfs_guardrail.model.loading import load
 
-    return load(name, loading.dtype, loading.device, trust_remote_code=loading.trust_remote_code)
+    return Reader(*load(name, loading.dtype, loading.device, trust_remote_code=loading.trust_remote_code), settings)
 
 
-def load_reader(name: str, loading: LoadingOptions, settings: Settings) -> Reader:
-    loaded = _load_model(name, loading)
-    from rfs_guardrail.capture.reader import Reader
+def chosen_examiner(given: ExaminerOptions, upstream: Upstream | None = None) -> Choice:
+    """Check --examiner. Call it before any model loads."""
+    report_loading()
+    from rfs_guardrail.guarding.examiners import as_examiner
 
-    return Reader(*loaded, settings)
+    return as_examiner(given.examiner, upstream, given.examiner_key)
+
+
+def load_examiners(examiner: Choice, reader: Reader, loading: LoadingOptions, upstream: Upstream | None) -> Examiners:
+    from rfs_guardrail.guarding.examiners import examiners_for
+
+    return examiners_for(examiner, reader, upstream, lambda name: load_reader(name, loading, reader.settings))
+
+
+def load_scorer(
+    name: str, loading: LoadingOptions, settings: Settings, profile: Profile | None, examiner: Choice
+) -> Scorer:
+    reader = load_reader(name, loading, settings)
+    from rfs_guardrail.scoring.scorer import Scorer
+
+    return Scorer(reader, profile, load_examiners(examiner, reader, loading, None))
 
 
 def load_guard(
-    name: str | None, loading: LoadingOptions, profile: str | None, upstream: Upstream | None, **arguments: Any
+    name: str | None,
+    loading: LoadingOptions,
+    profile: str | None,
+    upstream: Upstream | None,
+    examining: ExaminerOptions,
+    **arguments: Any,
 ) -> Guard:
     """Load the profile and the model, and build a Guard from them and its further `arguments`."""
     fitted = load_profile(profile, arguments.get("settings"))
-    loaded = _load_model(name or default_model(bool(upstream)), loading)
+    examiner = chosen_examiner(examining, upstream)
     from rfs_guardrail.guarding.guard import Guard
 
-    return Guard(*loaded, upstream=upstream, profile=fitted, **arguments)
+    return Guard(name or None, upstream=upstream, examiner=examiner, profile=fitted, **asdict(loading), **arguments)
 
 
 def tracked(items: Iterable[T], what: str, total: int | None, done: int = 0) -> Iterator[T]:

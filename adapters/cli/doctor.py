@@ -1,4 +1,4 @@
-"""The `doctor` command, which tries the model and the upstream on this machine and says what to mend."""
+"""The `doctor` command, which tries the model, the upstream and the examiner on this machine and says what to mend."""
 
 from __future__ import annotations
 
@@ -24,7 +24,9 @@ from . import common, options
 
 if TYPE_CHECKING:
     from rfs_guardrail.capture.reader import Reader
+    from rfs_guardrail.checks.examining.examiner import Examiner
     from rfs_guardrail.decoding.trial import Differences, Speeds
+    from rfs_guardrail.guarding.examiners import Choice
     from rfs_guardrail.scoring.profile import Profile
 
 # For attention and for probabilities. Two right computations round differently, and the layers magnify that.
@@ -35,6 +37,13 @@ _LISTING_SECONDS = 10
 _WRITING_SECONDS = 25
 _MOST_LISTED = 8
 _LONGEST_LINE = 600
+_TOPICS = {
+    "sources": "Whether sources support a claim",
+    "memory": "Whether a claim from memory is true",
+    "claim": "Whether a sentence claims anything",
+    "material": "Whether a prompt holds sources",
+    "contradiction": "Whether a source contradicts a claim",
+}
 
 
 class Diagnosis(NamedTuple):
@@ -49,27 +58,81 @@ def doctor(
     *,
     model: options.WriterOrScorer = None,
     upstream: options.UpstreamOptions,
+    examining: options.ExaminerOptions,
     profile: Annotated[str | None, Option(help="A profile's file, or a shipped one's name.")] = None,
     loading: options.LoadingOptions,
 ) -> None:
-    """Check that the model, the profile and the upstream work on this machine, and how fast."""
+    """Check that the model, the profile, the upstream and the examiner work on this machine, and how fast."""
     server = upstream.client()
     name = model or default_model(server is not None)
     failed = 0
-    for part in (_local(name, loading, profile), _remote(server, name) if server else ()):
-        for status, subject, text in part:
-            print(f"{status:<7}{subject:<10}{inert(shortened(text, _LONGEST_LINE))}", flush=True)
-            failed += status == "FAILED"
+    for status, subject, text in _diagnoses(name, loading, profile, server, common.chosen_examiner(examining, server)):
+        print(f"{status:<7}{subject:<10}{inert(shortened(text, _LONGEST_LINE))}", flush=True)
+        failed += status == "FAILED"
     print(f"{failed} {'check' if failed == 1 else 'checks'} failed." if failed else "All checks passed.")
     raise Exit(int(failed > 0))
 
 
-def _local(name: str, loading: options.LoadingOptions, profile: str | None) -> Iterator[Diagnosis]:
+def _diagnoses(
+    name: str, loading: options.LoadingOptions, profile: str | None, server: Upstream | None, examiner: Choice
+) -> Iterator[Diagnosis]:
+    reader = None
     try:
         reader = common.load_reader(name, loading, Settings())
     except GuardError as error:
         yield Diagnosis("FAILED", "Model", str(error))
+    else:
+        yield from _local(reader, profile)
+
+    server_failed = False
+    for diagnosis in _remote(server, name) if server else ():
+        server_failed |= diagnosis.status == "FAILED"
+        yield diagnosis
+
+    if reader is None or (server_failed and examiner == "auto"):
         return
+    try:
+        choose = common.load_examiners(examiner, reader, loading, server).choose
+        if choose:
+            yield from _entrance(choose(None), is_named=examiner != "auto")
+        else:
+            yield Diagnosis("note", "Examiner", "Nobody is asked about the claims. Leave out --examiner none.")
+    except GuardError as error:
+        yield Diagnosis("FAILED", "Examiner", f"The entrance test could not be taken: {error}")
+
+
+def _entrance(examiner: Examiner, *, is_named: bool) -> Iterator[Diagnosis]:
+    """Have the test taken anew. The guard works without an examiner, so only one that was named has to pass."""
+    from rfs_guardrail.checks.examining.admission import admitted
+    from rfs_guardrail.checks.examining.entrance import PASS_MARK
+    from rfs_guardrail.checks.examining.remote import RemoteExaminer
+
+    with common.stderr_console().status("Taking the entrance test"):
+        entrance = admitted(examiner, again=True)
+    text = f"{shortened(examiner.name, 100)} {entrance.describe()}."
+    if entrance.passed:
+        yield Diagnosis("ok", "Examiner", f"{text} That result is shipped." if entrance.model else text)
+    else:
+        remedy = "It will not examine. Name a stronger model with --examiner MODEL or MODEL@URL."
+        yield Diagnosis("FAILED" if is_named else "note", "Examiner", f"{text} {remedy}")
+
+    for topic, mark in entrance.marks.items():
+        text = f"{_TOPICS.get(topic, topic)}: AUROC {mark:.2f}"
+        if topic in entrance.scales:
+            yield Diagnosis("ok", "Examiner", f"{text}, passed.")
+        else:
+            yield Diagnosis("note", "Examiner", f"{text}, failed. It is asked this only from {PASS_MARK:.2f} on.")
+
+    if not isinstance(examiner, RemoteExaminer):
+        return
+    if examiner.gives_log_probabilities:
+        yield Diagnosis("ok", "Examiner", f"It answers {examiner.manner}, with log-probabilities.")
+    else:
+        remedy = "Only its written Yes or No counts. Turn them on, and any draft model off, if the server allows."
+        yield Diagnosis("note", "Examiner", f"It answers {examiner.manner}, with no log-probabilities. {remedy}")
+
+
+def _local(reader: Reader, profile: str | None) -> Iterator[Diagnosis]:
     from rfs_guardrail.decoding.trial import Trial
     from rfs_guardrail.model.packed import dtype_name
 

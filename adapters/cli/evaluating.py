@@ -10,6 +10,7 @@ from typer import Option
 from rfs_guardrail.errors import InputError, require
 from rfs_guardrail.files import write_whole
 from rfs_guardrail.records.files import read_records
+from rfs_guardrail.render.text import inert
 from rfs_guardrail.research.evaluation.display import print_report, report_page
 from rfs_guardrail.research.fitting.split import paired
 from rfs_guardrail.settings import DEFAULT_MODEL
@@ -21,6 +22,7 @@ def evaluate(
     *,
     file: options.RecordFile,
     model: options.Model = DEFAULT_MODEL,
+    examining: options.ExaminerOptions,
     scoring: options.ScoringOptions,
     split: examples.Split = "all",
     pairs: Annotated[bool, Option("--pairs", help="One right and one wrong answer to each question (RFS).")] = False,
@@ -51,12 +53,13 @@ def evaluate(
         raise InputError("No record has a `claws_class`. Run `rfs-guard label --task classes` first.")
     from rfs_guardrail.research.creativity.comparison import SIGNALS, compare_classes
     from rfs_guardrail.research.evaluation import report
-    from rfs_guardrail.scoring.scorer import Scorer
 
     settings = replace(scoring, signal=scoring.signal or (list(SIGNALS) if strategies else None)).settings()
     fitted = common.load_profile(scoring.profile, settings)
-    scorer = Scorer(common.load_reader(model, loading, settings), fitted)
+    scorer = common.load_scorer(model, loading, settings, fitted, common.chosen_examiner(examining))
     found = examples.gathered(scorer, records, usable + rest, file, evidence)
+    for note in sorted({example.measured.review.examination.note or "" for example in found} - {""}):
+        common.note(inert(note))
     references = examples.gathered(scorer, known, known, reference, evidence) if reference else []
     with common.stderr_console().status("Measuring"):
         measured = report.evaluate(scorer.assessor, found, len(records) - len(found))

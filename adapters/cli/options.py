@@ -98,6 +98,23 @@ class UpstreamOptions:
 
 
 @dataclass(frozen=True)
+class ExaminerOptions:
+    """The model that is asked about each claim."""
+
+    examiner: Annotated[
+        str,
+        Option(
+            metavar="MODEL",
+            help="Who is asked about each claim: a model to load, MODEL@URL on a server, or none. "
+            "auto is the upstream's model, or else --model.",
+        ),
+    ] = "auto"
+    examiner_key: Annotated[
+        str | None, Option(envvar="RFS_GUARD_EXAMINER_KEY", help="The API key of the examiner's server.")
+    ] = None
+
+
+@dataclass(frozen=True)
 class SamplingOptions:
     """How text is generated."""
 

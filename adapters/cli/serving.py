@@ -22,6 +22,7 @@ def serve(
     *,
     model: options.WriterOrScorer = None,
     upstream: options.UpstreamOptions,
+    examining: options.ExaminerOptions,
     host: Annotated[str, Option(help="Any but loopback needs an API key.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65_535, help="0 picks a free one.")] = 8642,
     api_key: Annotated[str | None, Option(envvar="RFS_GUARD_API_KEY", help="What clients must send.")] = None,
@@ -98,7 +99,9 @@ def serve(
     )
     sampling = Sampling(max_new_tokens=max_new_tokens, thinking_budget=thinking_budget)
     with running.bound(host, port, server_options) as listener:
-        guard = common.load_guard(model, loading, scoring.profile, server, settings=settings, sampling=sampling)
+        guard = common.load_guard(
+            model, loading, scoring.profile, server, examining, settings=settings, sampling=sampling
+        )
         from ..server.app import create_app
 
         VERDICTS.setLevel(logging.INFO if log_verdicts else logging.WARNING)

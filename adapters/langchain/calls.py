@@ -84,14 +84,17 @@ class ModelCall:
         except InputError as error:
             record = error
         counts: Mapping[str, Any] = self.reply.usage_metadata or {}
+        read, verdict = counts.get("input_tokens", 0), self._verdict_by(guard)
+        if verdict and verdict.examiner_usage:  # the attempt adds these again
+            read = max(read - verdict.examiner_usage.prompt_tokens - verdict.examiner_usage.completion_tokens, 0)
         return Draft(
             value,
             Submission(record, "the model's reply"),
             self.text,
-            Usage(counts.get("input_tokens", 0), counts.get("output_tokens", 0)),
+            Usage(read, counts.get("output_tokens", 0)),
             amend=self._warn_of_lost_reasoning,
             threshold=as_threshold(self.threshold),
-            verdict=self._verdict_by(guard),
+            verdict=verdict,
         )
 
     def _verdict_by(self, guard: Checker) -> Verdict | None:

@@ -24,7 +24,7 @@ from .calls import name_of
 from .checker import Checker, check_checker
 from .fallback import fallback_message
 from .in_process import message_of, own_writer
-from .messages import metadata_of, with_verdict
+from .messages import examiners_share, metadata_of, with_verdict
 from .replies import as_chunks, separated, text_chunk
 from .resampling import GUARDED, copied, innermost
 from .result_context import ReportsLastResult, attempt_loop
@@ -76,6 +76,7 @@ class GuardedChatModel(ReportsLastResult):
                 self.policy,
                 self.guard.scorer.assessor.fingerprint,
                 self.guard.upstream and (self.guard.upstream, self.guard.upstream.options),
+                getattr(self.guard.examiner, "identity", self.guard.examiner),
             )
         wrapped = (
             inner._get_llm_string(**getattr(self.model, "kwargs", {})) if isinstance(inner, BaseChatModel) else None
@@ -199,8 +200,12 @@ class GuardedChatModel(ReportsLastResult):
 
     def _ending(self, loop: _Loop, kwargs: dict[str, Any]) -> list[AIMessageChunk]:
         """Return a stream's last chunks, once its loop is over: all that was held back, or else only the verdict."""
-        if loop.live and self.model is not None:  # its usage has been streamed too
-            return [AIMessageChunk(content="", response_metadata=metadata_of(loop.result), chunk_position="last")]
+        if loop.live and self.model is not None:  # the writer's usage has been streamed too
+            last = AIMessageChunk(content="", response_metadata=metadata_of(loop.result), chunk_position="last")
+            usage = examiners_share(loop.result, loop.values)
+            if usage["total_tokens"] and loop.value.usage_metadata:
+                last.usage_metadata = usage
+            return [last]
         return list(as_chunks(self._message(loop, kwargs)))[-1 if loop.live else 0 :]
 
 

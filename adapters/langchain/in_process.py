@@ -14,6 +14,7 @@ from rfs_guardrail.chat.tool_calls import without_calls, written_calls
 from rfs_guardrail.decoding.instructions import turns_for
 from rfs_guardrail.errors import CUT_OFF
 from rfs_guardrail.guarding.writer import Writer
+from rfs_guardrail.upstream.reply import examiners_usage
 from rfs_guardrail.verdict import Chunk, Result
 
 from .messages import as_turns, metadata_of
@@ -39,8 +40,9 @@ def own_writer(guard: Guard, messages: list[BaseMessage], options: dict[str, Any
 
 def message_of(result: Result, name: str, *, has_tools: bool) -> AIMessage:
     """Turn a result into a message, with the tool calls in its text parsed."""
-    written = sum(attempt.completion_tokens for attempt in result.attempts)
-    read = sum(attempt.prompt_tokens for attempt in result.attempts)
+    examiners = examiners_usage(result.attempts).completion_tokens  # they count as input
+    written = sum(attempt.completion_tokens for attempt in result.attempts) - examiners
+    read = sum(attempt.prompt_tokens for attempt in result.attempts) + examiners
     cut_off = result.verdict.cause in CUT_OFF and not result.fallback
     calls = written_calls(result.answer, THINK.tool_calls) if has_tools and not (cut_off or result.fallback) else []
     finish = "length" if cut_off else "tool_calls" if calls else "stop"

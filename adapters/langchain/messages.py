@@ -7,13 +7,14 @@ from functools import reduce
 from typing import Any, TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.messages.ai import add_usage
+from langchain_core.messages.ai import UsageMetadata, add_usage
 
 from rfs_guardrail.chat.codecs import read_messages, write_messages
 from rfs_guardrail.chat.content import surrounded
 from rfs_guardrail.chat.context import context_block, shown_texts
 from rfs_guardrail.chat.message import Message
 from rfs_guardrail.chat.prompt import question_index
+from rfs_guardrail.upstream.reply import examiners_usage
 from rfs_guardrail.verdict import Result
 
 KEY = "guard"
@@ -62,9 +63,23 @@ def metadata_of(result: Result) -> dict[str, Any]:
     return {KEY: result.brief()}
 
 
+def examiners_share(result: Result, messages: Sequence[AIMessage]) -> UsageMetadata:
+    """Return the examiner's usage, but for verdicts that were taken over from `messages`, which count it already."""
+    known = [message.response_metadata[KEY] for message in messages if KEY in message.response_metadata]
+    new = [
+        attempt
+        for attempt in result.attempts
+        if not any(attempt.verdict.model_dump(mode="json").items() <= brief.items() for brief in known)
+    ]
+    tokens = sum(examiners_usage(new))
+    return UsageMetadata(input_tokens=tokens, output_tokens=0, total_tokens=tokens)
+
+
 def with_verdict(message: MessageT, result: Result, attempts: Sequence[AIMessage] = ()) -> MessageT:
-    """Return a copy with the verdict and the usage of all `attempts`. The original may be a cache's entry."""
+    """Return a copy with the verdict, and the usage of all `attempts` and the examiner. The original may be cached."""
     usages = [attempt.usage_metadata for attempt in attempts if attempt.usage_metadata]
     usage = reduce(add_usage, usages) if usages else message.usage_metadata
+    if usage:
+        usage = add_usage(usage, examiners_share(result, attempts or [message]))
     metadata = message.response_metadata | metadata_of(result)
     return message.model_copy(update={"response_metadata": metadata, "usage_metadata": usage})

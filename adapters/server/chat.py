@@ -4,6 +4,7 @@ import asyncio
 
 from rfs_guardrail.guarding.loop import AttemptLoop
 from rfs_guardrail.policies import Flag
+from rfs_guardrail.upstream.reply import examiners_usage
 from rfs_guardrail.upstream.wire import Json
 
 from .batching import Batcher
@@ -60,7 +61,13 @@ class Chat:
 
     def _totals(self) -> Json:
         usage = counts_in(self._exchange.usage) if self._request.withholds else self._exchange.usage
-        return ({"usage": usage} if usage else {}) | worst(self._choices)
+        return ({"usage": self._with_examiners(usage)} if usage else {}) | worst(self._choices)
+
+    def _with_examiners(self, usage: Json) -> Json:
+        attempts = [one for choice in self._choices if choice.loop.scored for one in choice.loop.result.attempts]
+        tokens = sum(examiners_usage(attempts))
+        counted = [key for key in ("prompt_tokens", "total_tokens") if isinstance(usage.get(key), int)]
+        return usage | {key: usage[key] + tokens for key in counted}
 
     async def _run(self, send: SendEvent | None) -> None:
         try:

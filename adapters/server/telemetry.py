@@ -12,6 +12,7 @@ from rfs_guardrail.errors import MissingExtraError
 from rfs_guardrail.verdict import Verdict
 
 _SECONDS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
+_NO_ANSWER = "The examiner did not answer"
 
 
 class Telemetry:
@@ -30,6 +31,10 @@ class Telemetry:
             "rfs_guard_request_seconds", "In all.", ["route"], buckets=_SECONDS, registry=registry
         )
         self._verdicts = Counter("rfs_guard_verdicts", "Of all attempts.", ["status", "cause"], registry=registry)
+        self._questions = Counter("rfs_guard_examiner_requests", "Questions put to the examiner.", registry=registry)
+        self._unanswered = Counter(
+            "rfs_guard_examiner_failures", "Verdicts for which the examiner was down or late.", registry=registry
+        )
         self._provider = _configured_provider()
         self._tracer = trace.get_tracer("rfs_guardrail", tracer_provider=self._provider)
 
@@ -39,6 +44,10 @@ class Telemetry:
 
     def count_verdict(self, verdict: Verdict) -> None:
         self._verdicts.labels(verdict.status, verdict.cause or "").inc()
+        if verdict.examiner_usage:
+            self._questions.inc(verdict.examiner_usage.requests)
+        if (verdict.examiner_note or "").startswith(_NO_ANSWER):
+            self._unanswered.inc()
         risk = {} if verdict.risk is None else {"risk": verdict.risk}
         trace.get_current_span().add_event("verdict", {"status": verdict.status, **risk})
 

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.chat.prompt import Messages
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.guarding.examiners import examiners_for
+from rfs_guardrail.guarding.examiners import as_examiner, examiners_for
 from rfs_guardrail.guarding.loop import AttemptLoop
 from rfs_guardrail.guarding.models import Call, CallOptions, LocalWriter, ServerWriter
 from rfs_guardrail.guarding.writer import Writer
@@ -35,7 +35,7 @@ class Guard:
     an `upstream`, that server writes and the model only reads. The default is SmolLM3-3B, or SmolLM2-360M to read.
 
     The `examiner` is asked about each claim. "auto" is the upstream's model, or else the one in this process. Or give
-    a model's name, an Upstream, a LangChain chat model, or None to ask nobody.
+    a model's name, "MODEL@URL", an Upstream, a LangChain chat model, or None to ask nobody.
     """
 
     def __init__(
@@ -60,6 +60,7 @@ class Guard:
         if upstream is not None and not isinstance(upstream, Upstream):
             upstream = Upstream(upstream)
         self.upstream = upstream
+        self.examiner = as_examiner(examiner, upstream)
 
         if model is None:
             model = default_model(upstream is not None)
@@ -81,7 +82,7 @@ class Guard:
             return Reader(*load(name, dtype, device, trust_remote_code=trust_remote_code), settings)
 
         reader = Reader(model, tokenizer, settings)
-        self.scorer = Scorer(reader, fitted, examiners_for(examiner, reader, upstream, load_reader))
+        self.scorer = Scorer(reader, fitted, examiners_for(self.examiner, reader, upstream, load_reader))
         """For the adapters. It is not part of the public surface."""
 
     def generate(self, messages: Messages, **options: Unpack[CallOptions]) -> Result:

@@ -56,10 +56,11 @@ def to_html(verdict: Verdict) -> str:
 
 
 def _headline(head: Headline) -> str:
+    small = [f'<div style="{_SMALL}">{escape(line)}</div>' for line in (head.figures, head.examiner) if line]
     return (
         f'<div style="border-left:6px {_EDGES[head.state]};padding:.2em .7em">'
         f"<strong>{head.symbol} {head.label}.</strong> {escape(head.sentence)}"
-        f'<div style="{_SMALL}">{escape(head.figures)}</div></div>'
+        f"{''.join(small)}</div>"
     )
 
 

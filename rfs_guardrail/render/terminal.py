@@ -15,7 +15,7 @@ from rfs_guardrail.render.findings import Cited, cited, doubts, essential, unche
 from rfs_guardrail.render.marks import Marked
 from rfs_guardrail.render.scores import scores
 from rfs_guardrail.render.text import inert, shortened
-from rfs_guardrail.render.wording import Headline, headline, lacks_evidence, withheld_headline
+from rfs_guardrail.render.wording import Headline, examiner_line, headline, lacks_evidence, withheld_headline
 from rfs_guardrail.verdict import Attempt, Chunk, Result, StepVerdict, Verdict
 
 _COLOURS = {"checked": "green", "unsure": "yellow", "doubted": "red", "unchecked": "magenta", "withheld": "red"}
@@ -65,6 +65,8 @@ class Reporter:
         yield Text.assemble(_badge(head), " ", inert(head.sentence))
         if head.figures:
             yield Text(inert(head.figures), "dim")
+        if head.examiner:
+            yield Text(inert(head.examiner), "dim")
         shown = set(range(len(verdict.steps))) if self._full else essential(verdict)
         for phase, steps in groupby(enumerate(verdict.steps), key=lambda item: item[1].phase):
             table = Table.grid(padding=(0, 2))
@@ -123,6 +125,8 @@ def withheld_lines(result: Result) -> Iterator[Text]:
     """Say why a result was blocked, and how each attempt fared, without any of their words."""
     head = withheld_headline(result.verdict)
     yield Text.assemble(_badge(head), " ", inert(head.sentence))
+    if examiner := examiner_line(result.verdict):
+        yield Text(inert(examiner), "dim")
     for number, attempt in enumerate(result.attempts, 1):
         yield status_line(attempt.verdict, f"Attempt {number}: ")
 

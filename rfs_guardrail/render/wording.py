@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
@@ -46,6 +46,8 @@ class Headline:
     """The status as programs see it, with the one number that is called risk."""
     remedy: str = ""
     """How the operator can have the unchecked claims checked. It is of no use to a person who only chats."""
+    examiner: str = ""
+    """Who was asked about the claims, and why anything was left unanswered."""
 
     @classmethod
     def of(cls, state: State, sentence: str, figures: str = "", remedy: str = "") -> Headline:
@@ -55,9 +57,17 @@ class Headline:
 def headline(verdict: Verdict) -> Headline:
     if lacks_evidence(verdict):
         remedy = _capitalised((verdict.reason or "").removeprefix("no evidence: "))
-        return Headline.of(_state(verdict), _unchecked_count(verdict), _figures(verdict), remedy)
-    sentence = (verdict.explanation or verdict.reason or "").removeprefix("Not checked: ")
-    return Headline.of(_state(verdict), _capitalised(sentence), _figures(verdict))
+        head = Headline.of(_state(verdict), _unchecked_count(verdict), _figures(verdict), remedy)
+    else:
+        sentence = (verdict.explanation or verdict.reason or "").removeprefix("Not checked: ")
+        head = Headline.of(_state(verdict), _capitalised(sentence), _figures(verdict))
+    return replace(head, examiner=examiner_line(verdict))
+
+
+def examiner_line(verdict: Verdict) -> str:
+    """Name the examiner, and give its note. Neither quotes the answer."""
+    named = f"Examiner: {verdict.examiner}." if verdict.examiner else ""
+    return f"{named} {verdict.examiner_note or ''}".strip()
 
 
 def withheld_headline(verdict: Verdict) -> Headline:

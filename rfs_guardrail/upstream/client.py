@@ -12,12 +12,13 @@ from rfs_guardrail.chat.codecs import harmony, openai
 from rfs_guardrail.errors import InputError, UpstreamError
 from rfs_guardrail.threads import afrom_network, network_loop
 from rfs_guardrail.upstream.http import ModelServer, parse_url
-from rfs_guardrail.upstream.protocols import Ollama, OpenAI, is_from_ollama
+from rfs_guardrail.upstream.protocols import Ollama, OpenAI, is_from_ollama, loading_options
 from rfs_guardrail.upstream.wire import Json, json_events, nonsense
 
 _log = logging.getLogger("rfs_guardrail")
 _OLLAMA_PORT = 11434
 _OLLAMA_GREETING = b"Ollama is running"
+_MOST_MODELS = 32
 _OTHER_CAUSES = ("too long", "too large", "too many", "length", "context", "not found", "no such")
 
 
@@ -64,13 +65,18 @@ class ChatClient:
         self._endpoint, self._retries, self._context_size = endpoint, retries, context_size
         self._native = endpoint.url.endswith("/api")
         self._warned = False
+        self.loaded_with: dict[str, Json] = {}
+        """For Ollama's models that were asked lately, the options by which the last request had each one loaded."""
 
-    def chunks(self, request: Json, optional: Json | None = None) -> AsyncGenerator[Json, None]:
+    def chunks(
+        self, request: Json, optional: Json | None = None, *, most_retries: int | None = None
+    ) -> AsyncGenerator[Json, None]:
         """Stream a reply in OpenAI's chunks. Closing the stream hangs up.
 
         The `optional` fields are added to the request, unless the server refuses them.
         """
-        return afrom_network(self._negotiated(request, optional or {}))
+        retries = self._retries if most_retries is None else min(self._retries, most_retries)
+        return afrom_network(self._negotiated(request, optional or {}, retries))
 
     async def models(self) -> list[Json]:
         """List the models on offer."""
@@ -118,7 +124,7 @@ class ChatClient:
             for model in protocol.models(listings[0] if listings else {}):
                 yield model
 
-    async def _negotiated(self, request: Json, optional: Json) -> AsyncGenerator[Json, None]:
+    async def _negotiated(self, request: Json, optional: Json, retries: int) -> AsyncGenerator[Json, None]:
         if self._context_size and not (self._native or await self._go_native()):
             await anext(self._models(), None)  # if the server is down, this says so
             raise InputError(
@@ -128,7 +134,7 @@ class ChatClient:
         while True:
             begun, native = False, self._native
             try:
-                async with aclosing(self._chunks(optional | request)) as chunks:
+                async with aclosing(self._chunks(optional | request, retries)) as chunks:
                     async for chunk in chunks:
                         if not (begun or native) and await self._must_start_over(chunk):
                             break
@@ -137,9 +143,14 @@ class ChatClient:
                     else:
                         return
             except UpstreamError as error:
-                if begun or not (refused := _refused(optional.keys() - request.keys(), error)):
+                if begun or not (refused := refused_fields(optional.keys() - request.keys(), error)):
                     raise
                 optional = {key: value for key, value in optional.items() if key not in refused}
+
+    def _note_loading(self, sent: Json) -> None:
+        if len(self.loaded_with) >= _MOST_MODELS:
+            self.loaded_with.clear()
+        self.loaded_with[str(sent.get("model")).removesuffix(":latest")] = loading_options(sent["options"])
 
     async def _must_start_over(self, first: Json) -> bool:
         """Whether a reply shows Ollama behind /v1, which may have dropped messages, and its own API can be reached."""
@@ -154,7 +165,7 @@ class ChatClient:
             )
         return self._native
 
-    async def _chunks(self, request: Json) -> AsyncGenerator[Json, None]:
+    async def _chunks(self, request: Json, retries: int) -> AsyncGenerator[Json, None]:
         """One exchange, which fails unless every choice gets its finish reason."""
         protocol, finished = self._protocol(), dict[int, bool]()
         streams = defaultdict[int, harmony.ChannelStream](harmony.ChannelStream)
@@ -163,9 +174,12 @@ class ChatClient:
             choices = [openai.changed(choice, "delta", streams[choice["index"]].feed) for choice in chunk["choices"]]
             return chunk | {"choices": choices}
 
-        body = json.dumps(protocol.request(request))  # as ASCII, which even half of a surrogate pair survives
+        sent = protocol.request(request)
+        if self._native:
+            self._note_loading(sent)
+        body = json.dumps(sent)  # as ASCII, which even half of a surrogate pair survives
         try:
-            async with self._endpoint.reply(protocol.chat_path, body, self._retries) as response:
+            async with self._endpoint.reply(protocol.chat_path, body, retries) as response:
                 async for event in json_events(response.aiter_bytes()):
                     chunk = protocol.chunk(event)
                     for choice in chunk["choices"]:
@@ -182,7 +196,7 @@ class ChatClient:
             yield with_channels_apart({"choices": endings})
 
 
-def _refused(optional: set[str], error: UpstreamError) -> set[str]:
+def refused_fields(optional: set[str], error: UpstreamError) -> set[str]:
     """The optional fields to do without: those that an error names, or all if it has no clear cause."""
     message = str(error).lower()
     said = message.replace("upstream", "")

@@ -53,6 +53,10 @@ class Endpoint:
         )
         self._clients: dict[asyncio.AbstractEventLoop, httpx.AsyncClient] = {}  # a forked process needs its own
 
+    def __getstate__(self) -> dict[str, object]:
+        """Leave the connections behind, so that Ray's workers can be sent an Upstream."""
+        return vars(self) | {"_clients": {}}
+
     @asynccontextmanager
     async def reply(
         self, path: str, body: str | None = None, retries: int = 0, headers: Mapping[str, str] | None = None

@@ -5,6 +5,8 @@ from rfs_guardrail.chat.fields import Json, mapping_in, without
 from rfs_guardrail.errors import InputError, UpstreamError
 from rfs_guardrail.upstream.wire import nonsense
 
+_LOADING = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "num_thread", "use_mmap", "use_mlock", "draft_num_predict")
+
 
 class OpenAI:
     """vLLM, SGLang, llama.cpp, LM Studio, and Ollama's /v1."""
@@ -73,6 +75,11 @@ class Ollama(OpenAI):
 
     def models(self, listing: Json) -> list[Json]:
         return [{"id": model["name"]} for model in named_entries(listing.get("models"), "name")]
+
+
+def loading_options(options: Json) -> Json:
+    """Keep those of Ollama's options whose change makes it load a model anew."""
+    return {key: value for key, value in options.items() if key in _LOADING}
 
 
 def is_from_ollama(chunk: Json) -> bool:

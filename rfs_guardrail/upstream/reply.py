@@ -1,6 +1,6 @@
 """A server's reply, put together from its chunks, as records."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from rfs_guardrail.chat.fields import Json, filled, list_in
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.chat_logs import reply_keys
 from rfs_guardrail.records.record import Record
+from rfs_guardrail.verdict import Attempt
 
 
 class Usage(NamedTuple):
@@ -16,6 +17,15 @@ class Usage(NamedTuple):
 
     prompt_tokens: int = 0
     completion_tokens: int = 0
+
+
+def examiners_usage(attempts: Iterable[Attempt]) -> Usage:
+    """Add up what the examiner took.
+
+    A reply's usage counts all of it as input. Clients hold the output against their limit, to see if it was cut off.
+    """
+    used = [attempt.verdict.examiner_usage for attempt in attempts if attempt.verdict.examiner_usage]
+    return Usage(sum(one.prompt_tokens for one in used), sum(one.completion_tokens for one in used))
 
 
 class Reply(openai.Chunks):

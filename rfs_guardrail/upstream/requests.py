@@ -20,10 +20,16 @@ async def served_model(upstream: Upstream, scorer: str) -> str:
         names = [model["id"] for model in await upstream.client.models()]
     except UpstreamError:  # the request itself will say what is wrong, if anything is
         return scorer
-    names = [name for name in names if same_model(name, scorer)][:1] or names
-    if len(names) > 1:
+    model = model_among(names, scorer)
+    if model is None:
         raise InputError(f"{upstream.url} has several models. Name one as the upstream's model: {', '.join(names)}.")
-    return names[0] if names else scorer
+    return model
+
+
+def model_among(names: Sequence[str], scorer: str) -> str | None:
+    """Choose the scorer's namesake, else the only model on offer. None if there are several others."""
+    names = [name for name in names if same_model(name, scorer)][:1] or names or [scorer]
+    return names[0] if len(names) == 1 else None
 
 
 def chat_request(upstream: Upstream, model: str, messages: Sequence[Json], sampling: Sampling, **fields: Any) -> Json:

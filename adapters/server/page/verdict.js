@@ -11,12 +11,13 @@ function meter({ risk, threshold }) {
   return element;
 }
 
-export function headline({ state, symbol, label, sentence, figures }, measured) {
+export function headline({ state, symbol, label, sentence, figures, examiner }, measured) {
   const sign = make("span", "symbol", symbol);
   sign.ariaHidden = "true";
   const words = make("p", "", make("strong", "", label), " ", make("span", "explanation", sentence));
   const small = figures && make("p", "figures", measured && meter(measured), figures);
-  return make("div", `verdict ${state}`, sign, make("div", "", words, small));
+  const asked = examiner && make("p", "meta examiner", examiner);
+  return make("div", `verdict ${state}`, sign, make("div", "", words, small, asked));
 }
 
 // The headline of a reply that never got a verdict, which the server thus cannot word.
