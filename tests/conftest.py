@@ -1,4 +1,5 @@
 import os
+import re
 import sys
 import tempfile
 
@@ -16,6 +17,7 @@ from servers import ChatServer
 
 from rfs_guardrail import Guard, Settings, Upstream
 from rfs_guardrail.capture.reader import Reader
+from rfs_guardrail.checks.examining import entrance
 from rfs_guardrail.model.loading import load
 
 if os.environ.get("PYTEST_XDIST_WORKER"):  # each worker, and what it starts, keeps to one core
@@ -24,6 +26,25 @@ if os.environ.get("PYTEST_XDIST_WORKER"):  # each worker, and what it starts, ke
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=200, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_entrance_test_for_plain_servers():
+    """ChatServers without an examiner all answer alike. The first takes the test, which saves 0.3 s for each other."""
+    take_test, results = entrance.take_test, []
+
+    def shared(examiner):
+        port = re.search(r"127\.0\.0\.1:(\d+)", examiner.identity)
+        server = port and ChatServer.by_port.get(int(port[1]))
+        if not server or server.examiner:
+            return take_test(examiner)
+        if not results:
+            results.append(take_test(examiner))
+        return results[0]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(entrance, "take_test", shared)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ import select
 import socket
 import threading
 import time
+import weakref
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
@@ -118,6 +119,7 @@ class ChatServer(ThreadingHTTPServer):
     """
 
     request_queue_size = 64
+    by_port = weakref.WeakValueDictionary()
 
     def __init__(self, port=0, examiner=None):
         super().__init__(("127.0.0.1", port), Handler, bind_and_activate=False)
@@ -125,6 +127,7 @@ class ChatServer(ThreadingHTTPServer):
         self.socket = socket.create_server(self.server_address) if port else unused_socket()
         self.server_port = self.socket.getsockname()[1]
         self.server_activate()
+        self.by_port[self.server_port] = self
         self.examiner, self.style, self.examined = examiner, at_once, []
         self.script, self.requests, self.url = [], [], f"http://127.0.0.1:{self.server_port}"
         self.models, self.headers, self.paths = ["writer"], [], []

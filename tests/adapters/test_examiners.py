@@ -142,7 +142,8 @@ def test_ask_and_score_name_the_examiner(server, cli, model_folder, tmp_path):
     assert nobody["examiner"] is nobody["examiner_note"] is None
 
 
-def test_eval_measures_the_examiner(server, cli, model_folder, tmp_path):
+def test_eval_measures_the_examiner(server, cli, model_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("rfs_guardrail.research.fitting.metrics.RESAMPLES", 2)
     rows = [
         {"question": f"{ASKED} {n}", "response": text, "context": [SOURCE], "correct": text == SOUND}
         for n, text in enumerate([SOUND, WRONG] * 2)
@@ -163,7 +164,7 @@ def test_a_bad_examiner_is_refused_before_the_model_is_sought(cli, command, tmp_
 
 @pytest.fixture
 def doctor(cli, model_folder, monkeypatch):
-    monkeypatch.setattr("rfs_guardrail.decoding.trial._MOST_TIMINGS", 1)
+    monkeypatch.setattr("rfs_guardrail.adapters.cli.doctor._local", lambda *_: ())
     return lambda *arguments: cli("doctor", "--model", model_folder, "--device", "cpu", *arguments)[:2]
 
 

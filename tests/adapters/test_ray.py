@@ -7,6 +7,7 @@ import sys
 import psutil
 import pytest
 from helpers import QUESTION, read_rows, write_lines
+from servers import doubting
 
 
 def test_a_killed_worker_changes_no_verdict(cli, model_folder, tmp_path):
@@ -31,12 +32,16 @@ def test_a_killed_worker_changes_no_verdict(cli, model_folder, tmp_path):
         assert [row[key] for row in found] == pytest.approx([row[key] for row in expected], abs=1e-4)
 
 
-def test_workers_get_a_plugins_signal(model_folder, tmp_path):
+def test_workers_get_a_plugins_signal_and_a_servers_examiner(model_folder, tmp_path, server):
+    server.examiner = doubting()
     (plugin := tmp_path / "mine.py").write_text(
         "import rfs_guardrail as r\n"
         "r.register_signal(r.Signal('last', lambda case: int(case.evidence.trace.response[-1])))"
     )
-    file = write_lines(tmp_path / "one.jsonl", [{"question": QUESTION, "response": "It is 7"}])
+    file = write_lines(tmp_path / "one.jsonl", [{"question": QUESTION, "response": "It is 7", "context": ["Seven."]}])
     command = [sys.executable, "-m", "rfs_guardrail.adapters.cli", "--plugin", plugin, "score", file, "--json"]
+    command += ["--examiner", f"judge@{server.url}"]
     printed = subprocess.check_output([*command, "--model", model_folder, "--signal", "last", "--ray"], text=True)
     assert json.loads(printed)["signals"]["last"] == 7
+    assert json.loads(printed)["examiner"] == "judge"
+    assert "It is 7" in {one.statement for one in server.asked}

@@ -10,6 +10,8 @@ import pytest
 from servers import answers, closed_port, proxy, wait_until
 
 from rfs_guardrail import Guard, Upstream, UpstreamError
+from rfs_guardrail.checks.examining import questions
+from rfs_guardrail.checks.examining.served import ServedExaminer
 
 pytestmark = pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama-server on PATH")
 QUESTION = "What is the capital of France?"
@@ -53,7 +55,7 @@ def write_gguf(model, tokenizer, path):
 def llama(small, tmp_path_factory):
     path, port = tmp_path_factory.mktemp("gguf") / "small.gguf", closed_port()
     write_gguf(*small, path)
-    command = ["llama-server", "-m", path, "--port", str(port), "-c", "512", "-t", "1", "-np", "2", "--no-warmup"]
+    command = ["llama-server", "-m", path, "--port", str(port), "-c", "2048", "-t", "1", "-np", "2", "--no-warmup"]
     with subprocess.Popen([*command, "--alias", "SmolLM2-135M-Instruct"], stderr=subprocess.DEVNULL) as process:
         try:
             wait_until(lambda: process.poll() is not None or answers(f"http://127.0.0.1:{port}/health"))
@@ -64,11 +66,37 @@ def llama(small, tmp_path_factory):
     path.unlink()
 
 
+def test_its_small_model_is_turned_away_as_an_examiner(llama, model, tokenizer):
+    verdict = Guard(model, tokenizer, upstream=llama).score(QUESTION, "It is Paris.")
+    assert verdict.examiner is None
+    assert "SmolLM2-135M-Instruct failed the entrance test" in verdict.examiner_note
+
+
+def test_questions_get_log_odds_and_find_their_opening_in_its_cache(llama, monkeypatch):
+    upstream, timings = Upstream(llama), []
+    chunks = upstream.client.chunks
+
+    async def noting(*arguments, **options):
+        async for chunk in chunks(*arguments, **options):
+            timings.append(chunk["timings"])
+            yield chunk
+
+    monkeypatch.setattr(upstream.client, "chunks", noting)
+    examiner = ServedExaminer(upstream, "SmolLM2-135M-Instruct")
+    sources = ["Visitors of the municipal museum photograph the architecture throughout the afternoon. " * 18]
+    replies = examiner.ask([questions.supported(sources, questions.Statement(f"It has {n} rooms.")) for n in (2, 3, 4)])
+    assert examiner.manner == "directly"
+    assert examiner.gives_log_probabilities
+    assert len({reply.log_odds for reply in replies} - {None, -2, 2}) == 3
+    assert timings[-3]["prompt_n"] > 200
+    assert all(one["prompt_n"] < 25 and one["cache_n"] > 500 for one in timings[-2:])
+
+
 async def test_its_answer_and_verdict_are_those_of_the_model_in_process(llama, small):
     options = {"temperature": 0, "max_new_tokens": 12}
     remote, local = (
         await Guard(*small, upstream=llama).agenerate(QUESTION, **options),
-        Guard(*small).generate(QUESTION, **options),
+        Guard(*small, examiner=None).generate(QUESTION, **options),
     )
     assert "Paris" in remote.answer == local.answer
     assert remote.verdict.risk == pytest.approx(local.verdict.risk, abs=0.01)
@@ -77,7 +105,7 @@ async def test_its_answer_and_verdict_are_those_of_the_model_in_process(llama, s
 
 def test_its_error_comes_through(llama, small):
     with pytest.raises(UpstreamError, match=r"HTTP 400.*context"):
-        Guard(*small, upstream=Upstream(llama)).generate("word " * 600)
+        Guard(*small, upstream=Upstream(llama)).generate("word " * 1_200)
 
 
 def test_behind_the_proxy(llama, small):

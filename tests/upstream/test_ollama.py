@@ -1,4 +1,4 @@
-"""Against the real Ollama, with SmolLM2-135M, on both of its APIs."""
+"""Against the real Ollama, with SmolLM2-135M, on both of its APIs. Its default context has no room for an examiner."""
 
 import os
 import shutil
@@ -16,6 +16,8 @@ from rfs_guardrail.adapters.langchain import verdict_of
 from servers import answers, closed_port, proxy, wait_until
 
 from rfs_guardrail import Guard, Retry, Settings, Upstream, UpstreamError
+from rfs_guardrail.checks.examining import questions
+from rfs_guardrail.guarding.examiners import as_examiner
 from rfs_guardrail.upstream.protocols import Ollama
 
 pytestmark = pytest.mark.skipif(not shutil.which("ollama"), reason="needs ollama on PATH")
@@ -49,13 +51,13 @@ def real(tmp_path_factory):
 @pytest.fixture(scope="module")
 def guarded(real, model, tokenizer):
     """The proxy in front of it, flagging all that it can check."""
-    with proxy(Guard(model, tokenizer, upstream=real, settings=Settings(threshold=0))) as url:
+    with proxy(Guard(model, tokenizer, examiner=None, upstream=real, settings=Settings(threshold=0))) as url:
         yield url
 
 
 @both_apis
 def test_an_answer_comes_with_its_log_probabilities(real, small, path):
-    guard = Guard(*small, upstream=real + path)
+    guard = Guard(*small, examiner=None, upstream=real + path)
     result = guard.generate(QUESTION, **GREEDY)
     assert ("Paris" in result.answer, result.verdict.cause) == (True, None)
     assert result.attempts[0].prompt_tokens > 10
@@ -69,13 +71,32 @@ def test_an_answer_comes_with_its_log_probabilities(real, small, path):
 @both_apis
 def test_a_long_chat_is_refused_until_there_is_room(real, model, tokenizer, path):
     with pytest.raises(UpstreamError, match=r"exceeds the context length.*--context-size"):
-        Guard(model, tokenizer, upstream=real + path).generate(TOO_LONG, max_new_tokens=1)
-    roomy = Guard(model, tokenizer, upstream=Upstream(real + path, context_size=2 * CONTEXT))
+        Guard(model, tokenizer, examiner=None, upstream=real + path).generate(TOO_LONG, max_new_tokens=1)
+    roomy = Guard(model, tokenizer, examiner=None, upstream=Upstream(real + path, context_size=2 * CONTEXT))
     assert roomy.generate(TOO_LONG, max_new_tokens=1).attempts[0].prompt_tokens > CONTEXT
 
 
+def test_its_small_model_gives_log_odds_and_is_turned_away_as_an_examiner(real, model, tokenizer):
+    guard = Guard(model, tokenizer, upstream=Upstream(f"{real}/v1", options={"options": {"num_ctx": 4 * CONTEXT}}))
+    verdict = guard.generate(QUESTION, **GREEDY).verdict
+    assert verdict.examiner is None
+    assert "failed the entrance test" in verdict.examiner_note
+
+    asked = [questions.supported(["It opens at nine."], questions.Statement("It opens at ten."))]
+    (served,) = guard.scorer.examiners.choose("small").ask(asked)
+    (by_langchain,) = as_examiner(ChatOllama(model="small", base_url=real, num_ctx=4 * CONTEXT)).ask(asked)
+    assert served.log_odds not in (None, -2, 2)
+    assert by_langchain.log_odds == pytest.approx(served.log_odds, abs=0.05)
+    assert [running.context_length for running in ollama.Client(real).ps().models] == [4 * CONTEXT]
+
+
+def test_a_question_that_does_not_fit_is_not_shortened(real, model, tokenizer):
+    verdict = Guard(model, tokenizer, upstream=real).score(QUESTION, "It is Paris.")
+    assert "did not fit into its context" in verdict.examiner_note
+
+
 def test_an_answer_that_outgrows_the_context_is_cut_off(real, model, tokenizer):
-    guard = Guard(model, tokenizer, upstream=real)
+    guard = Guard(model, tokenizer, examiner=None, upstream=real)
     result = guard.generate("word " * 220 + "Write a very long story.", temperature=0, repetition_penalty=1.5)
     (attempt,) = result.attempts
     assert result.verdict.cause == "truncated"
@@ -83,7 +104,7 @@ def test_an_answer_that_outgrows_the_context_is_cut_off(real, model, tokenizer):
 
 
 def test_a_looping_answer_is_cut_off_and_retried(real, model, tokenizer):
-    guard = Guard(model, tokenizer, upstream=real, policy=Retry(2))
+    guard = Guard(model, tokenizer, examiner=None, upstream=real, policy=Retry(2))
     result = guard.generate(LOOPING, temperature=0, repetition_penalty=1, max_new_tokens=40)
     assert (result.attempts[0].verdict.cause, len(result.attempts)) == ("truncated", 2)
     assert result.attempts[0].prompt_tokens == 0  # Ollama gave up, and never sent its counts
@@ -160,20 +181,22 @@ def test_no_spelling_of_a_request_escapes_the_guard_or_shortens_the_chat(guarded
 
 
 def test_a_model_is_loaded_as_chats_will_need_it(real, model, tokenizer):
-    with proxy(Guard(model, tokenizer, upstream=Upstream(real, "small", context_size=2 * CONTEXT))) as url:
+    with proxy(
+        Guard(model, tokenizer, examiner=None, upstream=Upstream(real, "small", context_size=2 * CONTEXT))
+    ) as url:
         client = ollama.Client(url)
         assert (client.generate("other").done_reason, client.show("other").capabilities) == ("load", ["completion"])
         assert [running.context_length for running in client.ps().models] == [2 * CONTEXT]
 
 
 def test_a_fixed_model_is_listed_as_ollama_lists_it(real, model, tokenizer):
-    with proxy(Guard(model, tokenizer, upstream=Upstream(real, "small"))) as url:
+    with proxy(Guard(model, tokenizer, examiner=None, upstream=Upstream(real, "small"))) as url:
         assert ollama.Client(url).list().models == [m for m in ollama.Client(real).list().models if "small:" in m.model]
 
 
 def test_a_raw_prompt_that_is_passed_on_is_not_shortened(real, model, tokenizer):
     def generate(size):
-        with proxy(Guard(model, tokenizer, upstream=Upstream(real, context_size=size))) as url:
+        with proxy(Guard(model, tokenizer, examiner=None, upstream=Upstream(real, context_size=size))) as url:
             client = ollama.Client(url, headers={"X-Guard-Policy": "unguarded"})
             return client.generate("small", "word " * (CONTEXT + 50), raw=True, options={"num_predict": 1})
 

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
+from pydantic import BaseModel
+
 from rfs_guardrail.chat.codecs import openai
 from rfs_guardrail.chat.fields import Json, list_in, mapping_in, text_in, without
 from rfs_guardrail.checks.examining.remote import AT_ONCE, Output, RemoteExaminer, tokens_in
@@ -72,7 +74,7 @@ class ChatModelExaminer(RemoteExaminer):
         return Output(
             str(message.text),
             text_in(message.additional_kwargs, *openai.REASONING_KEYS),
-            tokens_in(entries),
+            tokens_in([entry.model_dump() if isinstance(entry, BaseModel) else entry for entry in entries]),
             openai.finish_reason_of(metadata) in ("length", "max_tokens"),
             Usage(counts.get("input_tokens", 0), counts.get("output_tokens", 0)),
         )
