@@ -13,7 +13,7 @@ from browser import chromium
 from helpers import SMALL_MODEL
 from hypothesis import settings
 from rfs_guardrail.adapters.cli import main
-from servers import ChatServer
+from servers import BY_PORT, ChatServer
 
 from rfs_guardrail import Guard, Settings, Upstream
 from rfs_guardrail.capture.reader import Reader
@@ -35,7 +35,7 @@ def one_entrance_test_for_plain_servers():
 
     def shared(examiner):
         port = re.search(r"127\.0\.0\.1:(\d+)", examiner.identity)
-        server = port and ChatServer.by_port.get(int(port[1]))
+        server = port and BY_PORT.get(int(port[1]))
         if not server or server.examiner:
             return take_test(examiner)
         if not results:

@@ -29,6 +29,7 @@ from rfs_guardrail.checks.examining.examiner import SYSTEM, Topic
 USAGE = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
 TOPICS = {topic.examples[0][0]: topic.name for topic in vars(questions).values() if isinstance(topic, Topic)}
 ENTRANCE = {question.text: is_yes for pairs in exercises().values() for question, is_yes in pairs}
+BY_PORT = weakref.WeakValueDictionary()
 _used_ports = set()
 
 
@@ -119,7 +120,6 @@ class ChatServer(ThreadingHTTPServer):
     """
 
     request_queue_size = 64
-    by_port = weakref.WeakValueDictionary()
 
     def __init__(self, port=0, examiner=None):
         super().__init__(("127.0.0.1", port), Handler, bind_and_activate=False)
@@ -127,7 +127,7 @@ class ChatServer(ThreadingHTTPServer):
         self.socket = socket.create_server(self.server_address) if port else unused_socket()
         self.server_port = self.socket.getsockname()[1]
         self.server_activate()
-        self.by_port[self.server_port] = self
+        BY_PORT[self.server_port] = self
         self.examiner, self.style, self.examined = examiner, at_once, []
         self.script, self.requests, self.url = [], [], f"http://127.0.0.1:{self.server_port}"
         self.models, self.headers, self.paths = ["writer"], [], []

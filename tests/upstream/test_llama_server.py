@@ -56,7 +56,8 @@ def llama(small, tmp_path_factory):
     path, port = tmp_path_factory.mktemp("gguf") / "small.gguf", closed_port()
     write_gguf(*small, path)
     command = ["llama-server", "-m", path, "--port", str(port), "-c", "2048", "-t", "1", "-np", "2", "--no-warmup"]
-    with subprocess.Popen([*command, "--alias", "SmolLM2-135M-Instruct"], stderr=subprocess.DEVNULL) as process:
+    command += ["--alias", "SmolLM2-135M-Instruct", "--flash-attn", "off"]  # on a CPU it is slow at long prompts
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         try:
             wait_until(lambda: process.poll() is not None or answers(f"http://127.0.0.1:{port}/health"))
             assert process.poll() is None

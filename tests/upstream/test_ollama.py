@@ -17,6 +17,7 @@ from servers import answers, closed_port, proxy, wait_until
 
 from rfs_guardrail import Guard, Retry, Settings, Upstream, UpstreamError
 from rfs_guardrail.checks.examining import questions
+from rfs_guardrail.checks.examining.served import ServedExaminer
 from rfs_guardrail.guarding.examiners import as_examiner
 from rfs_guardrail.upstream.protocols import Ollama
 
@@ -90,9 +91,10 @@ def test_its_small_model_gives_log_odds_and_is_turned_away_as_an_examiner(real, 
     assert [running.context_length for running in ollama.Client(real).ps().models] == [4 * CONTEXT]
 
 
-def test_a_question_that_does_not_fit_is_not_shortened(real, model, tokenizer):
-    verdict = Guard(model, tokenizer, upstream=real).score(QUESTION, "It is Paris.")
-    assert "did not fit into its context" in verdict.examiner_note
+def test_a_question_that_does_not_fit_is_not_shortened(real):
+    asked = questions.supported(["word " * CONTEXT], questions.Statement("It opens at ten."))
+    (reply,) = ServedExaminer(Upstream(real), "small").ask([asked])
+    assert "did not fit into its context" in reply.failure
 
 
 def test_an_answer_that_outgrows_the_context_is_cut_off(real, model, tokenizer):
