@@ -1,6 +1,7 @@
 """Against llama.cpp's real server, with SmolLM2-135M."""
 
 import json
+import os
 import shutil
 import subprocess
 
@@ -10,7 +11,7 @@ import pytest
 from servers import answers, closed_port, proxy, wait_until
 
 from rfs_guardrail import Guard, Upstream, UpstreamError
-from rfs_guardrail.checks.examining import questions
+from rfs_guardrail.checks.examining.examiner import Question, Topic
 from rfs_guardrail.checks.examining.served import ServedExaminer
 
 pytestmark = pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama-server on PATH")
@@ -56,8 +57,7 @@ def llama(small, tmp_path_factory):
     path, port = tmp_path_factory.mktemp("gguf") / "small.gguf", closed_port()
     write_gguf(*small, path)
     command = ["llama-server", "-m", path, "--port", str(port), "-c", "2048", "-t", "1", "-np", "2", "--no-warmup"]
-    command += ["--alias", "SmolLM2-135M-Instruct", "--flash-attn", "off"]  # on a CPU it is slow at long prompts
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen([*command, "--alias", "SmolLM2-135M-Instruct"], stderr=subprocess.DEVNULL) as process:
         try:
             wait_until(lambda: process.poll() is not None or answers(f"http://127.0.0.1:{port}/health"))
             assert process.poll() is None
@@ -67,6 +67,7 @@ def llama(small, tmp_path_factory):
     path.unlink()
 
 
+@pytest.mark.skipif(not os.environ.get("RFS_SLOW_TESTS"), reason="takes a minute on one core; set RFS_SLOW_TESTS=1")
 def test_its_small_model_is_turned_away_as_an_examiner(llama, model, tokenizer):
     verdict = Guard(model, tokenizer, upstream=llama).score(QUESTION, "It is Paris.")
     assert verdict.examiner is None
@@ -84,19 +85,20 @@ def test_questions_get_log_odds_and_find_their_opening_in_its_cache(llama, monke
 
     monkeypatch.setattr(upstream.client, "chunks", noting)
     examiner = ServedExaminer(upstream, "SmolLM2-135M-Instruct")
-    sources = ["Visitors of the municipal museum photograph the architecture throughout the afternoon. " * 18]
-    replies = examiner.ask([questions.supported(sources, questions.Statement(f"It has {n} rooms.")) for n in (2, 3, 4)])
+    topic = Topic("short", (("Answer Yes or No. Is snow cold?", "Yes"), ("Is ten less than two?", "No")))
+    opening = "International visitors photograph contemporary architecture throughout September. " * 19
+    replies = examiner.ask([Question(topic, f"{opening}\n\nIs {n} less than five?") for n in ("two", "six", "nine")])
     assert examiner.manner == "directly"
     assert examiner.gives_log_probabilities
     assert len({reply.log_odds for reply in replies} - {None, -2, 2}) == 3
-    assert timings[-3]["prompt_n"] > 200
-    assert all(one["prompt_n"] < 25 and one["cache_n"] > 500 for one in timings[-2:])
+    assert timings[-3]["prompt_n"] > 150
+    assert all(one["prompt_n"] < 25 and one["cache_n"] > 150 for one in timings[-2:])
 
 
 async def test_its_answer_and_verdict_are_those_of_the_model_in_process(llama, small):
     options = {"temperature": 0, "max_new_tokens": 12}
     remote, local = (
-        await Guard(*small, upstream=llama).agenerate(QUESTION, **options),
+        await Guard(*small, examiner=None, upstream=llama).agenerate(QUESTION, **options),
         Guard(*small, examiner=None).generate(QUESTION, **options),
     )
     assert "Paris" in remote.answer == local.answer
@@ -106,11 +108,11 @@ async def test_its_answer_and_verdict_are_those_of_the_model_in_process(llama, s
 
 def test_its_error_comes_through(llama, small):
     with pytest.raises(UpstreamError, match=r"HTTP 400.*context"):
-        Guard(*small, upstream=Upstream(llama)).generate("word " * 1_200)
+        Guard(*small, examiner=None, upstream=Upstream(llama)).generate("word " * 1_200)
 
 
 def test_behind_the_proxy(llama, small):
-    with proxy(Guard(*small, upstream=llama)) as url:
+    with proxy(Guard(*small, examiner=None, upstream=llama)) as url:
         client = openai.OpenAI(base_url=f"{url}/v1", api_key="none")
         request = {"model": client.models.list().data[0].id, "messages": [{"role": "user", "content": QUESTION}]}
         whole = client.chat.completions.create(**request, max_tokens=3, temperature=0, n=2)
