@@ -1,6 +1,7 @@
 """A server's model examines in every way in, and what it takes is counted."""
 
 import json
+import pickle
 import re
 
 import httpx
@@ -13,7 +14,7 @@ from rfs_guardrail.adapters.langchain import guard as guarding
 from rich.console import Console
 from servers import ChatServer, closed_port, doubting, proxy, raw, scripted, wait_until
 
-from rfs_guardrail import Guard, RemoteScorer, Reporter, Settings, Verdict
+from rfs_guardrail import Guard, RemoteScorer, Reporter, Settings, Upstream, Verdict
 
 SOURCE = "The museum opens at nine. Tickets cost 12 euros. Dogs must stay outside."
 ASKED = "Tell me about the museum."
@@ -140,6 +141,16 @@ def test_ask_and_score_name_the_examiner(server, cli, model_folder, tmp_path):
     assert named["examiner"] == "judge"
     assert server.examined[-1].headers["Authorization"] == "Bearer sk-own"
     assert nobody["examiner"] is nobody["examiner_note"] is None
+
+
+def test_rays_recipe_carries_a_servers_examiner(server, model_folder):
+    from rfs_guardrail.adapters.ray import Recipe  # Ray is slow to import
+
+    recipe = Recipe(str(model_folder), "float32", "cpu", False, Settings(), None, Upstream(server.url, "writer"))
+    record = {"question": ASKED, "response": WRONG, "context": [SOURCE]}
+    (verdict,) = pickle.loads(pickle.dumps(recipe)).scorer().verdicts([(None, record)])
+    assert verdict.examiner == "writer"
+    assert verdict.status == "flagged"
 
 
 def test_eval_measures_the_examiner(server, cli, model_folder, tmp_path, monkeypatch):

@@ -82,7 +82,8 @@ def test_a_failure_quotes_nothing(server):
 
 def test_a_model_that_only_writes_can_examine(model, tokenizer):
     def answer(text):
-        is_yes = ENTRANCE.get(text, not any(word in text.rpartition("Statement")[2] for word in ("inside", "walrus")))
+        is_false = any(word in text.rpartition("Statement")[2] for word in ("inside", "walrus"))
+        is_yes = ENTRANCE.get(text, not (is_false and "<sources>" in text))
         return "Yes, it is." if is_yes else "No."
 
     guard = Guard(model, tokenizer, examiner=scripted(answer), settings=Settings(threshold=0.5))

@@ -311,10 +311,7 @@ def test_questions_go_out_while_the_server_writes_and_two_rounds_follow(server, 
     assert len({(str(one.request["messages"][:-1]), one.text.partition("</sources>")[0]) for one in on_sources}) == 1
 
 
-EVEN_ODDS = pytest.param(0.0, marks=pytest.mark.xfail(strict=True, reason="the allowance for length confirms them"))
-
-
-@pytest.mark.parametrize("answer", [EVEN_ODDS, "Banana", raw("<html>"), raw({"error": "no"}, 500), Silence()])
+@pytest.mark.parametrize("answer", [0.0, "Banana", raw("<html>"), raw({"error": "no"}, 500), Silence()])
 def test_an_examiner_that_gives_no_clear_answer_leaves_claims_unchecked(server, behind, answer):
     behind().score(ASKED, "It is a museum.", context=["It is a museum."])
     server.examiner = lambda _: answer
