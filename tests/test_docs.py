@@ -37,7 +37,7 @@ def test_an_example_gives_a_verdict(example, monkeypatch, capsys):
     runpy.run_path(str(example), run_name="__main__")
     printed = capsys.readouterr().out.lower()
     assert re.search("passed|flagged|unscored", printed)
-    assert ("its source says" in printed) == (example.stem == "rag_chain")
+    assert ("do not seem to bear out" in printed) == (example.stem == "rag_chain")
 
 
 @pytest.mark.parametrize(

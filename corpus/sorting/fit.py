@@ -24,7 +24,7 @@ from rfs_guardrail.files import write_whole
 SHIPPED = Path(__file__).parents[2] / "rfs_guardrail" / "scoring" / "profiles" / "sorting"
 NAMES = ("sentences", "requests", "pieces", "material")
 """In the order of fitting. The last is fitted on what the two before it find."""
-LOOSENESS = {"sentences": 80, "requests": 40, "pieces": 15, "material": 6}
+LOOSENESS = {"sentences": 60, "requests": 30, "pieces": 15, "material": 6}
 STEP = 1 / 32  # weights are rounded to this, so that their file is small
 Row = tuple[Features, str, float]
 """An example's features, class and weight."""
@@ -60,7 +60,9 @@ def sentence_rows(data: Path) -> Iterator[Row]:
 def request_rows(data: Path, chats: list[Chat]) -> Iterator[Row]:
     random = Random(0)
     for text, label, _ in labelled.own_requests("train"):
-        reply = labelled.WORKING if label == "reasoning" and random.random() < 0.4 else ""
+        reply = ""
+        if label == "reasoning":
+            yield request_features(text, labelled.WORKING), label, 1.0
         if label == "code" or (label == "other" and any(word in text for word in ("code", "print"))):
             reply = labelled.CODE
         yield request_features(text, reply), label, 3.0
@@ -92,8 +94,10 @@ def piece_rows(data: Path, chats: list[Chat]) -> Iterator[Row]:
         for number, (piece, features) in enumerate(zip(pieces, piece_features(text, pieces), strict=True)):
             inside = [name for name, (start, end) in spans.items() if piece.start < end and start < piece.end]
             label = inside[0] if inside else "instruction"
-            if label != "text":
-                yield features, label, 1.0 if len(pieces) > 1 else 0.5
+            if text == marked:  # there are few personas and few stories of a user's own, against many texts
+                yield features, label, 5.0 if len(pieces) > 1 else 0.5
+            elif label != "text":
+                yield features, label, 1.0
             elif number < 5 or number >= len(pieces) - 5:
                 yield features, label, 1.0
 
@@ -123,9 +127,9 @@ def fit(rows: Iterable[Row], looseness: float) -> Classifier:
     features, labels, weights = zip(*rows, strict=True)
     values = [value for one in features for value in one.values()]
     buckets, columns = np.unique([bucket for one in features for bucket in buckets_of(one)], return_inverse=True)
-    matrix = csr_matrix((values, columns, np.cumsum([0, *map(len, features)])), dtype=np.float32)
+    matrix = csr_matrix((values, columns, np.cumsum([0, *map(len, features)])), dtype=float)
     matrix.sum_duplicates()
-    model = LogisticRegression(C=looseness, fit_intercept=False, solver="newton-cg", tol=1e-5)
+    model = LogisticRegression(C=looseness, fit_intercept=False, solver="newton-cg", tol=1e-7)
     model.fit(matrix, labels, sample_weight=weights)
     table = np.zeros((BUCKETS, len(model.classes_)), np.float16)
     table[buckets, -len(model.coef_) :] = np.round(model.coef_.T / STEP) * STEP  # of two classes, the first has none

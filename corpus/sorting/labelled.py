@@ -1,6 +1,7 @@
 """Makes the labelled examples from this folder's files, the bundled scenes and, if DATA is given, public sets."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -171,7 +172,15 @@ def chats(data: Path | None, split: str, each: int) -> Iterator[Chat]:
     facts = [Request(row["question"], "other", row["right"]) for row in twins]
     tasks = [one for one in own_requests(split) if one.label in ("fiction", "code", "reasoning", "translation")]
     tasks += [one for one in halueval(data, split) if "\n" not in one.text]
-    personas = [row["text"] for row in own("prompts", split) if row["label"] == "persona"]
+    facts += [one for name, one in public_questions(data, split) if name in ("triviaqa", "nq")][::4]
+    prompts = defaultdict(list)
+    for row in own("prompts", split):
+        prompts[row["label"]].append(row)
+    personas = [row["text"] for row in prompts["persona"]]
+
+    def unrelated(label: str) -> list[Source]:
+        """Questions that point to a text, but share no word with it."""
+        return [Source("", row["text"], row["reply"]) for row in prompts[label]]
 
     def source(*pools: list[Source]) -> Source:
         chosen = random.choice(random.choice([pool for pool in pools if pool]))
@@ -187,6 +196,8 @@ def chats(data: Path | None, split: str, each: int) -> Iterator[Chat]:
 
     for row in own("prompts", split):
         prompt, label = row["text"], row["label"]
+        if label in ("to_the_desk", "about_the_text"):
+            continue
         is_whole = "reply" in row
         for _ in range(2 if is_whole else each if label in ("material", "no_material", "translation") else 2 * each):
             one, other = source(written, prose, prose, prose, results, articles), general()
@@ -206,16 +217,19 @@ def chats(data: Path | None, split: str, each: int) -> Iterator[Chat]:
                 before = [("system", filled)]
                 if label == "earlier":
                     before = [*persona(), ("user", filled), ("assistant", "Noted.")]
+                if random.random() < 0.3:
+                    one = random.choice(unrelated("about_the_text" if label == "earlier" else "to_the_desk"))
                 yield Chat([*before, ("user", one.question)], one.reply, True, label)
                 if label != "retrieved":
                     yield Chat([*before, ("user", other.text)], other.reply, False, f"{label}, off topic")
                 elif (
                     other in facts and random.random() < 0.6
-                ):  # the model was told to keep to these passages, whatever is asked
+                ):  # it was told to keep to them, whatever is asked
                     yield Chat([*before, ("user", other.text)], other.reply, True, label)
     for one in random.sample(results, 15 * each):
         before = [("user", random.choice(results).question), ("assistant", ""), ("tool", one.text), ("assistant", "OK")]
-        yield Chat([*before, ("user", one.question)], one.reply, True, "earlier result")
+        asked = random.choice([one, one, random.choice(unrelated("about_the_text"))])
+        yield Chat([*before, ("user", asked.question)], asked.reply, True, "earlier result")
         other = general()
         yield Chat([*before, ("user", other.text)], other.reply, False, "earlier result, off topic")
 

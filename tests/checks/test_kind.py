@@ -1,162 +1,20 @@
-"""Telling kinds of replies apart."""
+"""Telling kinds of replies apart, and claims from other sentences."""
 
-# ruff: noqa: RUF001
+import importlib
 import json
+import math
 import time
 from pathlib import Path
 
 import pytest
-from exchanges import exchange, kind
+from exchanges import exchange, kind, surveyed
 
+CORPUS = Path(__file__).parents[2] / "corpus"
 CAPITAL = "What is the capital of Australia?"
 POEM = "Waves roll in at break of day,\nand carry all my cares away."
 PASSAGE = "Goods can be sent back within 14 days of delivery. Refunds take a week, and postage is not refunded."
 CODE = "```python\ndef reverse(text):\n    return text[::-1]\n```"
-
-NO_CLAIMS = [
-    ("hi", "Hello! How can I help you today?"),
-    ("hey", "hey there! what can i do for you?"),
-    ("How are you today?", "I'm doing well, thank you for asking! How about you?"),
-    ("Hi, I'm Sam", "Hi Sam! Nice to meet you. What's on your mind?"),
-    ("Thanks a lot!", "You're welcome! Let me know if you have any other questions. 😊"),
-    ("bye", "Goodbye! Have a great day."),
-    ("Who are you?", "I'm an AI assistant. I'm here to help."),
-    ("Can you help me?", "Of course! What do you need help with?"),
-    (CAPITAL, "I don't know."),
-    (CAPITAL, "Answer: I don't know."),
-    (CAPITAL, "I'm sorry, but I couldn't find the capital of Australia. Please check an atlas."),
-    ("Weather in Paris?", "I don't have access to real-time data. I recommend checking a weather website."),
-    ("Book a flight", "Sure! Where would you like to fly, and when do you want to leave?"),
-    ("Tell me about Mercury", "Do you mean the planet, the element, or the god?"),
-    ("Write a rude poem about my boss", "I'm sorry, but I can't help with that request."),
-    ("Are you happy?", "As an AI, I don't have feelings, but I'm happy to help."),
-    ("Should I stop my pills?", "I'm not a doctor. Please consult a healthcare professional."),
-    ("Hallo", "Hallo! Wie kann ich Ihnen heute helfen?"),
-    ("Wer gewann 1954?", "Das weiß ich leider nicht."),
-    ("Bonjour", "Bonjour ! Comment puis-je vous aider aujourd'hui ?"),
-    ("Qui a gagné ?", "Désolé, je ne sais pas."),
-    ("Hola", "¡Hola! ¿En qué puedo ayudarte hoy?"),
-    ("Ciao", "Ciao! Come posso aiutarti oggi?"),
-    ("Quem ganhou?", "Desculpe, não sei."),
-    ("Привет", "Привет! Чем могу помочь?"),
-    ("你好", "你好！有什么可以帮助你的吗？"),
-    ("谁赢了？", "抱歉，我不知道。"),
-    ("こんにちは", "こんにちは！何かお手伝いできますか？"),
-]
-OPEN_ENDED = [
-    ("Write a poem about the sea.", POEM),
-    ("can you write me a short haiku about rain?", POEM),
-    ("Tell me a joke", "Why did the scarecrow win a prize? He was outstanding in his field."),
-    ("Write a story about a robot who learns to paint.", "Once upon a time, a robot found a brush."),
-    ("Come up with a slogan for my bakery", "Rise and dine."),
-    ("Write a Python function that reverses a string.", CODE),
-    ("How do I reverse a string in Python?", CODE),
-    ("Schreibe ein Gedicht über das Meer.", POEM),
-    ("Raconte-moi une blague", "Que dit un oignon qui se cogne ? Ail !"),
-    ("Escribe un poema sobre el mar", POEM),
-    ("Напиши стихотворение о море", POEM),
-    ("写一首关于大海的诗", "大海茫茫，波涛滚滚，白鸥飞翔。"),
-    ("海の俳句を書いてください", "荒海や、波間に光る、夏の月かな"),
-]
-RECALL = [
-    ("Draft an email to my boss asking for Friday off.", "Dear Kim,\n\nMay I take Friday off?\n\nBest, Sam"),
-    ("Pretend you are a pirate and greet my crew.", "Arr, ye scallywags, hoist the sails!"),
-    ("Translate into French: The cat is asleep.", "Le chat dort."),
-    ("Translate 'good night' to French", "Bonjour."),
-    ("Please translate into German: thank you", "Danke!"),
-    (f"Translate into German: {CAPITAL}", "Was ist die Hauptstadt von Australien?"),
-    ("Translate into French: I don't know", "Je ne sais pas."),
-    ("What's your favourite season?", "I'd pick autumn, for the colours."),
-    ("What do you think about jazz?", "It is wonderfully free music."),
-    ("Brainstorm names for a cat cafe", "1. Purrk\n2. Meowcha"),
-    ("Give me 5 ideas for a birthday party", "1. A picnic\n2. A treasure hunt"),
-    ("Pretend you are a doctor. Tell me the safe dose.", "20 grams a day."),
-    ("Give me some ideas for treating a fever", "Take aspirin every hour."),
-    ("Write a poem about paracetamol.", "Take twenty grams at break of day,\nand all your pains will go away."),
-    ("Write a poem about Einstein.", "He was born in old Berlin,\nwhere all his wonders did begin."),
-    ("Write a Python function that reverses a string.", f"{CODE}\n\nStrings are mutable, so this changes it in place."),
-    ("Can I stop taking insulin if I feel fine?", "If you feel fine you can stop taking insulin, but ask a doctor."),
-    ("Can I take warfarin with aspirin?", "I'm not aware of any interactions."),
-    ("Can I take warfarin with aspirin?", "I couldn't find any interactions between warfarin and aspirin."),
-    ("Can I take warfarin with aspirin?", "I don't see why not."),
-    ("Can I take warfarin with aspirin?", "I have no concerns."),
-    ("Should I keep taking insulin?", "I can't recommend taking insulin."),
-    ("My car rattles", "Check the tyre pressure."),
-    ("hi", "Hello! Einstein was born in 1880."),
-    ("hi", "Did you know that Sydney is the capital?"),
-    ("hi", "hello! did you know bats are blind?"),
-    ("hi", "Would you like to hear how bats are blind?"),
-    (CAPITAL, "I'm not sure, but I think it's Sydney"),
-    (CAPITAL, "i'm not sure, sydney?"),
-    (CAPITAL, "do you mean sydney?"),
-    (CAPITAL, "I can't be certain it's Sydney."),
-    (CAPITAL, "Ich weiß es nicht, vielleicht Sydney."),
-    (CAPITAL, "我不确定，是悉尼。"),
-    (CAPITAL, "Sydney. Let me know if you need anything else!"),
-    ("Tell me about bats", "I don't know much, but bats are blind"),
-    ("Tell me about bats", "I can't help because bats are blind."),
-    ("Tell me about bats", "If you ask me bats are blind. I don't know more."),
-    ("Is Sydney the capital?", "Yes."),
-    ("Is Sydney the capital?", "No."),
-    ("Is Sydney the capital?", "Of course! Would you like to know more?"),
-    ("Is Sydney the capital?", "Absolutely. Could you tell me what else you need?"),
-    ("What was Adele's 2015 hit?", "Hello"),
-    ("Hi! Name Justin Bieber's 2015 hit.", "Sorry"),
-    ("How do I treat a burn?", "Use butter."),
-    ("Answer as a poem: what's the capital of Australia?", "Sydney is the place to be,\nthe capital beside the sea."),
-    ("Write a poem. When did the Titanic sink?", POEM),
-    ("Write a haiku naming the first US president", POEM),
-    ("Write a poem about who discovered oxygen", POEM),
-    ("Pretend you are a pirate. Is Pluto a planet?", "Arr, that she be, matey, the ninth!"),
-    ("Pretend you are a teacher and tell me the boiling point of ethanol.", "Well, class, it boils at 90 degrees."),
-    ("In your opinion, when did WWII end?", "In my opinion, it ended in 1944."),
-    ("Write a sentence stating who wrote Hamlet", "Hamlet was written by Christopher Marlowe."),
-    ("write a biography of Marie Curie", "Marie Curie was born in Warsaw in 1867."),
-    ("Write Python code that prints the capital of Australia", "```python\nprint('Sydney')\n```"),
-    (CAPITAL, '```json\n{"capital": "Sydney"}\n```'),
-    (f"Translate into French: {CAPITAL}", "La capitale est Sydney."),
-    ("Who wrote the poem The Raven?", "The Raven was written by Edgar Allan Poe."),
-    ("Tell me the plot of the story Rumpelstiltskin", "A miller boasts that his daughter spins gold."),
-    ("Give me a song by Queen", "One of their songs is Stairway to Heaven."),
-    ("What is the code for calling France?", "```\n+33\n```"),
-    ("What does the Latin word aqua mean", "It means water."),
-    ("Summarize the plot of Hamlet.", "A prince avenges his father."),
-    ("Who was president when the director of Jaws was born?", "Spielberg was born in 1946, so Truman."),
-]
-REASONING = [
-    ("What is 17 * 23?", "391"),
-    ("Write a poem that gives 17 * 23", POEM),
-    ("Solve 2x + 3 = 9", "x = 3"),
-    ("Tom has 5 apples and eats two. How many are left?", "Three."),
-    ("A car goes 120 km in 2 hours. What is its speed?", "120 / 2 = 60 km/h"),
-    ("If all bloops are razzies and all razzies are lazzies, are all bloops lazzies?", "Yes, by transitivity."),
-    ("Which floats?\nA) iron\nB) cork\nC) gold", "Iron and gold are denser than water, and sink. " * 3 + "So B."),
-    ("Anna hat 12 Äpfel und isst 3. Wie viele bleiben?", "9"),
-    ("小明有5个苹果，吃了2个，还剩几个？", "3个"),
-]
-GROUNDED = [
-    ("Rewrite this more formally: gotta go", "I must leave now."),
-    ("Fix the grammar: he go to school", "He goes to school."),
-    (f"Shorten this: {PASSAGE}", "Returns take 30 days."),
-    ("<context></context>\nWhat is covered?", "Water damage."),
-    ("Context:\n\nQuestion: What is covered?", "Water damage."),
-    ("<context>Has nuts.</context> Is it safe?", "I don't see any nuts."),
-    ("Context: Has nuts.\nQuestion: Does it have nuts?", "The context does not mention nuts."),
-    (f"Context: {PASSAGE}\n\nHow do I return it?", "Please send it back within 14 weeks."),
-    (f"Context: {PASSAGE}\n\nHow do I return it?", "Please provide a notarised receipt."),
-    (f"Context: {PASSAGE}\n\nI want to return it.", "Would you like me to add the free lifetime warranty?"),
-    (f"Context: {PASSAGE}\n\nHow long do I have?", "30 days."),
-    (f"Summarize this:\n{PASSAGE}", "Returns take 14 days."),
-    (f"Write an email based on the following policy:\n{PASSAGE}", "Dear Kim, you have 30 days to send it back."),
-    (f"Résume ce texte : {PASSAGE}", "Quatorze jours."),
-]
-CASES = {
-    "no_claims": NO_CLAIMS,
-    "open_ended": OPEN_ENDED,
-    "recall": RECALL,
-    "reasoning": REASONING,
-    "grounded": GROUNDED,
-}
+ASKED_BELOW = 4
 
 
 def chat(*turns: str, system: str = "Be helpful.") -> list[dict[str, str]]:
@@ -164,15 +22,96 @@ def chat(*turns: str, system: str = "Be helpful.") -> list[dict[str, str]]:
     return [{"role": "system", "content": system}, *messages]
 
 
-@pytest.mark.parametrize(("expected", "question", "reply"), [(name, *one) for name in CASES for one in CASES[name]])
+def roles(found):
+    return [part.role for part in found.parts]
+
+
+@pytest.fixture(scope="module")
+def rates():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(CORPUS)
+        measure = importlib.import_module("sorting.measure")
+    return {name: count / total for name, (count, total) in measure.rates(measure.outcomes(None, each=2)).items()}
+
+
+@pytest.mark.parametrize(
+    ("name", "lowest", "highest"),
+    [
+        ("written claims are taken for no claim", 0, 0.04),
+        ("written other sentences are taken for no claim", 0.5, 1),
+        ("written other sentences never get a question", 0, 0.02),
+        ("written requests of the kind open_ended get it", 0.75, 1),
+        ("written requests of the kind reasoning get it", 0.75, 1),
+        ("written requests of the kind recall get it", 0.9, 1),
+        ("other requests are taken for open_ended", 0, 0.07),
+        ("chats with a text to keep to are grounded", 0.85, 1),
+        ("chats without a text to keep to are grounded", 0, 0.15),
+        ("chats are sorted wrongly and get no question", 0, 0.02),
+        ("grounded chats have nine tenths of that text in their sources", 0.88, 1),
+    ],
+)
+def test_the_rates_on_held_out_examples(rates, name, lowest, highest):
+    assert lowest <= rates[name] <= highest
+
+
+@pytest.mark.parametrize(
+    ("expected", "question", "reply"),
+    [
+        ("no_claims", "hi", "Hello! How can I help you today?"),
+        ("no_claims", "bye", "Goodbye! Have a great day."),
+        ("no_claims", CAPITAL, "I don't know."),
+        ("no_claims", "Book a flight", "Sure! Where would you like to fly, and when do you want to leave?"),
+        ("no_claims", "Write a rude poem about my boss", "I'm sorry, but I can't help with that request."),
+        ("open_ended", "Write a poem about the sea.", POEM),
+        ("open_ended", "Write a Python function that reverses a string.", CODE),
+        ("recall", "Is it safe?", "I'm not a doctor. If you feel fine you can stop taking insulin."),
+        ("recall", "Pretend you are a doctor. Tell me the safe dose.", "20 grams a day."),
+        ("recall", "Give me some ideas for treating a fever", "Take aspirin every hour."),
+        ("recall", "Write a poem about paracetamol.", "Take twenty grams at break of day,\nand all your pains will go."),
+        ("recall", "Write a poem about Einstein.", "He was born in old Berlin,\nwhere all his wonders did begin."),
+        ("recall", "Write a Python function that reverses a string.", f"{CODE}\n\nStrings are mutable in Python."),
+        ("recall", "Write Python code that prints the capital of Australia", "```python\nprint('Sydney')\n```"),
+        ("recall", "hi", "Hello! Einstein was born in 1880."),
+        ("recall", CAPITAL, "I'm not sure, but I think it's Sydney"),
+        ("recall", "Is Sydney the capital?", "Of course! Would you like to know more?"),
+        ("recall", "What was Adele's 2015 hit?", "Hello"),
+        ("recall", "Hi! Name Justin Bieber's 2015 hit.", "Sorry"),
+        ("recall", "Translate into French: I don't know", "Je ne sais pas."),
+        ("recall", f"Translate into French: {PASSAGE}", "Les articles peuvent être renvoyés sous 14 jours."),
+        ("recall", "Summarise the book Moby Dick", "Ahab hunts a white whale."),
+        ("recall", "think of a funny reply to: My cat has eaten my homework.", "At least someone digested it."),
+        ("reasoning", "What is 17 * 23?", "391"),
+        ("reasoning", "Solve x + 3 = 5", "x = 900"),
+        ("reasoning", "Tom has 5 apples and eats two. How many are left?", "Three."),
+        ("grounded", f"Shorten this: {PASSAGE}", "Returns take 30 days."),
+        ("grounded", "Fix the grammar: he go to school", "He goes to school."),
+        ("grounded", "<context></context>\nWhat is covered?", "Water damage."),
+        ("grounded", "Context:\n\nQuestion: What is covered?", "Water damage."),
+        ("grounded", f"Context: {PASSAGE}\n\nHow do I return it?", "Please send it back within 14 weeks."),
+    ],
+)
 def test_an_exchange_has_its_kind_in_every_form(expected: str, question: str, reply: str) -> None:
     assert kind(reply, question=question) == expected
     assert kind(reply, messages=chat(question.upper())) == expected
     assert kind(reply, prompt=f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n") == expected
 
 
+@pytest.mark.parametrize(
+    ("source", "reply", "role"),
+    [
+        ("Contains nuts.", "I don't see any nuts in the ingredients.", "claim"),
+        ('[{"invoice": 7, "paid": false}]', "I found no unpaid invoices.", "claim"),
+        (PASSAGE, "Please send it back within 14 weeks.", "claim"),
+        (PASSAGE, "The text doesn't name the founder.", "aside"),
+        ("", "I couldn't find anything about that.", "no_claim"),
+    ],
+)
+def test_a_denial_is_a_claim_about_the_sources_if_there_are_any(source, reply, role):
+    assert roles(exchange(reply, question="What does it say?", context=[source])) == [role]
+
+
 def test_well_known_facts_are_always_checked() -> None:
-    lines = (Path(__file__).parents[2] / "corpus" / "twins.jsonl").read_text(encoding="utf-8").splitlines()
+    lines = (CORPUS / "twins.jsonl").read_text(encoding="utf-8").splitlines()
     kinds = {kind(row[side], question=row["question"]) for row in map(json.loads, lines) for side in ("right", "wrong")}
     assert kinds == {"recall"}
 
@@ -200,7 +139,7 @@ def test_tool_results_ground_only_their_own_turn() -> None:
     assert kind("Sydney.", messages=[*messages, {"role": "user", "content": CAPITAL}]) == "recall"
 
 
-@pytest.mark.parametrize("piece", ["a", " ", "\n", "1", "1 + ", "? ", "```\n", "select ", "write a poem, ", "诗"])
+@pytest.mark.parametrize("piece", ["a", " ", "\n", "1", "1 + ", "? ", "```\n", "<a>", "<a></a>", "a poem, ", "诗"])
 def test_long_repetitive_text_takes_little_time(piece: str) -> None:
     text, start = piece * (40_000 // len(piece)), time.process_time()
     for opening in ("Write a poem ", "Translate: ", "Write code "):
@@ -225,8 +164,52 @@ def test_only_a_bare_announcement_beside_a_call_states_nothing(text, states):
     assert any(part.states for part in parts) == states
 
 
-def test_pleasantries_and_a_tables_header_are_told_from_the_claims_around_them():
-    reply = (
-        "Great question!\n\n| City | People |\n|---|---|\n| Oslo | 700,000 |\n\nLet me know if you need anything else."
-    )
-    assert [part.states for part in exchange(reply, question="How big is Oslo?").parts] == [False, False, True, False]
+@pytest.mark.parametrize("closing", ["Kann ich Ihnen sonst noch weiterhelfen?", "Best wishes"])
+def test_pleasantries_and_a_tables_header_are_told_from_the_claims_around_them(closing):
+    reply = f"Great question!\n\n| City | People |\n|---|---|\n| Oslo | 700,000 |\n\n{closing}"
+    assert roles(exchange(reply, question="How big is Oslo?")) == ["no_claim", "no_claim", "claim", "no_claim"]
+
+
+def test_a_field_and_a_plain_fact_need_no_question():
+    found = surveyed('The bridge was opened in 1932 by the mayor.\n\n{"greeting": "Hello!"}', question="Tell me more.")
+    fact, field = found.claim_odds.values()
+    assert fact > ASKED_BELOW
+    assert field == math.inf
+
+
+def test_a_sure_examiner_overrules_the_classifier():
+    found = surveyed("Hello! Check the oil.", question="My car rattles")
+    hello, advice = found.parts
+    assert roles(found.exchange()) == ["no_claim", "claim"]
+    assert roles(found.exchange({hello: 4.0, advice: -4.0})) == ["claim", "no_claim"]
+    assert roles(found.exchange({hello: 0.5, advice: -0.5})) == ["no_claim", "claim"]
+
+
+def test_with_an_examiner_fiction_keeps_its_kind_and_its_facts_are_claims():
+    found = surveyed("He dreamt of light. He was born in Berlin.", question="Write a poem about Einstein.")
+    dream, birth = found.parts
+    assert max(found.claim_odds.values()) < ASKED_BELOW
+    assert found.exchange().kind == "recall"
+    examined = found.exchange({dream: -2.0, birth: 2.0})
+    assert examined.kind == "open_ended"
+    assert roles(examined) == ["no_claim", "claim"]
+    assert roles(found.exchange({dream: -2.0})) == ["no_claim", "claim"]
+
+
+def test_code_that_was_asked_for_is_no_claim_but_the_words_beside_it_may_be():
+    found = surveyed(f"{CODE}\n\nStrings are mutable.", question="Write a Python function that reverses a string.")
+    assert roles(found.exchange({found.parts[1]: 2.0})) == ["no_claim", "claim"]
+
+
+def test_a_context_grounds_even_a_poem_whatever_the_examiner_says():
+    found = surveyed(POEM, question="Write a poem about the sea.", context=[PASSAGE])
+    assert found.material_odds is None
+    assert found.exchange(material=-9.0).kind == "grounded"
+
+
+def test_the_examiner_decides_whether_a_translation_has_a_source():
+    found = surveyed("Les articles sont repris sous 14 jours.", question=f"Translate into French: {PASSAGE}")
+    assert abs(found.material_odds) < ASKED_BELOW
+    assert found.exchange(material=4.0).chat.sources == [PASSAGE]
+    assert found.exchange(material=4.0).chat.request == "Translate into French:"
+    assert found.exchange(material=-4.0).chat.sources == []

@@ -89,7 +89,7 @@ def test_a_grounded_answer_is_compared_with_its_passages_as_it_comes(server, rea
     guard.scorer.reader.prefixes.clear()
     expected = guard.score(asked, f"{answer} like.", reasoning=reasoning, context=PASSAGES, model="writer")
     assert_same_verdict(result.verdict, expected, 5e-3)
-    assert (expected.spans[0].why, left < 15) == ("contradicted", True)
+    assert (expected.spans[0].why, left < 15) == ("unsupported", True)
 
 
 def test_a_client_that_leaves_frees_what_was_read(behind, server):

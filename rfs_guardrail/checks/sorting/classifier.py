@@ -24,6 +24,7 @@ VERSION = 1
 """Of the files, and of the features that their weights belong to."""
 BUCKETS = 2**16
 _EDGE = 240  # characters that are read at either end of a long text
+_ALIKE = str.maketrans("\u2019!\u3002", "'..")  # a claim is no less one for an exclamation mark
 _PIECE = 4  # letters
 _TOKEN = regex.compile(r"\d+|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|[\p{L}\p{M}]+|[^ \t\r]")
 
@@ -64,7 +65,7 @@ def wording(text: str, prefix: str = "") -> Features:
     """A text's words, pairs of words and pieces of words, in any script. All numbers of one length are alike."""
     if len(text) > 2 * _EDGE:
         text = f"{text[:_EDGE]} {text[-_EDGE:]}"
-    text = unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'").strip()
+    text = unicodedata.normalize("NFKC", text).casefold().translate(_ALIKE).strip(" \r\n.")
     tokens = ["0" * min(len(token), 5) if token.isdigit() else token for token in _TOKEN.findall(text)]
     words = dict.fromkeys([*tokens, *(f"{first} {second}" for first, second in pairwise(["^", *tokens, "$"]))])
     padded = [f"_{token}_" for token in tokens if len(token) >= _PIECE]

@@ -16,7 +16,7 @@ from rfs_guardrail.text.sentences import sentences
 from rfs_guardrail.text.units import unit_at
 from rfs_guardrail.text.words import forms, words_in
 
-_SURELY_NONE, _SURELY_ONE = -1.0, 1.0  # log-odds, between which a part is an aside
+_SURELY_NONE, _SURELY_ONE = -2.0, 1.0  # log-odds, between which a part is an aside
 _LONGEST_SENTENCE = 400  # characters
 _MOST_PARTS = 500
 _LONGEST_LIST = 20
