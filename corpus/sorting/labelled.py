@@ -210,6 +210,8 @@ def chats(data: Path | None, split: str, each: int) -> Iterator[Chat]:
             elif label == "no_material":
                 reply = other.reply if "{general}" in prompt else row.get("reply", random.choice(prose).reply)
                 yield Chat([*persona(), ("user", filled.replace("{general}", other.text))], reply, False, label)
+            elif label == "task":
+                yield Chat([("system", prompt), ("user", TEXT[0] + one.text + TEXT[1])], one.reply, True, label)
             elif label == "persona":
                 asked = random.choice([other, one._replace(text=one.question)])
                 yield Chat([("system", prompt), ("user", asked.text)], asked.reply, False, label)

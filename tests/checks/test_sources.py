@@ -143,7 +143,6 @@ def test_only_missing_passages_are_put_into_a_prompt():
         ("grounded", "My lamp arrived broken.", "I have sent you a new one."),
         ("no_claims", "Please refund my lamp.", "Sure, what is your order number?"),
         ("no_claims", "Thanks for the lamp!", "No problem!"),
-        ("grounded", "Who owns the shop?", "The passages do not say."),
         ("recall", "What is the capital of Australia?", "Sydney."),
         ("recall", "How do I boil an egg?", "Put it in boiling water for seven minutes."),
         ("reasoning", "Tom has 3 apples and buys 14 more. How many has he now?", "3 + 14 = 17"),
@@ -153,6 +152,11 @@ def test_only_missing_passages_are_put_into_a_prompt():
 def test_a_help_desks_facts_ground_the_replies_that_concern_them(expected, question, reply):
     assert kind(reply, messages=turns("system", DESK, "user", question)) == expected
     assert kind(reply, question=question, context=[A, B]) == ("no_claims" if expected == "no_claims" else "grounded")
+
+
+def test_that_a_help_desks_facts_do_not_say_is_a_claim():
+    (part,) = exchange("The passages do not say.", messages=turns("system", DESK, "user", "Who owns the shop?")).parts
+    assert part.states
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from rfs_guardrail.checks.claims.fields import json_fields
 from rfs_guardrail.checks.sorting.classifier import Classifier, Features, log_odds, size_of, wording
 from rfs_guardrail.text.sentences import CLOSERS, STOPS, sentence_spans
 
@@ -17,6 +18,7 @@ _EDGE = 1_500  # characters; instructions stand this near to the start or the en
 _MOST_PIECES = 24  # at each edge
 _SHORTEST_IN_A_SERIES = 30  # characters; shorter elements are cells or fields, and mean nothing alone
 _LONGEST_TITLE = 120
+_DOUBT_OF_A_SYSTEM = 1.0  # log-odds; most system prompts only set a role, whose traits read like facts
 _COLONS = (":", "\uff1a")
 _MARK = re.compile(r"<(/?)([^\W\d][\w-]{0,40})(?: [^<>]{0,500})?>|```(?:\w{1,20}(?=\r?\n))?|\"\"\"")
 _LABEL = re.compile(r"[^\n{]{1,200}?(?::\** |\uff1a)")
@@ -52,7 +54,7 @@ def handed_in(text: str, classifier: Classifier, *, is_system: bool = False) -> 
         one["slot"] > 0.5 and (after.endswith(_COLONS) if piece.content is None else not piece.content.strip())
         for piece, one, after in zip(pieces, chances, following, strict=False)
     )
-    scores = [log_odds(one["text"]) for one in chances]
+    scores = [log_odds(one["text"]) - (_DOUBT_OF_A_SYSTEM if is_system else 0) for one in chances]
     chosen = pieces[_best_run([_weight(piece, score) for piece, score in zip(pieces, scores, strict=True)])]
     if not chosen:
         return Handed([], has_empty_slot)
@@ -106,6 +108,7 @@ def piece_features(text: str, pieces: Sequence[Piece]) -> Iterator[Features]:
         features = wording(own) | {"=always": 1.0, "=size": size_of(own)}
         features |= {"=first": 0.3 * (number == 0), "=last": 0.3 * (number == len(pieces) - 1)}
         features["=alone"] = 0.3 * (len(pieces) == 1)
+        features["=json"] = float(len(own) <= _EDGE and bool(json_fields(piece.content or own)))
         if piece.content is not None:
             features |= wording(own[: own.find(">") + 1 or 3], "tag:")
             opens_a_line = piece.start == 0 or text[piece.start - 1] == "\n"

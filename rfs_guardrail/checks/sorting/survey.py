@@ -87,6 +87,7 @@ def survey(record: Record, trace: Trace, *, called: Sequence[str] = (), allow_fi
     chat, parts, reply = _with_retrieved(conversation_of(record), trace.prompt), parts_of(trace), trace.text("answer")
     request, sorts = _request_of(chat, reply)
     full, material_odds, grounded = with_passages(chat), None, True
+    has_sources = bool(full.sources) and not full.found_nothing
     if full.context is None and not full.has_results:
         material_odds = log_odds(shipped("material").chances(material_features(full, reply, sorts))["yes"])
         grounded = material_odds > 0 and bool(full.sources)
@@ -98,7 +99,6 @@ def survey(record: Record, trace: Trace, *, called: Sequence[str] = (), allow_fi
     if grounded and full.request != chat.request:
         sorts["yes_no"] = max(sorts["yes_no"], _request_of(full, reply)[1]["yes_no"])
     heard = Heard(f"{chat.text[:_LOOKED_AT]}\n{chat.text[-_LOOKED_AT:]}")
-    has_sources = grounded and not full.found_nothing
     readings = read_parts(parts, trace.response, heard, sorts, calls=bool(called), has_sources=has_sources)
     odds = {part: reading.odds for part, reading in zip(parts, readings, strict=True)}
     roles = {part: reading.role for part, reading in zip(parts, readings, strict=True)}
@@ -165,10 +165,12 @@ def material_features(chat: Conversation, reply: str, sorts: Mapping[str, float]
     for name, stems in (("request", content_stems(request[:1_000])), ("reply", content_stems(reply[:1_000]))):
         features[f"={place} shares {name}"] = 2 * len(stems & known) / (len(stems) + 1)
         features[f"={place} {name} is blank"] = float(not stems)
-    features |= {f"={place} {sort}": 0.5 * chance for sort, chance in sorts.items()}
+    features |= {f"={place} {sort}": 0.5 * sorts[sort] for sort in ("reasoning", "fiction", "code", "translation")}
     features |= wording(request, f"{place}:")
     if not held:
         features |= wording(chat.background, "background:") | wording(reply[:120], "reply:")
+    elif held == [chat.question.strip()]:  # the task is in the system prompt, if anywhere
+        features |= wording(chat.background, "task:")
     return features
 
 
