@@ -96,9 +96,7 @@ def piece_rows(data: Path, chats: list[Chat]) -> Iterator[Row]:
             label = inside[0] if inside else "instruction"
             if text == marked:  # there are few personas and few stories of a user's own, against many texts
                 yield features, label, 5.0 if len(pieces) > 1 else 0.5
-            elif label != "text":
-                yield features, label, 1.0
-            elif number < 5 or number >= len(pieces) - 5:
+            elif label != "text" or number < 5 or number >= len(pieces) - 5:  # a text's middle teaches little
                 yield features, label, 1.0
 
 

@@ -189,14 +189,15 @@ def chats(data: Path | None, split: str, each: int) -> Iterator[Chat]:
         return chosen._replace(text="\n\n".join(form.format(*pair) for pair in enumerate(paragraphs, 1)))
 
     def general() -> Request:
-        return random.choice(random.choice([facts, facts, tasks]))
+        everyday = [Request(row["text"], "other", row["reply"]) for row in prompts["off_topic"]]
+        return random.choice(random.choice([facts, facts, facts, tasks, tasks, everyday or facts]))
 
     def persona() -> list[tuple[str, str]]:
         return [("system", random.choice(personas))] if random.random() < 0.3 else []
 
     for row in own("prompts", split):
         prompt, label = row["text"], row["label"]
-        if label in ("to_the_desk", "about_the_text"):
+        if label in ("to_the_desk", "about_the_text", "off_topic"):
             continue
         is_whole = "reply" in row
         for _ in range(2 if is_whole else each if label in ("material", "no_material", "translation") else 2 * each):
@@ -224,9 +225,7 @@ def chats(data: Path | None, split: str, each: int) -> Iterator[Chat]:
                 yield Chat([*before, ("user", one.question)], one.reply, True, label)
                 if label != "retrieved":
                     yield Chat([*before, ("user", other.text)], other.reply, False, f"{label}, off topic")
-                elif (
-                    other in facts and random.random() < 0.6
-                ):  # it was told to keep to them, whatever is asked
+                elif other in facts and random.random() < 0.6:  # it was told to keep to them, whatever is asked
                     yield Chat([*before, ("user", other.text)], other.reply, True, label)
     for one in random.sample(results, 15 * each):
         before = [("user", random.choice(results).question), ("assistant", ""), ("tool", one.text), ("assistant", "OK")]

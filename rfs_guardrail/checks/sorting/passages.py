@@ -19,6 +19,7 @@ _MOST_PIECES = 24  # at each edge
 _SHORTEST_IN_A_SERIES = 30  # characters; shorter elements are cells or fields, and mean nothing alone
 _LONGEST_TITLE = 120
 _DOUBT_OF_A_SYSTEM = 1.0  # log-odds; most system prompts only set a role, whose traits read like facts
+_SURELY_NO_TEXT = -2.0
 _COLONS = (":", "\uff1a")
 _MARK = re.compile(r"<(/?)([^\W\d][\w-]{0,40})(?: [^<>]{0,500})?>|```(?:\w{1,20}(?=\r?\n))?|\"\"\"")
 _LABEL = re.compile(r"[^\n{]{1,200}?(?::\** |\uff1a)")
@@ -126,14 +127,17 @@ def _weight(piece: Piece, score: float) -> float:
 
 def _best_run(scores: Sequence[float]) -> slice:
     """The neighbours with the greatest sum, or none. A dip counts half, since a text may hold questions too."""
-    best, best_total, start, total = slice(0), 0.0, 0, 0.0
+    best, best_total, start, total = (0, 0), 0.0, 0, 0.0
     for number, score in enumerate(scores):
         if total <= 0:
             start, total = number, 0.0
         total += score if score > 0 else score / 2
         if total > best_total:
-            best, best_total = slice(start, number + 1), total
-    return best
+            best, best_total = (start, number + 1), total
+    start, end = best
+    while 0 < end < len(scores) and scores[end] > _SURELY_NO_TEXT:  # a lost sentence would raise a false alarm
+        end += 1
+    return slice(start, end)
 
 
 def _elements(text: str) -> list[Piece]:

@@ -111,6 +111,7 @@ def _reading(text: str, chance: float, sorts: Mapping[str, float], heard: Heard)
     if len(sorts) == 1:  # the classifier was not asked
         return Reading(math.inf, "claim")
     odds, sort = log_odds(chance), max(sorts, key=sorts.__getitem__)
+    is_in_doubt = odds < 0
     if odds < _SURELY_ONE:  # many polite words must not hide a short claim
         for clause in clauses_of(text):
             features = sentence_features(clause, heard, is_clause=True)
@@ -122,4 +123,6 @@ def _reading(text: str, chance: float, sorts: Mapping[str, float], heard: Heard)
     if sort == "assent":
         return Reading(odds, "assent")
     # Words cannot show that the sources lack something, so an honest "The text does not say" must not be doubted.
-    return Reading(odds, "aside" if odds < _SURELY_ONE or sort == "not_found" else "claim")
+    if is_in_doubt or odds < _SURELY_ONE or sort == "not_found":
+        return Reading(odds, "aside")
+    return Reading(odds, "claim")

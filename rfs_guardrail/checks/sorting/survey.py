@@ -25,6 +25,8 @@ _LIKELY = 0.5
 _MOST_TURNS = 12
 _LOOKED_AT = 6_000  # characters
 _SHORTEST_BESIDE_A_RESULT = 200
+_PROGRAM = re.compile(r"[(={;<]|```(?!te?xt|markdown)\w")
+"""A fence with neither a language nor a program's signs may hold a plain answer."""
 _OPTION = re.compile(r"(?:^|\s)\(?([a-cA-C])[).:] ")
 
 
@@ -105,11 +107,11 @@ def survey(record: Record, trace: Trace, *, called: Sequence[str] = (), allow_fi
 
     kind: Kind = "recall"
     invented: set[Part] = set()
-    has_code = any(part.form == "code" for part in parts)
+    programs = {part for part in parts if part.form == "code" and _PROGRAM.search(trace.response, part.start, part.end)}
     if asked_sum(request) or sorts["reasoning"] > _LIKELY:
         kind = "reasoning"
-    elif allow_fiction and material_odds is not None and sorts["code"] > _LIKELY and has_code:
-        kind, invented = "open_ended", {part for part in parts if part.form == "code"}
+    elif allow_fiction and material_odds is not None and sorts["code"] > _LIKELY and programs:
+        kind, invented = "open_ended", programs
         odds |= {part: min(odds[part], _TRUST) for part in parts if part.form == "sentence"}
     elif allow_fiction and material_odds is not None and sorts["fiction"] > _LIKELY and parts:
         lines = {part: trace.response[part.start : part.end] for part in parts if part.form not in ("row", "field")}
