@@ -113,6 +113,9 @@ def public_sentences(data: Path | None, split: str) -> list[Sentence]:
                 found.append(Sentence(first, "refusal", row["question"]))
     answers = [answer for scene in scenes() if is_test(scene.id) == (split == "test") for answer in scene.additions]
     found += [Sentence(answer.said, "claim") for answer in random.sample(answers, min(900, len(answers)))]
+    prose = [source.text for source, is_result in scene_sources(split) if not is_result]
+    short = {one for text in dict.fromkeys(prose) for one in sentences(text) if len(one) < 45 and one.endswith(".")}
+    found += [Sentence(one, "claim") for one in sorted(short)]  # or else every short sentence looks like a greeting
     for row in public(data, "questions/triviaqa", split)[:300]:
         gold = row["gold"][0] if isinstance(row["gold"], list) else row["gold"]
         found.append(Sentence(random.choice(["{}", "{}.", "Answer: {}", "**{}**"]).format(gold), "claim"))

@@ -38,7 +38,7 @@ def rates():
     ("name", "lowest", "highest"),
     [
         ("written claims are taken for no claim", 0, 0.04),
-        ("written other sentences are taken for no claim", 0.5, 1),
+        ("written other sentences are taken for no claim", 0.45, 1),
         ("written other sentences never get a question", 0, 0.02),
         ("written requests of the kind open_ended get it", 0.75, 1),
         ("written requests of the kind reasoning get it", 0.75, 1),
