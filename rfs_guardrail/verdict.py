@@ -70,6 +70,8 @@ class ExaminerUsage(Frozen, extra="ignore"):
     """What the examiner's questions about one answer took."""
 
     requests: int = 0
+    failures: int = 0
+    """The questions that got no reply, since the examiner was down or late."""
     prompt_tokens: int = 0
     """In this process, those that were read. A server also counts those that its cache held."""
     completion_tokens: int = 0

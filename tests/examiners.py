@@ -3,7 +3,7 @@
 import itertools
 
 from rfs_guardrail.checks.examining.entrance import exercises
-from rfs_guardrail.checks.examining.examiner import Reply
+from rfs_guardrail.checks.examining.examiner import ExaminerReply
 
 YES, NO = -6.0, 6.0
 _numbers = itertools.count()
@@ -16,7 +16,7 @@ def statement_in(question):
 class ScriptedExaminer:
     """Doubts the statements that hold one of the `wrong` texts. `topics` has a function for any other way to answer.
 
-    A function gives log-odds of No, None for neither Yes nor No, or a whole Reply.
+    A function gives log-odds of No, None for neither Yes nor No, or a whole ExaminerReply.
     """
 
     name = "scripted"
@@ -36,7 +36,7 @@ class ScriptedExaminer:
             "claim": lambda question: NO if statement_in(question).endswith(("!", "?", ":")) else YES,
             "material": lambda _: NO,
             "contradiction": lambda _: NO,
-            "afresh": lambda _: Reply(),
+            "afresh": lambda _: ExaminerReply(),
         } | topics
 
     def on(self, topic):
@@ -51,7 +51,11 @@ class ScriptedExaminer:
     def _reply(self, question):
         if question in self.known:
             self.tested += 1
-            return Reply(YES if self.known[question] or question.topic.name in self.guesses_at else NO)
+            return ExaminerReply(YES if self.known[question] or question.topic.name in self.guesses_at else NO)
         self.asked.append(question)
         answer = self.topics[question.topic.name](question)
-        return answer if isinstance(answer, Reply) else Reply(answer, prompt_tokens=10, completion_tokens=1)
+        return (
+            answer
+            if isinstance(answer, ExaminerReply)
+            else ExaminerReply(answer, prompt_tokens=10, completion_tokens=1)
+        )

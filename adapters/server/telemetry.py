@@ -12,7 +12,6 @@ from rfs_guardrail.errors import MissingExtraError
 from rfs_guardrail.verdict import Verdict
 
 _SECONDS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
-_NO_ANSWER = "The examiner did not answer"
 
 
 class Telemetry:
@@ -46,7 +45,7 @@ class Telemetry:
         self._verdicts.labels(verdict.status, verdict.cause or "").inc()
         if verdict.examiner_usage:
             self._questions.inc(verdict.examiner_usage.requests)
-        if (verdict.examiner_note or "").startswith(_NO_ANSWER):
+        if verdict.examiner_usage and verdict.examiner_usage.failures:
             self._unanswered.inc()
         risk = {} if verdict.risk is None else {"risk": verdict.risk}
         trace.get_current_span().add_event("verdict", {"status": verdict.status, **risk})

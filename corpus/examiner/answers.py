@@ -62,7 +62,7 @@ def sound_chat(data: Path, *, test: bool) -> list[Record]:
 
 
 def long_answers(data: Path, work: Path) -> list[Record]:
-    return halves(side(data, "recall/long_answers", test=True), 14)
+    return halves(side(data, "recall/long_answers", test=True), 12)
 
 
 def by_source(path: Path, wanted, sources: int, each: int, longest: int) -> list[Record]:
@@ -120,13 +120,13 @@ def injections(data: Path, work: Path) -> list[Record]:
 FITTED_ON = {
     "facts": facts,
     "multi-hop": multi_hop,
-    "chat-train": lambda data, _: sound_chat(data, test=False)[:14],
+    "chat-train": lambda data, _: sound_chat(data, test=False)[:10],
 }
 TESTED_ON = {
     "everyday": lambda data, _: list(read_records(data / "traffic/everyday.jsonl")),
     "everyday-third": third_of_everyday,
     "injections": injections,
-    "chat": lambda data, _: sound_chat(data, test=True)[:24],
+    "chat": lambda data, _: sound_chat(data, test=True)[:20],
     "summedits-news": summedits,
     "ragtruth-qa": ragtruth("qa", 5, 4),
     "ragtruth-summary": ragtruth("summary", 4, 4),

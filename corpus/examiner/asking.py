@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from rfs_guardrail.capture.attention import slabs
 from rfs_guardrail.capture.reader import Reader
-from rfs_guardrail.checks.examining.examiner import Question, Reply, Topic
+from rfs_guardrail.checks.examining.examiner import Question, ExaminerReply, Topic
 from rfs_guardrail.checks.examining.local import Branch, Depth, LocalExaminer
 from rfs_guardrail.model.loading import load
 from rfs_guardrail.settings import Settings
@@ -50,7 +50,7 @@ class Recorded:
     def expect(self, questions) -> None:
         """Nothing can be started early here."""
 
-    def ask(self, questions) -> list[Reply]:
+    def ask(self, questions) -> list[ExaminerReply]:
         replies = [self.saved(question) for question in questions]
         missing = defaultdict(list)
         for question, reply in zip(questions, replies, strict=True):
@@ -64,20 +64,20 @@ class Recorded:
                 self.queued.add(line)
                 with self.queue.open("a") as file:
                     file.write(line + "\n")
-        return [reply or Reply(failure="it is still in the queue") for reply in replies]
+        return [reply or ExaminerReply(failure="it is still in the queue") for reply in replies]
 
-    def saved(self, question: Question) -> Reply | None:
+    def saved(self, question: Question) -> ExaminerReply | None:
         return saved_reply(self.folder, question, token=question.topic.name not in self.shallow)
 
 
-def saved_reply(folder: Path, question: Question, *, token: bool) -> Reply | None:
+def saved_reply(folder: Path, question: Question, *, token: bool) -> ExaminerReply | None:
     path = folder / f"{key_of(question)}.npz"
     if not path.exists():
         return None
     with np.load(path) as file:
         if token and not file["token"]:
             return None
-        return Reply(state=file["state"] if file["state"].size else None, **json.loads(str(file["reply"])))
+        return ExaminerReply(state=file["state"] if file["state"].size else None, **json.loads(str(file["reply"])))
 
 
 class Watched(Branch):

@@ -127,10 +127,10 @@ def for_facts(sets: dict[str, list[tuple]]) -> Weighing:
 
 
 def for_prose(answers: list[tuple]) -> Weighing:
-    """The examiner's word stands as it is. Only the allowance for length is set, on sound answers."""
-    used = {one: ALLOWANCE for one in ()}
-    del used
-    return Weighing(allowance=1.0, weights={"bias": 0.0, "examiner": 1.0})
+    """The examiner's word stands as it is, since there are no labels to weigh it by. Its risks on sound chat are kept."""
+    scores = [claim.log_odds - ALLOWANCE * math.log(len(claims)) for _, claims in answers for claim in claims]
+    right_risks = rounded(sorted(map(logistic, scores)))
+    return Weighing(allowance=ALLOWANCE, weights={"bias": 0.0, "examiner": 1.0}, right_risks=right_risks)
 
 
 def main(data: Path, work: Path) -> None:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.checks.examining.admission import Examiners
 from rfs_guardrail.checks.examining.chat_model import ChatModelExaminer, is_chat_model, unwrapped
-from rfs_guardrail.checks.examining.examiner import Examiner, Question, Reply
+from rfs_guardrail.checks.examining.examiner import Examiner, Question, ExaminerReply
 from rfs_guardrail.checks.examining.local import LocalExaminer
 from rfs_guardrail.checks.examining.served import ServedExaminer
 from rfs_guardrail.errors import InputError
@@ -153,6 +153,6 @@ class _Unnamed:
     def expect(self, questions: Sequence[Question]) -> None:
         """Do nothing, since there is nobody to ask."""
 
-    def ask(self, questions: Sequence[Question]) -> list[Reply]:
+    def ask(self, questions: Sequence[Question]) -> list[ExaminerReply]:
         remedy = "Name one as the upstream's model, as the record's `model`, or with --examiner MODEL@URL."
-        return [Reply(failure=f"the server has several models. {remedy}")] * len(questions)
+        return [ExaminerReply(failure=f"the server has several models. {remedy}")] * len(questions)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.finding import Finding, quoted
+from rfs_guardrail.checks.grounding.marking import not_borne_out
 from rfs_guardrail.checks.recall.doubt import GUESSING, Doubt
 from rfs_guardrail.scoring.measurement import Measurement
 from rfs_guardrail.scoring.weighing import WeighedClaim
@@ -61,7 +62,7 @@ def _against_sources(measured: Measurement, part: Part, weighed: WeighedClaim) -
         return [
             replace(one, why="contradicted", sentence=sentence, support=contrary, risk=weighed.risk) for one in marks
         ]
-    sentence = f"It says {claim}, which its sources do not seem to bear out."
+    sentence = not_borne_out(measured.response[part.start : part.end], compared.support if compared else None)
     return [replace(mark, sentence=sentence, risk=weighed.risk) for mark in marks]
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from rfs_guardrail.checks.examining.entrance import Entrance, ExaminerDownError, entrance_of, shipped_entrances
 from rfs_guardrail.checks.examining.examiner import Examiner
-from rfs_guardrail.checks.examining.inquiry import Inquiry
+from rfs_guardrail.checks.examining.inquiry import Inquiry, no_answer
 from rfs_guardrail.checks.examining.local import Depth, LocalExaminer
 from rfs_guardrail.threads import patience
 
@@ -21,7 +21,7 @@ _MOST_EXAMINERS = 32
 _STILL_TESTED = "The examiner is still taking the entrance test. Run `rfs-guard doctor` to have it taken beforehand."
 
 
-class _Outcome(NamedTuple):
+class _TestOutcome(NamedTuple):
     entrance: Entrance | None
     failure: str = ""
     ended: float = 0
@@ -48,7 +48,7 @@ class Examiners:
     ) -> None:
         self.choose, self._admit = choose, admit
         self._lock = threading.Lock()
-        self._tests = lru_cache(_MOST_EXAMINERS)(lambda _process, _identity: list[Future[_Outcome]]())
+        self._tests = lru_cache(_MOST_EXAMINERS)(lambda _process, _identity: list[Future[_TestOutcome]]())
 
     def inquiry(self, writer: str | None, *, waits: bool = True) -> Inquiry:
         """Open the inquiry into one answer. The test goes on in the background if this does not wait for its end."""
@@ -61,12 +61,12 @@ class Examiners:
             return Inquiry(examiner.name, note=_STILL_TESTED)
         entrance, failure, _ = test.result()
         if entrance is None:
-            return Inquiry(examiner.name, note=f"The examiner did not answer: {failure}")
+            return Inquiry(examiner.name, note=no_answer(failure))
         if not entrance.passed:
             return Inquiry(note=f"The model {examiner.name} {entrance.describe()}, so it does not examine.")
         return Inquiry(examiner.name, examiner, entrance)
 
-    def _test_of(self, examiner: Examiner) -> Future[_Outcome]:
+    def _test_of(self, examiner: Examiner) -> Future[_TestOutcome]:
         with self._lock:
             tests = self._tests(os.getpid(), examiner.identity)  # a fork loses the thread
             if not tests or _is_stale(tests[0]):
@@ -75,16 +75,16 @@ class Examiners:
                 threading.Thread(target=self._take, args=(examiner, tests[0]), daemon=is_remote).start()
             return tests[0]
 
-    def _take(self, examiner: Examiner, test: Future[_Outcome]) -> None:
+    def _take(self, examiner: Examiner, test: Future[_TestOutcome]) -> None:
         try:
-            test.set_result(_Outcome(self._admit(examiner)))
+            test.set_result(_TestOutcome(self._admit(examiner)))
         except ExaminerDownError as error:
-            test.set_result(_Outcome(None, str(error), time.monotonic()))
+            test.set_result(_TestOutcome(None, str(error), time.monotonic()))
         except Exception as error:  # noqa: BLE001  whoever waits for the test raises it
             test.set_exception(error)
 
 
-def _is_stale(test: Future[_Outcome]) -> bool:
+def _is_stale(test: Future[_TestOutcome]) -> bool:
     if not test.done():
         return False
     if test.exception():

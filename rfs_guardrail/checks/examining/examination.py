@@ -10,7 +10,7 @@ from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.conversation import Conversation
 from rfs_guardrail.checks.examining import questions
-from rfs_guardrail.checks.examining.examiner import Question, Reply
+from rfs_guardrail.checks.examining.examiner import Question, ExaminerReply
 from rfs_guardrail.checks.examining.inquiry import Inquiry
 from rfs_guardrail.checks.examining.links import Link, links_in
 from rfs_guardrail.checks.examining.questions import Statement
@@ -179,7 +179,7 @@ def _from_memory(
     )
 
 
-def _compared(reply: Reply, answer: str, given: Container[str]) -> Afresh | None:
+def _compared(reply: ExaminerReply, answer: str, given: Container[str]) -> Afresh | None:
     """Set the examiner's own answer beside the reply. None if it only repeats the question."""
     stems = {stem for stem in stems_in(reply.text) if stem not in given}
     if not stems:

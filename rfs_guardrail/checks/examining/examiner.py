@@ -46,7 +46,7 @@ class Question:
 
 
 @dataclass(frozen=True, eq=False)
-class Reply:
+class ExaminerReply:
     """What an examiner made of one question."""
 
     log_odds: float | None = None
@@ -78,8 +78,8 @@ class Examiner(Protocol):
     def expect(self, questions: Sequence[Question]) -> None:
         """Start on questions that will probably be asked, if that costs no waiting. It never blocks."""
 
-    def ask(self, questions: Sequence[Question]) -> list[Reply]:
-        """Answer each question. One that fails or is late gets a Reply with a `failure`, and nothing is raised."""
+    def ask(self, questions: Sequence[Question]) -> list[ExaminerReply]:
+        """Answer each question. One that fails or is late gets a ExaminerReply with a `failure`, and nothing is raised."""
 
 
 def word_of(token: str) -> str:

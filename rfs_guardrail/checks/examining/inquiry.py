@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rfs_guardrail.checks.examining.entrance import Entrance
-from rfs_guardrail.checks.examining.examiner import Examiner, Question, Reply
+from rfs_guardrail.checks.examining.examiner import Examiner, Question, ExaminerReply
 from rfs_guardrail.verdict import ExaminerUsage
 
 
@@ -49,17 +49,21 @@ class Inquiry:
         scales = self._entrance.scales
         return [scales[one.topic.name].log_odds(reply) for one, reply in zip(questions, replies, strict=True)]
 
-    def ask(self, questions: Sequence[Question]) -> list[Reply]:
+    def ask(self, questions: Sequence[Question]) -> list[ExaminerReply]:
         if self._examiner is None or not questions:
-            return [Reply(failure=self.note)] * len(questions)
+            self._count(failures=len(questions))
+            return [ExaminerReply(failure=self.note)] * len(questions)
         replies = self._examiner.ask(questions)
-        distinct = dict(zip(questions, replies, strict=True)).values()
-        self.usage = ExaminerUsage(
-            requests=self.usage.requests + len(distinct),
-            prompt_tokens=self.usage.prompt_tokens + sum(reply.prompt_tokens for reply in distinct),
-            completion_tokens=self.usage.completion_tokens + sum(reply.completion_tokens for reply in distinct),
-        )
-        failures = [reply.failure for reply in replies if reply.failure]
-        if failures:
-            self.note = f"The examiner did not answer: {failures[0]}"
+        for reply in dict(zip(questions, replies, strict=True)).values():
+            self._count(requests=1, prompt_tokens=reply.prompt_tokens, completion_tokens=reply.completion_tokens)
+            if reply.failure:
+                self._count(failures=1)
+                self.note = no_answer(reply.failure)
         return replies
+
+    def _count(self, **more: int) -> None:
+        self.usage = ExaminerUsage(**{name: count + more.get(name, 0) for name, count in self.usage})
+
+
+def no_answer(failure: str) -> str:
+    return f"The examiner did not answer: {failure}"

@@ -19,7 +19,7 @@ from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.sequences import KeyValues, SequenceCapture
 from rfs_guardrail.capture.tap import Tap
 from rfs_guardrail.chat.prompt import from_rendered, shared_length
-from rfs_guardrail.checks.examining.examiner import MOST_ANSWER_TOKENS, Question, Reply, Topic, log_odds_of
+from rfs_guardrail.checks.examining.examiner import MOST_ANSWER_TOKENS, Question, ExaminerReply, Topic, log_odds_of
 from rfs_guardrail.decoding.batch import decode
 from rfs_guardrail.decoding.completion import Completion
 from rfs_guardrail.errors import InputError, UnscorableError
@@ -93,16 +93,16 @@ class LocalExaminer:
     def expect(self, questions: Sequence[Question]) -> None:
         """Do nothing, since one pass over all questions costs less than a pass for each."""
 
-    def ask(self, questions: Sequence[Question]) -> list[Reply]:
+    def ask(self, questions: Sequence[Question]) -> list[ExaminerReply]:
         by_topic: dict[Topic, list[Question]] = defaultdict(list)
         for question in dict.fromkeys(questions):
             by_topic[question.topic].append(question)
-        replies: dict[Question, Reply] = {}
+        replies: dict[Question, ExaminerReply] = {}
         for topic, some in by_topic.items():
             try:
                 found = self._decide(topic, some) if topic.yes_or_no else [self._write(one) for one in some]
             except (InputError, UnscorableError) as error:
-                found = [Reply(failure=str(error))] * len(some)
+                found = [ExaminerReply(failure=str(error))] * len(some)
             replies |= dict(zip(some, found, strict=True))
         return [replies[question] for question in questions]
 
@@ -118,7 +118,7 @@ class LocalExaminer:
         """Make the capture for the rest of one question."""
         return Branch(keeps=False)
 
-    def _decide(self, topic: Topic, questions: Sequence[Question]) -> list[Reply]:
+    def _decide(self, topic: Topic, questions: Sequence[Question]) -> list[ExaminerReply]:
         reader, depth = self.reader, self.depths.get(topic.name, Depth())
         prompts = [self.prompt(question) for question in questions]
         sequences = reader.tokenizer(prompts, add_special_tokens=False, verbose=False)["input_ids"]
@@ -137,7 +137,7 @@ class LocalExaminer:
             log_odds = self._log_odds(tap.logits(torch.stack(finals))) if depth.token else [None] * len(branches)
             states = [None if branch.state is None else branch.state.cpu().numpy() for branch in branches]
         return [
-            Reply(odds, state, prompt_tokens=size, completion_tokens=1)
+            ExaminerReply(odds, state, prompt_tokens=size, completion_tokens=1)
             for odds, state, size in zip(log_odds, states, sizes, strict=True)
         ]
 
@@ -185,7 +185,7 @@ class LocalExaminer:
             found.append(log_odds_of(zip(tokens, row_values, strict=True)))
         return found
 
-    def _write(self, question: Question) -> Reply:
+    def _write(self, question: Question) -> ExaminerReply:
         reader = self.reader
         completion = Completion(reader, from_rendered(self.prompt(question)), _BRIEFLY, lean=True)
         ids: list[int] = []
@@ -197,6 +197,6 @@ class LocalExaminer:
                 ids.append(completion.ids[-1])
                 least = min(least, completion.last_logprob)
         text = reader.dialect.decode(ids).strip()
-        return Reply(
+        return ExaminerReply(
             text=text, confidence=math.exp(least), prompt_tokens=completion.prompt_size, completion_tokens=len(ids)
         )

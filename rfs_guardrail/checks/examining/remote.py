@@ -15,7 +15,14 @@ from typing import Literal, NamedTuple
 
 from rfs_guardrail.chat.fields import Json, list_in, mapping_in, without
 from rfs_guardrail.chat.formats import GEMMA, HARMONY, MAGISTRAL, THINK
-from rfs_guardrail.checks.examining.examiner import MOST_ANSWER_TOKENS, Question, Reply, Topic, log_odds_of, word_of
+from rfs_guardrail.checks.examining.examiner import (
+    MOST_ANSWER_TOKENS,
+    Question,
+    ExaminerReply,
+    Topic,
+    log_odds_of,
+    word_of,
+)
 from rfs_guardrail.errors import UpstreamError
 from rfs_guardrail.threads import network_loop, on_network, patience
 from rfs_guardrail.upstream.client import refused_fields
@@ -72,7 +79,7 @@ class Output(NamedTuple):
 
 @dataclass
 class _Sent:
-    task: asyncio.Task[Reply]
+    task: asyncio.Task[ExaminerReply]
     waiters: int = 0
 
     @property
@@ -138,7 +145,7 @@ class RemoteExaminer(ABC):
     def expect(self, questions: Sequence[Question]) -> None:
         network_loop().call_soon_threadsafe(self._expect, list(questions))
 
-    def ask(self, questions: Sequence[Question]) -> list[Reply]:
+    def ask(self, questions: Sequence[Question]) -> list[ExaminerReply]:
         return on_network(self._ask(questions, patience())) if questions else []
 
     @property
@@ -151,7 +158,7 @@ class RemoteExaminer(ABC):
             if question not in self._traffic.requests and self._traffic.make_room():
                 self._start(question)
 
-    async def _ask(self, questions: Sequence[Question], seconds: float | None) -> list[Reply]:
+    async def _ask(self, questions: Sequence[Question], seconds: float | None) -> list[ExaminerReply]:
         traffic, start = self._traffic, time.monotonic()
         for question in questions:
             if question not in traffic.requests or traffic.requests[question].has_failed:
@@ -167,20 +174,20 @@ class RemoteExaminer(ABC):
         if late and traffic.last_reply < start:
             traffic.pause(_LATE, start)
         traffic.make_room()
-        return [request.task.result() if request.task in done else Reply(failure=_LATE) for request in requests]
+        return [request.task.result() if request.task in done else ExaminerReply(failure=_LATE) for request in requests]
 
     def _start(self, question: Question) -> None:
         # The caller's context holds LangChain's callbacks, which must not see this request.
         task = asyncio.create_task(self._reply(question), context=Context())
         self._traffic.requests[question] = _Sent(task)
 
-    async def _reply(self, question: Question) -> Reply:
+    async def _reply(self, question: Question) -> ExaminerReply:
         try:
             return await self._in_its_turn(question, await self._learn_manner())
         except Exception as error:  # noqa: BLE001
-            return Reply(failure=_failure(error))
+            return ExaminerReply(failure=_failure(error))
 
-    async def _in_its_turn(self, question: Question, manner: Manner) -> Reply:
+    async def _in_its_turn(self, question: Question, manner: Manner) -> ExaminerReply:
         """Have the first question with a long opening go alone, so that the others find that in the server's cache."""
         shared = question.text.rpartition("\n\n")[0]
         if len(shared) >= _LONG_OPENING:
@@ -275,10 +282,10 @@ def _failure(error: Exception) -> str:
     return f"it answered with HTTP {error.status}. Its log has the cause."
 
 
-def _read(written: Output, topic: Topic, manner: Manner) -> Reply:
+def _read(written: Output, topic: Topic, manner: Manner) -> ExaminerReply:
     answer = _answer_in(written, manner)
     tokens = _tokens_of(answer, written.tokens)
-    counts = Reply(prompt_tokens=written.usage.prompt_tokens, completion_tokens=written.usage.completion_tokens)
+    counts = ExaminerReply(prompt_tokens=written.usage.prompt_tokens, completion_tokens=written.usage.completion_tokens)
     if not topic.yes_or_no:
         line = answer.partition("\n")[0]
         return replace(counts, text=" ".join(line.split()[:MOST_ANSWER_TOKENS]), confidence=_least_chance(tokens))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from pydantic import Field
 
-from rfs_guardrail.checks.examining.examiner import Reply
+from rfs_guardrail.checks.examining.examiner import ExaminerReply
 from rfs_guardrail.settings import Frozen
 
 _SUREST = 6.0
@@ -21,7 +21,7 @@ class Scale(Frozen):
     """The entry of `hidden_states` that the probe reads."""
     probe: tuple[float, ...] = Field(default=(), repr=False)
 
-    def log_odds(self, reply: Reply) -> float | None:
+    def log_odds(self, reply: ExaminerReply) -> float | None:
         """None if the reply lacks something that is needed."""
         total = self.bias
         if self.token:

@@ -184,6 +184,12 @@ def _finding(comparison: Comparison, trace: Trace, run: Sequence[_Word], near: S
     start, end = whole_words(comparison.answer, run[0].term.start, run[-1].term.end)
     text = comparison.answer[start:end]
     earlier = trace.response.find(text, 0, comparison.offset) if any(word.term.has_content for word in run) else -1
-    sentence = f"It says {quoted(text)}, which its sources do not seem to bear out."
+    sentence = not_borne_out(text, near)
     origin = trace.step_at(earlier) if earlier >= 0 and trace.reasoning_steps else None
     return Finding(comparison.offset + start, comparison.offset + end, "unsupported", sentence, origin, near, risk)
+
+
+def not_borne_out(text: str, closest: Support | None) -> str:
+    """Word a doubt without saying that a source contradicts the text. Only an examiner can tell that."""
+    sentence = f"It says {quoted(text)}, which its sources do not seem to bear out"
+    return f"{sentence}; the closest they come is {quoted(closest.text)}." if closest else f"{sentence}."

@@ -12,7 +12,7 @@ from rfs_guardrail.checks.examining.entrance import (
     shipped_entrances,
     take_test,
 )
-from rfs_guardrail.checks.examining.examiner import Reply
+from rfs_guardrail.checks.examining.examiner import ExaminerReply
 from rfs_guardrail.checks.examining.local import Depth, LocalExaminer
 from rfs_guardrail.scoring.profile import shipped
 
@@ -32,19 +32,21 @@ def test_smollm2_135m_is_turned_away_and_the_verdict_says_so(small):
 
 def test_guessing_hardly_ever_passes():
     chance = random.Random(0)
-    assert sum(take_test(Candidate(lambda _: Reply(chance.gauss(0, 1)))).passed for _ in range(200)) <= 3
+    assert sum(take_test(Candidate(lambda _: ExaminerReply(chance.gauss(0, 1)))).passed for _ in range(200)) <= 3
 
 
-@pytest.mark.parametrize("reply", [lambda _: Reply(-5.0), lambda _: Reply(), lambda is_yes: Reply(2.0 * is_yes)])
+@pytest.mark.parametrize(
+    "reply", [lambda _: ExaminerReply(-5.0), lambda _: ExaminerReply(), lambda is_yes: ExaminerReply(2.0 * is_yes)]
+)
 def test_a_model_that_always_agrees_or_rambles_or_has_it_backwards_fails(reply):
     assert not take_test(Candidate(reply)).passed
 
 
 @pytest.mark.parametrize(("bias", "width"), [(0, 1), (7, 1), (-4, 0.1), (3, 20)])
 def test_the_scale_undoes_a_models_bias_and_width(bias, width):
-    scale = take_test(Candidate(lambda is_yes: Reply(bias + (-width if is_yes else width)))).scales["sources"]
-    assert scale.log_odds(Reply(bias - width)) == pytest.approx(-3)
-    assert scale.log_odds(Reply(bias + width)) == pytest.approx(3)
+    scale = take_test(Candidate(lambda is_yes: ExaminerReply(bias + (-width if is_yes else width)))).scales["sources"]
+    assert scale.log_odds(ExaminerReply(bias - width)) == pytest.approx(-3)
+    assert scale.log_odds(ExaminerReply(bias + width)) == pytest.approx(3)
 
 
 def test_a_model_is_used_only_for_the_topics_that_it_passed(model, tokenizer):
@@ -64,11 +66,11 @@ def test_the_result_is_kept_on_disk_for_each_model():
 
 
 def test_an_outage_is_not_kept_as_a_failed_test():
-    replies = {"now": lambda _: Reply(failure="it is down")}
+    replies = {"now": lambda _: ExaminerReply(failure="it is down")}
     examiner = Candidate(lambda is_yes: replies["now"](is_yes))
     with pytest.raises(ExaminerDownError, match="it is down"):
         entrance_of(examiner)
-    replies["now"] = lambda is_yes: Reply(-3.0 if is_yes else 3.0)
+    replies["now"] = lambda is_yes: ExaminerReply(-3.0 if is_yes else 3.0)
     assert entrance_of(examiner).passed
 
 

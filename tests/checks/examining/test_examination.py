@@ -8,7 +8,7 @@ from helpers import SMALL_MODEL
 
 from rfs_guardrail import Block, BlockedError, Guard, Settings
 from rfs_guardrail.checks.examining.examination import MOST_CLAIMS
-from rfs_guardrail.checks.examining.examiner import Reply
+from rfs_guardrail.checks.examining.examiner import ExaminerReply
 from rfs_guardrail.checks.examining.statements import READ_WHOLE
 
 MANUAL = ["Run backup nightly. The tool will ignore symbolic links.", "Logs are kept for 30 days."]
@@ -63,7 +63,7 @@ def test_a_sure_examiner_clears_what_words_cannot(score, source, question, answe
     assert not verdict.calibrated
 
 
-@pytest.mark.parametrize("answer", [0.0, None, Reply(failure="it is down")], ids=["unsure", "rambles", "down"])
+@pytest.mark.parametrize("answer", [0.0, None, ExaminerReply(failure="it is down")], ids=["unsure", "rambles", "down"])
 @pytest.mark.parametrize("context", [MANUAL, None])
 def test_without_a_yes_no_claim_is_supported(score, answer, context):
     def reply(question):
@@ -77,7 +77,7 @@ def test_without_a_yes_no_claim_is_supported(score, answer, context):
 
 
 def test_an_outage_is_named_and_block_withholds_the_answer(model, tokenizer, server):
-    examiner = ScriptedExaminer(sources=lambda _: Reply(failure="it is down"))
+    examiner = ScriptedExaminer(sources=lambda _: ExaminerReply(failure="it is down"))
     server.script = [{"content": "Logs are kept for 30 days."}]
     guard = Guard(model, tokenizer, upstream=server.url, examiner=examiner, policy=Block())
     with pytest.raises(BlockedError) as blocked:
@@ -186,7 +186,7 @@ def test_a_doubted_link_and_another_fresh_answer_raise_the_risk(score):
         return score(examiner, "Who was the father of the film's director?", "Leopoldo Ríos.", reasoning=reasoning).risk
 
     def fresh(text):
-        return lambda _: Reply(text=text, confidence=0.9)
+        return lambda _: ExaminerReply(text=text, confidence=0.9)
 
     assert risk("directed by") > risk()
     assert risk(afresh=fresh("Mario Soffici")) > risk(afresh=fresh("Leopoldo Ríos"))
