@@ -28,6 +28,8 @@ class Claim(NamedTuple):
     text: str
     question: str = ""
     before: str = ""
+    among: int = 1
+    """The number of sentences in its answer."""
 
     @property
     def statement(self) -> Statement:
@@ -60,10 +62,11 @@ def whole(row: str, text: str, label: str, question: str = "", before: str = "")
 def sentences(row: str, text: str, wrong_spans: list, label: str, question: str = "") -> Iterator[Claim]:
     """Yield an answer's sentences. Those that touch a wrong span get the label, and the others are supported."""
     before = ""
-    for start, end in sentence_spans(text):
+    spans = list(sentence_spans(text))
+    for start, end in spans:
         sentence = text[start:end]
         wrong = any(first < end and start < last for first, last in wrong_spans)
-        yield Claim(row, start, end, label if wrong else "supported", sentence, question, before)
+        yield Claim(row, start, end, label if wrong else "supported", sentence, question, before, len(spans))
         before = lead_up(sentence)
 
 

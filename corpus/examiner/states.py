@@ -74,7 +74,13 @@ def main(data: Path, work: Path) -> None:
                 continue
             words = by_words(case) if topic == "sources" else [np.nan] * len(replies)
             for claim, reply, word_odds in zip(case.claims, replies, words, strict=True):
-                names = {"topic": topic, "set": name, "group": case.group or claim.row, "row": claim.row}
+                names = {
+                    "topic": topic,
+                    "set": name,
+                    "group": case.group or claim.row,
+                    "row": claim.row,
+                    "among": claim.among,
+                }
                 token = np.nan if reply.log_odds is None else reply.log_odds
                 rows.append(names | {"label": claim.label, "token": token, "words": word_odds, "state": reply.state})
     print(f"{len(rows)} claims are answered, and {examiner.missing} are in the queue.")

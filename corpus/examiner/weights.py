@@ -23,7 +23,7 @@ from rfs_guardrail.research.fitting import metrics
 from rfs_guardrail.research.fitting.split import folds
 from rfs_guardrail.scoring.profile import shipped
 from rfs_guardrail.scoring.risk import examined_claims
-from rfs_guardrail.scoring.weighing import ExaminedWeights, Weighing, logistic
+from rfs_guardrail.scoring.weighing import ExaminedWeights, Weighing, length_of, logistic
 
 PENALTY = 4_000  # of the ridge, on standardised states
 UNCONFIRMED = 0.03  # the share of sound claims that the probe alone does not confirm
@@ -76,14 +76,39 @@ def for_sources(saved: dict, by_probe: np.ndarray) -> Weighing:
     rows = saved["topic"] == "sources"
     wrong, sets = ~np.isin(saved["label"][rows], SOUND), saved["set"][rows]
     token, words = saved["token"][rows], np.nan_to_num(saved["words"][rows])
-    fitted, both = weighing({"examiner": by_probe, "words": words}, wrong, "sources")
-    heading("AUROC on training claims", "Set", "Claims", "Words", "Probe", "Both", "With a token", "Token", "Its probe")
+    among = saved["among"][rows]
+    cues = {
+        "examiner": by_probe - ALLOWANCE * np.log(among),
+        "words": words,
+        "words_at_length": words * np.array([length_of(count) for count in among]),
+    }
+    fitted, both = weighing(cues, wrong, "sources")
+    heading(
+        "AUROC on training claims",
+        "Set",
+        "Claims",
+        "Words",
+        "Probe",
+        "Both",
+        "With a token",
+        "Token",
+        "Its probe",
+        "Wrong flagged",
+        "Sound flagged",
+    )
     for name in [*dict.fromkeys(sets), "all"]:
         some = (sets == name) | (name == "all")
         told = some & ~np.isnan(token)
         figures = [metrics.auroc(wrong[some], scores[some]) for scores in (words, by_probe, both)]
         paired = [metrics.auroc(wrong[told], scores[told]) for scores in (token, by_probe)] if told.any() else ["", ""]
-        row(name, some.sum(), *figures, told.sum(), *paired)
+        row(
+            name,
+            some.sum(),
+            *figures,
+            told.sum(),
+            *paired,
+            *((both[some & side] > 0).mean() for side in (wrong, ~wrong)),
+        )
     return fitted
 
 

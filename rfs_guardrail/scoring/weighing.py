@@ -19,6 +19,7 @@ Sort = Literal["sources", "fact", "prose"]
 
 _FARTHEST = 4.0  # log-odds; no other check counts for more
 _MARGIN = 0.1  # log-odds by which the examiner must lean to Yes
+_LONG_ANSWER = 8  # claims
 _ANSWERING = 0.5  # of the main mention's weight
 
 
@@ -75,6 +76,7 @@ def weighed_claims(review: Review, profiles_risk: float) -> dict[Part, WeighedCl
             sort = "sources"
             if review.grounding and part in review.grounding.claims:
                 cues["words"] = logit(review.grounding.claims[part].risk)
+                cues["words_at_length"] = cues["words"] * length_of(len(log_odds))
         elif part in answering:
             sort = "fact"
             cues |= _of_a_fact(review, profiles_risk)
@@ -84,6 +86,11 @@ def weighed_claims(review: Review, profiles_risk: float) -> dict[Part, WeighedCl
         total = weighted_sum(weighing.weights, cues) if has_all_cues else cues["examiner"]
         weighed[part] = WeighedClaim(sort, odds, cues, logistic(total))
     return weighed
+
+
+def length_of(claims: int) -> float:
+    """From 0 for one claim to 1 for a long answer. Long answers mostly err by adding things, which words do show."""
+    return min(math.log(claims) / math.log(_LONG_ANSWER), 1)
 
 
 def _answering(review: Review) -> set[Part]:
