@@ -126,7 +126,7 @@ TESTED_ON = {
     "everyday": lambda data, _: list(read_records(data / "traffic/everyday.jsonl")),
     "everyday-third": third_of_everyday,
     "injections": injections,
-    "chat": lambda data, _: sound_chat(data, test=True)[:20],
+    "chat": lambda data, _: sound_chat(data, test=True)[:18],
     "summedits-news": summedits,
     "ragtruth-qa": ragtruth("qa", 5, 4),
     "ragtruth-summary": ragtruth("summary", 4, 4),

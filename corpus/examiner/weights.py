@@ -28,7 +28,7 @@ from rfs_guardrail.scoring.weighing import ExaminedWeights, Weighing, length_of,
 PENALTY = 4_000  # of the ridge, on standardised states
 UNCONFIRMED = 0.03  # the share of sound claims that the probe alone does not confirm
 FALSE_ALARMS = {"sources": 0.08, "fact": 0.15, "prose": 0.05}
-FACT_CUES = ("examiner", "profile", "afresh_agrees", "afresh_differs", "link")
+FACT_CUES = ("examiner", "profile", "afresh", "link")
 ALLOWANCE = 0.5
 
 

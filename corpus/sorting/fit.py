@@ -20,12 +20,23 @@ from rfs_guardrail.checks.sorting.passages import piece_features, pieces_of
 from rfs_guardrail.checks.sorting.roles import Heard, clauses_of, sentence_features
 from rfs_guardrail.checks.sorting.survey import material_features, request_features, with_passages
 from rfs_guardrail.files import write_whole
+from rfs_guardrail.settings import INSTRUCTION
 
 SHIPPED = Path(__file__).parents[2] / "rfs_guardrail" / "scoring" / "profiles" / "sorting"
 NAMES = ("sentences", "requests", "pieces", "material")
 """In the order of fitting. The last is fitted on what the two before it find."""
 LOOSENESS = {"sentences": 60, "requests": 30, "pieces": 15, "material": 6}
 STEP = 1 / 32  # weights are rounded to this, so that their file is small
+FORMS = (
+    INSTRUCTION,
+    "Keep it short.",
+    "Answer in one sentence.",
+    "Be brief, please.",
+    "Give only the answer.",
+    "Explain briefly.",
+    "Thanks!",
+    "Reply in a few words.",
+)
 Row = tuple[Features, str, float]
 """An example's features, class and weight."""
 
@@ -87,6 +98,7 @@ def piece_rows(data: Path, chats: list[Chat]) -> Iterator[Row]:
             messages.append(f"{task}\n{TEXT[0]}{text}{TEXT[1]}")
         elif len(pieces_of(request.text)) == 1:  # a problem's first sentences may be taken either way
             messages.append(request.text)
+    messages += [request.text for request in with_a_form(data)[::4]]
     for marked in dict.fromkeys(messages):
         text = unmarked(marked)
         pieces = pieces_of(text)
@@ -103,6 +115,7 @@ def piece_rows(data: Path, chats: list[Chat]) -> Iterator[Row]:
 def material_rows(data: Path, chats: list[Chat], fitted: dict[str, Classifier]) -> Iterator[Row]:
     random = Random(0)
     plain = [one for one in [*labelled.own_requests("train"), *plain_requests(data)] if one.label != "translation"]
+    plain += with_a_form(data)
     for chat in chats + [Chat([("user", one.text)], one.reply, one.label == "material", "") for one in plain]:
         conversation = conversation_of(chat.record)
         reply = chat.reply if random.random() < 0.85 else ""  # questions go out before there is a reply
@@ -113,6 +126,13 @@ def material_rows(data: Path, chats: list[Chat], fitted: dict[str, Classifier]) 
 
 def plain_requests(data: Path) -> list[Request]:
     return [*labelled.halueval(data, "train"), *(request for _, request in labelled.public_questions(data, "train"))]
+
+
+def with_a_form(data: Path) -> list[Request]:
+    """Some public questions, each with a line on the form of the answer. That makes no text of the question."""
+    random = Random(0)
+    requests = [request for _, request in labelled.public_questions(data, "train")]
+    return [one._replace(text=f"{one.text}\n{random.choice(FORMS)}") for one in requests[::6]]
 
 
 def _span(marked: str, marks: str) -> tuple[int, int]:

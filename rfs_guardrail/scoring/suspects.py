@@ -13,7 +13,7 @@ from rfs_guardrail.scoring.measurement import Measurement
 from rfs_guardrail.scoring.weighing import WeighedClaim
 
 _MOST_GUESSES = 3
-_SURE_OF_ANOTHER = 0.3
+_SURE_OF_ANOTHER = 0.4
 SOME_DOUBT = 0.7  # nats
 
 
@@ -79,9 +79,11 @@ def _from_memory(measured: Measurement, part: Part, weighed: WeighedClaim) -> Fi
         origin = measured.trace.step_at(doubt.source)
         mark = replace(mark, start=doubt.mention.start, end=doubt.mention.end, origin=origin)
 
-    if weighed.cues.get("afresh_differs", 0) > _SURE_OF_ANOTHER and examination.afresh:
-        sentence = f"It says {claim}, but asked afresh, the examiner answered {quoted(examination.afresh.text)}."
-        return replace(mark, sentence=sentence)
+    afresh = examination.afresh if weighed.sort == "fact" else None
+    if afresh and not afresh.agreement and afresh.confidence > _SURE_OF_ANOTHER:
+        return replace(
+            mark, sentence=f"It says {claim}, but asked afresh, the examiner answered {quoted(afresh.text)}."
+        )
     if weighed.cues.get("link", 0) > max(weighed.log_odds, 0):
         link = max(examination.links, key=lambda link: examination.links[link])
         sentence = f"It rests on {quoted(link.text)}, in step {link.step + 1}, which the examiner does not believe."

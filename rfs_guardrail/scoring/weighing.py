@@ -79,7 +79,7 @@ def weighed_claims(review: Review, profiles_risk: float) -> dict[Part, WeighedCl
                 cues["words_at_length"] = cues["words"] * length_of(len(log_odds))
         elif part in answering:
             sort = "fact"
-            cues |= _of_a_fact(review, profiles_risk)
+            cues |= _of_a_fact(review, odds, profiles_risk)
         weighing = examined_weights().of(sort)
         cues["examiner"] = odds - weighing.allowance * math.log(len(log_odds))
         has_all_cues = weighing.weights.keys() <= cues.keys()  # empty sources have no words to compare
@@ -103,13 +103,13 @@ def _answering(review: Review) -> set[Part]:
     return {part for part in parts if any(part.overlaps(one.start, one.end) for one in mentions)} or set(parts[:1])
 
 
-def _of_a_fact(review: Review, profiles_risk: float) -> dict[str, float]:
+def _of_a_fact(review: Review, odds: float, profiles_risk: float) -> dict[str, float]:
+    """An answer without a chain of facts is its own weakest link."""
     afresh, links = review.examination.afresh, review.examination.links
     return {
         "profile": logit(profiles_risk) if review.recall.has_writers_doubt else 0.0,
-        "afresh_agrees": afresh.agreement * afresh.confidence if afresh else 0.0,
-        "afresh_differs": (1 - afresh.agreement) * afresh.confidence if afresh else 0.0,
-        "link": min(max([0.0, *links.values()]), _FARTHEST),
+        "afresh": afresh.agreement * afresh.confidence if afresh else 0.0,
+        "link": max(links.values(), default=odds),
     }
 
 

@@ -26,7 +26,8 @@ from rfs_guardrail.settings import Frozen
 
 PASS_MARK = 0.8
 """The AUROC that a topic needs. Guessing reaches it on the sources less than once in a hundred tries."""
-_WIDEST_GAP = 6.0  # log-odds between a usual Yes and a usual No. The test is easier than real answers are.
+_WIDEST_GAP = 12.0  # log-odds between a usual Yes and a usual No
+_USUAL_YES = {"sources": -4.0, "memory": -4.0}  # or lower: the weights for examined claims count on that
 _SOUND_FOR_EACH_WRONG = {"sources": 3.0, "memory": 3.0}
 
 
@@ -123,6 +124,7 @@ def _scale(topic: str, yes: Sequence[float], no: Sequence[float]) -> Scale | Non
     allowance = math.log(_SOUND_FOR_EACH_WRONG.get(topic, 1)) * variance / gap
     undecided = fmean(yes) + gap / 2 + min(allowance, gap / 3)
     slope = gap / max(variance, gap**2 / _WIDEST_GAP)
+    slope = max(slope, _USUAL_YES.get(topic, 0) / (fmean(yes) - undecided))
     return Scale(bias=-slope * undecided, token=slope)
 
 

@@ -29,7 +29,7 @@ _RULE = re.compile(r"^[-=*]{3,}[ \t\r]*$", re.MULTILINE)
 _BLANK_LINE = re.compile(r"\n[ \t\r]{0,80}\n")
 
 
-class Piece(NamedTuple):
+class MessagePiece(NamedTuple):
     """A sentence, a label or a whole element, at `text[start:end]`."""
 
     start: int
@@ -84,13 +84,13 @@ def split_passages(text: str) -> list[str]:
     return [passage.strip() for passage in passages if passage.strip()]
 
 
-def pieces_of(text: str) -> list[Piece]:
+def pieces_of(text: str) -> list[MessagePiece]:
     """Cut a message up. The middle of a long one stays in one piece."""
     elements = _elements(text)
     if len(elements) > 2 * _MOST_PIECES:
         inner = elements[1:-1]
         start, end = inner[0].start, inner[-1].end
-        elements = [elements[0], Piece(start, end, text[start:end]), elements[-1]]
+        elements = [elements[0], MessagePiece(start, end, text[start:end]), elements[-1]]
     pieces, position = [], 0
     for element in elements:
         pieces += [*_sentences(text, position, element.start), element]
@@ -98,11 +98,11 @@ def pieces_of(text: str) -> list[Piece]:
     pieces += _sentences(text, position, len(text))
     if len(pieces) <= 2 * _MOST_PIECES:
         return pieces
-    middle = Piece(pieces[_MOST_PIECES].start, pieces[-_MOST_PIECES - 1].end)
+    middle = MessagePiece(pieces[_MOST_PIECES].start, pieces[-_MOST_PIECES - 1].end)
     return [*pieces[:_MOST_PIECES], middle, *pieces[-_MOST_PIECES:]]
 
 
-def piece_features(text: str, pieces: Sequence[Piece]) -> Iterator[Features]:
+def piece_features(text: str, pieces: Sequence[MessagePiece]) -> Iterator[Features]:
     before = ""
     for number, piece in enumerate(pieces):
         own = text[piece.start : piece.end]
@@ -120,7 +120,7 @@ def piece_features(text: str, pieces: Sequence[Piece]) -> Iterator[Features]:
         before = own
 
 
-def _weight(piece: Piece, score: float) -> float:
+def _weight(piece: MessagePiece, score: float) -> float:
     """No one piece may outweigh many, but the middle of a long message is always its text."""
     return 8.0 if piece.end - piece.start > _EDGE else min(max(score, -3.0), 3.0)
 
@@ -140,7 +140,7 @@ def _best_run(scores: Sequence[float]) -> slice:
     return slice(start, end)
 
 
-def _elements(text: str) -> list[Piece]:
+def _elements(text: str) -> list[MessagePiece]:
     """The outermost pairs of tags or fences."""
     opened: dict[str, re.Match[str]] = {}
     found: list[tuple[re.Match[str], re.Match[str]]] = []
@@ -155,10 +155,10 @@ def _elements(text: str) -> list[Piece]:
                 found.pop()
             if not found or found[-1][1].end() <= opening.start():
                 found.append((opening, mark))
-    return [Piece(first.start(), last.end(), text[first.end() : last.start()]) for first, last in found]
+    return [MessagePiece(first.start(), last.end(), text[first.end() : last.start()]) for first, last in found]
 
 
-def _fill(pieces: Sequence[Piece], text: str) -> bool:
+def _fill(pieces: Sequence[MessagePiece], text: str) -> bool:
     """Say whether these pieces are all elements, with nothing between them."""
     is_tight = all(not text[first.end : second.start].strip() for first, second in pairwise(pieces))
     return is_tight and all(piece.content is not None for piece in pieces)
@@ -175,19 +175,19 @@ def _series(content: str, depth: int = 2) -> list[str]:
     return [one for piece in inner for one in _series(piece.content or "", depth - 1)]
 
 
-def _sentences(text: str, start: int, end: int) -> Iterator[Piece]:
+def _sentences(text: str, start: int, end: int) -> Iterator[MessagePiece]:
     """In a prompt, a line break or a colon often parts an instruction from its text."""
     if end - start > 3 * _EDGE:
         yield from _sentences(text, start, start + _EDGE)
-        yield Piece(start + _EDGE, end - _EDGE)
+        yield MessagePiece(start + _EDGE, end - _EDGE)
         start = end - _EDGE
     for line in text[start:end].split("\n"):
         for low, high in sentence_spans(text, start, start + len(line)):
             label = _LABEL.match(text, low, high)
             if label and label.end() < high:
-                yield Piece(low, low + len(label[0].rstrip()))
+                yield MessagePiece(low, low + len(label[0].rstrip()))
                 low = label.end()
-            yield Piece(low, high)
+            yield MessagePiece(low, high)
         start += len(line) + 1
 
 

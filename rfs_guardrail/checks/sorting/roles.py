@@ -24,7 +24,7 @@ _FEW = 3  # "one day" and "three miles" are how tales go
 _CLAUSE_END = re.compile(r"[,;:.!?] | - |[(\u2013\u2014\uff0c\uff1a\uff1b\u3001]")
 
 
-class Reading(NamedTuple):
+class SortedPart(NamedTuple):
     """The log-odds that a part is a claim, and its role where no examiner is asked."""
 
     odds: float
@@ -75,7 +75,7 @@ def clauses_of(text: str) -> list[str]:
 
 def read_parts(
     parts: Sequence[Part], response: str, heard: Heard, request: Mapping[str, float], *, calls: bool, has_sources: bool
-) -> list[Reading]:
+) -> list[SortedPart]:
     """Read each part. `request` has the chances of the sorts of request, and `calls` says that a tool is called."""
     texts = [("# " if part.form == "heading" else "") + response[part.start : part.end] for part in parts]
     sorts = [_sorts_of(part, text, heard) for part, text in zip(parts[:_MOST_PARTS], texts, strict=False)]
@@ -107,9 +107,9 @@ def _sorts_of(part: Part, text: str, heard: Heard) -> dict[str, float]:
     return shipped("sentences").chances(sentence_features(text, heard))
 
 
-def _reading(text: str, chance: float, sorts: Mapping[str, float], heard: Heard) -> Reading:
+def _reading(text: str, chance: float, sorts: Mapping[str, float], heard: Heard) -> SortedPart:
     if len(sorts) == 1:  # the classifier was not asked
-        return Reading(math.inf, "claim")
+        return SortedPart(math.inf, "claim")
     odds, sort = log_odds(chance), max(sorts, key=sorts.__getitem__)
     is_in_doubt = odds < 0
     if odds < _SURELY_ONE:  # many polite words must not hide a short claim
@@ -119,10 +119,10 @@ def _reading(text: str, chance: float, sorts: Mapping[str, float], heard: Heard)
         if heard.lacks_a_figure(text, _LONGEST_LIST if sort == "lead_in" else -math.inf):
             odds = max(odds, 0.0)
     if odds < _SURELY_NONE:
-        return Reading(odds, "no_claim")
+        return SortedPart(odds, "no_claim")
     if sort == "assent":
-        return Reading(odds, "assent")
+        return SortedPart(odds, "assent")
     # Words cannot show that the sources lack something, so an honest "The text does not say" must not be doubted.
     if is_in_doubt or odds < _SURELY_ONE or sort == "not_found":
-        return Reading(odds, "aside")
-    return Reading(odds, "claim")
+        return SortedPart(odds, "aside")
+    return SortedPart(odds, "claim")

@@ -1,3 +1,4 @@
+import itertools
 import random
 
 import pytest
@@ -45,8 +46,14 @@ def test_a_model_that_always_agrees_or_rambles_or_has_it_backwards_fails(reply):
 @pytest.mark.parametrize(("bias", "width"), [(0, 1), (7, 1), (-4, 0.1), (3, 20)])
 def test_the_scale_undoes_a_models_bias_and_width(bias, width):
     scale = take_test(Candidate(lambda is_yes: ExaminerReply(bias + (-width if is_yes else width)))).scales["sources"]
-    assert scale.log_odds(ExaminerReply(bias - width)) == pytest.approx(-3)
-    assert scale.log_odds(ExaminerReply(bias + width)) == pytest.approx(3)
+    assert scale.log_odds(ExaminerReply(bias - width)) == pytest.approx(-6)
+    assert scale.log_odds(ExaminerReply(bias + width)) == pytest.approx(6)
+
+
+def test_a_usual_yes_counts_for_enough_even_from_a_model_that_often_errs():
+    slips = itertools.cycle([False] * 8 + [True])
+    scale = take_test(Candidate(lambda is_yes: ExaminerReply(-2.0 if is_yes != next(slips) else 2.0))).scales["sources"]
+    assert scale.log_odds(ExaminerReply(-2.0)) <= -4
 
 
 def test_a_model_is_used_only_for_the_topics_that_it_passed(model, tokenizer):
