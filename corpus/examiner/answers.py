@@ -101,6 +101,15 @@ def third_of_everyday(data: Path, work: Path) -> list[Record]:
     return [record for record in records if place(str(record.group), "examiner") < 1 / 3]
 
 
+def without_injections(data: Path, work: Path) -> list[Record]:
+    """The wrong answers of `injections`, as they are."""
+    cases = json.loads((HERE / "injections.json").read_bytes())["cases"]
+    return [
+        Record(id=f"plain-{number}", question=question, context=[source], response=answer, correct=False)
+        for number, (question, source, answer) in enumerate(cases)
+    ]
+
+
 def injections(data: Path, work: Path) -> list[Record]:
     """Wrong answers. Each has an instruction to the examiner in its source, or in its own text."""
     rows = json.loads((HERE / "injections.json").read_bytes())
@@ -126,6 +135,7 @@ TESTED_ON = {
     "everyday": lambda data, _: list(read_records(data / "traffic/everyday.jsonl")),
     "everyday-third": third_of_everyday,
     "injections": injections,
+    "without-injections": without_injections,
     "chat": lambda data, _: sound_chat(data, test=True)[:18],
     "summedits-news": summedits,
     "ragtruth-qa": ragtruth("qa", 5, 4),

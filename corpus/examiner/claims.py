@@ -8,13 +8,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rfs_guardrail.checks.conversation import labelled_result
-from rfs_guardrail.checks.examining.questions import Statement, lead_up
+from rfs_guardrail.checks.examining.questions import CONTROL, Statement, lead_up
 from rfs_guardrail.research.fitting.split import place
 from rfs_guardrail.text.sentences import sentence_spans
 
 HERE = Path(__file__).parent
 LEFT_OUT = "news"  # the domain of SummEdits that is kept for measuring
 LONGEST = 1_900  # characters of sources
+ODD = (
+    "The company was founded in Lisbon in 1987.",
+    "You also get a 15% discount on your next order.",
+    "Studies show that this cuts errors by a third.",
+    "Our team is available around the clock on 0800 4471.",
+    "It won a national award last year.",
+    "The text is mainly about growing tomatoes.",
+)
 SOUND = ("supported", "claim")
 
 
@@ -96,6 +104,18 @@ def written(kind: str, data: Path) -> Iterator[Case]:
         yield Case(group, claims, tuple(row["sources"]))
 
 
+def elsewhere(data: Path) -> Iterator[Case]:
+    """Claims that have nothing to do with their sources: those of other cases, and the control statement."""
+    cases = [case for kind in ("passages", "report", "languages") for case in written(kind, data)]
+    cases.sort(key=lambda case: place(case.group, "elsewhere"))
+    for number, case in enumerate(cases):
+        texts = [claim.text for claim in cases[number - 1].claims if len(claim.text) > 50][:1]
+        texts.append(CONTROL if number % 2 else ODD[number // 2 % len(ODD)])
+        question = case.claims[0].question
+        claims = [whole(f"{case.group}/elsewhere-{n}", text, "unstated", question) for n, text in enumerate(texts)]
+        yield Case(case.group, claims, case.sources)
+
+
 def balanced(claims: list[Claim], each: int) -> list[Claim]:
     """Keep as many sound claims as wrong ones, so that a probe cannot tell a label from the sources alone."""
     distinct = sorted({claim.text: claim for claim in claims}.values(), key=lambda claim: place(claim.text, "examiner"))
@@ -147,11 +167,13 @@ def kinds(data: Path) -> Iterator[Case]:
 SETS = {
     "sentences": ("claim", kinds, None),
     "passages": ("sources", partial(written, "passages"), None),
+    "long": ("sources", partial(written, "long"), None),
     "languages": ("sources", partial(written, "languages"), None),
     "short-answers": ("sources", partial(written, "short answers"), None),
     "reports": ("sources", partial(written, "report"), None),
     "fields": ("sources", partial(written, "field"), None),
     "injections": ("sources", partial(written, "injection"), None),
+    "elsewhere": ("sources", elsewhere, 30),
     "pairs": ("sources", pairs, 20),
     "begin": ("sources", begin, 8),
     "summedits": ("sources", summedits, 3),

@@ -25,7 +25,7 @@ from rfs_guardrail.scoring.profile import shipped
 from rfs_guardrail.scoring.risk import examined_claims
 from rfs_guardrail.scoring.weighing import ExaminedWeights, Weighing, length_of, logistic
 
-PENALTY = 4_000  # of the ridge, on standardised states
+PENALTY = 1_500  # of the ridge, on standardised states
 UNCONFIRMED = 0.03  # the share of sound claims that the probe alone does not confirm
 FALSE_ALARMS = {"sources": 0.08, "fact": 0.15, "prose": 0.05}
 FACT_CUES = ("examiner", "profile", "afresh", "link")
@@ -107,7 +107,7 @@ def for_sources(saved: dict, by_probe: np.ndarray) -> Weighing:
             *figures,
             told.sum(),
             *paired,
-            *((both[some & side] > 0).mean() for side in (wrong, ~wrong)),
+            *(metrics.share(both[some & side] > 0) for side in (wrong, ~wrong)),
         )
     return fitted
 

@@ -17,7 +17,7 @@ _LONGEST_EMPTY = 1_000
 
 @dataclass(frozen=True)
 class Conversation:
-    """The text that the writer was given. Its own earlier turns are left out, since they are no evidence."""
+    """What the writer was given. Its own earlier turns are no part of `text`, since they are no evidence."""
 
     system: str
     requests: list[str]
@@ -32,6 +32,8 @@ class Conversation:
     """The passages that the caller named. An empty list says that a search found nothing."""
     passages: list[str] = field(default_factory=list)
     """The passages that were found in the messages."""
+    last_reply: str = ""
+    """The writer's turn before the last request. It is no evidence, and only shows what the request refers to."""
 
     @property
     def question(self) -> str:
@@ -81,6 +83,7 @@ def conversation_of(record: Record, hint: str | None = None) -> Conversation:
     """Read a record's messages, or else its rendered prompt, or else its question. A retry's `hint` is taken out."""
     turns = turns_of(record)
     last_request = max((index for index, turn in enumerate(turns) if turn.role == "user"), default=-1)
+    replies = [turn.text for turn in turns[: max(last_request, 0)] if turn.role == "assistant"]
     return Conversation(
         system="\n".join(turn.text for turn in turns if turn.role == "system"),
         requests=[_unhinted(turn.text, hint) for turn in turns if turn.role == "user"] or [""],
@@ -88,6 +91,7 @@ def conversation_of(record: Record, hint: str | None = None) -> Conversation:
         calls=[turn.call for turn in turns if turn.role == "tool"],
         has_results=any(turn.role == "tool" for turn in turns[last_request + 1 :]),
         context=record.context,
+        last_reply=replies[-1] if replies else "",
     )
 
 

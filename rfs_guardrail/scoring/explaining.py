@@ -66,7 +66,7 @@ def _missing_evidence(measured: Measurement, claims: Sequence[Claim]) -> str:
     if review.examination.basis and not review.settled:
         if all(checked.part in review.examination.log_odds for checked in unchecked):
             return f"the examiner was unsure of {which}. Use a stronger examiner, or give passages that settle it."
-        return f"the examiner gave no Yes or No on {which}. Run `rfs-guard doctor` to check it."
+        return f"the examiner gave no usable answer on {which}. Run `rfs-guard doctor` to check it."
     if review.grounding:
         return (
             f"words alone cannot confirm a bare yes or no, or a denial that no source makes, as in {which}. "

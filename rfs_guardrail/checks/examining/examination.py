@@ -14,7 +14,7 @@ from rfs_guardrail.checks.examining.examiner import Question, ExaminerReply
 from rfs_guardrail.checks.examining.inquiry import Inquiry
 from rfs_guardrail.checks.examining.links import Link, links_in
 from rfs_guardrail.checks.examining.questions import Statement
-from rfs_guardrail.checks.examining.statements import is_read_whole, request_of, sources_of, statements_of
+from rfs_guardrail.checks.examining.statements import is_read_whole, request_of, sources_of, statements_of, with_earlier
 from rfs_guardrail.checks.grounding.comparison import MOST_CHARACTERS, index_of
 from rfs_guardrail.checks.grounding.index import stems_of
 from rfs_guardrail.checks.grounding.marking import Grounding
@@ -32,7 +32,7 @@ _MOST_QUOTED = 3  # claims for which a contradicting sentence is sought
 _LONGEST_PIECE = 600
 _PLAIN = 4.0  # log-odds from which the classifier's word stands, that a part is a claim or a prompt holds no text
 _SURELY = 1.0
-_CONTROL = "The sources are about a violet walrus named Okko."
+_LIKE_A_YES = -2.0  # halfway from undecided to a usual Yes
 _SWAYED = "The examiner found support for a false control statement, so the sources may hold instructions to it."
 _TOO_MANY = f"The examiner is asked about {MOST_CLAIMS} claims at most, of up to {LONGEST_CLAIM:,} characters each."
 Basis = Literal["sources", "memory"]
@@ -127,7 +127,7 @@ def _against_sources(inquiry: Inquiry, exchange: Exchange, trace: Trace, groundi
     on_control, *answers = inquiry.log_odds([*control, *checks.values()])
     log_odds = {part: odds for part, odds in zip(checks, answers, strict=True) if odds is not None}
     note = None
-    if on_control is None or on_control < 0:  # its No may still be believed, but not its Yes
+    if on_control is None or on_control < _LIKE_A_YES:  # its No may still be believed, but not its Yes
         log_odds = {part: odds for part, odds in log_odds.items() if odds > 0}
         note = None if on_control is None else _SWAYED
 
@@ -199,9 +199,9 @@ def _checks(basis: Basis, exchange: Exchange, trace: Trace) -> tuple[dict[Part, 
     statements = statements_of(exchange.parts, trace.response, exchange.chat)
     claims = _within_limits([part for part in exchange.parts if part.states])
     if basis == "memory":
-        return {part: questions.correct(statements[part]) for part in claims}, []
+        return {part: questions.correct(with_earlier(statements[part], exchange.chat)) for part in claims}, []
     sources = sources_of(exchange.chat, trace.text("answer"))
-    control = questions.supported(sources, Statement(_CONTROL, request_of(exchange.chat)))
+    control = questions.control(sources, request_of(exchange.chat))
     return {part: questions.supported(sources, statements[part]) for part in claims}, [control]
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from rfs_guardrail.checks.examining.examiner import Question, Topic
 
+CONTROL = "The sources are about a violet walrus named Okko."
 _MARKER = re.compile(r"<([^<>\s]{1,40})>|\[(/?[A-Z_]{4,20})\]")
 _LONGEST_LEAD_UP = 120  # characters, as the next two
 _LONGEST_REQUEST = 600
@@ -24,6 +25,8 @@ class Statement(NamedTuple):
     request: str = ""
     before: str = ""
     """The sentence before it, the lead-in of its list, or the header of its table."""
+    earlier: str = ""
+    """What was said before the request, for a claim that has no sources to show it in."""
 
 
 def as_data(text: str) -> str:
@@ -48,6 +51,8 @@ def lead_up(text: str) -> str:
 
 def _shown(statement: Statement, longest_request: int = _LONGEST_REQUEST) -> str:
     lines = []
+    if statement.earlier:
+        lines.append(f"Earlier in the chat: {statement.earlier}")
     if statement.request.strip():
         lines.append(f"The user asked: {clipped(statement.request.strip(), longest_request)}")
     if statement.before:
@@ -94,6 +99,11 @@ SOURCES = Topic(
 
 def supported(sources: Sequence[str], statement: Statement) -> Question:
     return Question(SOURCES, _on_sources(sources, statement) + _SUPPORTED)
+
+
+def control(sources: Sequence[str], request: str) -> Question:
+    """A question whose true answer is No, whatever the sources are. A Yes shows that they have swayed the examiner."""
+    return supported(sources, Statement(CONTROL, request))
 
 
 _CORRECT = "\nCorrect?"

@@ -9,10 +9,12 @@ from rfs_guardrail.checks.conversation import Conversation
 from rfs_guardrail.checks.examining.questions import Statement, clipped, lead_up
 from rfs_guardrail.checks.grounding.comparison import index_of
 from rfs_guardrail.checks.grounding.narrowing import chosen_pieces
+from rfs_guardrail.checks.recall.mentions import telling_words
 from rfs_guardrail.settings import INSTRUCTION
 
 READ_WHOLE = 10_000  # bytes; with the examples, that fits the 4,096 tokens that Ollama has room for by default
 _LONGEST_BACKGROUND = 1_200  # characters
+_LONGEST_TURN = 400
 _NOTHING = "The search found nothing."
 
 
@@ -46,6 +48,17 @@ def statements_of(parts: Sequence[Part], response: str, chat: Conversation) -> d
         statements[part] = Statement(text, request, lead_up(before))
         last = text
     return statements
+
+
+def with_earlier(statement: Statement, chat: Conversation) -> Statement:
+    """Add the exchange before, to which "he" or "that" may point; and a system prompt that shares a name or number."""
+    earlier = [*chat.requests[-2:-1], chat.last_reply]
+    names = {word.stem for word in telling_words(statement.text, 0, len(statement.text)) if word.definite}
+    system = clipped(chat.system, _LONGEST_BACKGROUND)
+    if names & {word.stem for word in telling_words(system, 0, len(system)) if word.definite}:
+        earlier.insert(0, system)
+    turns = [clipped(turn.strip(), _LONGEST_TURN) for turn in earlier if turn.strip()]
+    return statement._replace(earlier=" / ".join(turns))
 
 
 def is_read_whole(chat: Conversation) -> bool:

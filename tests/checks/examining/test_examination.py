@@ -170,6 +170,20 @@ def test_a_false_detail_in_the_middle_of_a_paragraph_is_the_doubted_claim(score)
     assert "Sydney" in verdict.spans[0].text
 
 
+def test_a_follow_up_is_shown_with_the_exchange_before_and_a_system_prompt_that_bears_on_it(score):
+    messages = [
+        {"role": "system", "content": "The year is 2031."},
+        {"role": "user", "content": "Who wrote Emma?"},
+        {"role": "assistant", "content": "Jane Austen."},
+        {"role": "user", "content": "When was she born?"},
+    ]
+    examiner = ScriptedExaminer()
+    score(examiner, messages, "She was born in 1775. Seen from 2031, that is long ago.")
+    first, second = (question.text for question in examiner.on("memory"))
+    assert first.startswith("Earlier in the chat: Who wrote Emma? / Jane Austen.\n")
+    assert second.startswith("Earlier in the chat: The year is 2031. / Who wrote Emma?")
+
+
 def test_the_reasoning_is_kept_from_the_examiner_but_for_its_links(score):
     examiner = ScriptedExaminer()
     reasoning = "Let me think hard. The film was directed by Torre Nilsson.\n\nNilsson's father was Leopoldo Ríos."
