@@ -90,7 +90,7 @@ def memerag(language: str):
         """From the fifth of the answers that have the shortest passages."""
         rows = [row for row in read(data / "grounded/memerag.jsonl") if row["language"] == language]
         rows.sort(key=lambda row: len("".join(row["context"])))
-        return halves([Record.of(row) for row in rows[: len(rows) // 5]], 5)
+        return halves([Record.of(row) for row in rows[: len(rows) // 5]], 6)
 
     return sample
 

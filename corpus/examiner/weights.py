@@ -27,7 +27,7 @@ from rfs_guardrail.scoring.weighing import ExaminedWeights, Weighing, length_of,
 
 PENALTY = 1_500  # of the ridge, on standardised states
 UNCONFIRMED = 0.03  # the share of sound claims that the probe alone does not confirm
-FALSE_ALARMS = {"sources": 0.08, "fact": 0.15, "prose": 0.05}
+FALSE_ALARMS = {"sources": 0.1, "fact": 0.15, "prose": 0.05}
 FACT_CUES = ("examiner", "profile", "afresh", "link")
 ALLOWANCE = 0.5
 
