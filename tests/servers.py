@@ -23,8 +23,8 @@ from rfs_guardrail.adapters.server.options import ServerOptions
 
 from rfs_guardrail.checks.examining import questions
 from rfs_guardrail.checks.examining.entrance import exercises
-from rfs_guardrail.checks.examining.examination import _CONTROL
 from rfs_guardrail.checks.examining.examiner import SYSTEM, Topic
+from rfs_guardrail.checks.examining.questions import CONTROL
 
 USAGE = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
 TOPICS = {topic.examples[0][0]: topic.name for topic in vars(questions).values() if isinstance(topic, Topic)}
@@ -79,7 +79,7 @@ class Examined(NamedTuple):
         """What a competent examiner says, whatever the test. None for a question about an answer."""
         if self.topic == "trial":
             return True
-        return False if self.statement == _CONTROL else ENTRANCE.get(self.text)
+        return False if self.statement == CONTROL else ENTRANCE.get(self.text)
 
 
 def doubting(*words):

@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from rfs_guardrail.capture.attention import slabs
 from rfs_guardrail.capture.reader import Reader
-from rfs_guardrail.checks.examining.examiner import Question, ExaminerReply, Topic
+from rfs_guardrail.checks.examining.examiner import ExaminerReply, Question, Topic
 from rfs_guardrail.checks.examining.local import Branch, Depth, LocalExaminer
 from rfs_guardrail.model.loading import load
 from rfs_guardrail.settings import Settings

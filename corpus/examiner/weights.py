@@ -152,7 +152,7 @@ def for_facts(sets: dict[str, list[tuple]]) -> Weighing:
 
 
 def for_prose(answers: list[tuple]) -> Weighing:
-    """The examiner's word stands as it is, since there are no labels to weigh it by. Its risks on sound chat are kept."""
+    """The examiner's word stands as it is, since no labels weigh it. Its risks on sound chat are kept."""
     scores = [claim.log_odds - ALLOWANCE * math.log(len(claims)) for _, claims in answers for claim in claims]
     right_risks = rounded(sorted(map(logistic, scores)))
     return Weighing(allowance=ALLOWANCE, weights={"bias": 0.0, "examiner": 1.0}, right_risks=right_risks)

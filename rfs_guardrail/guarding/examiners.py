@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.checks.examining.admission import Examiners
 from rfs_guardrail.checks.examining.chat_model import ChatModelExaminer, is_chat_model, unwrapped
-from rfs_guardrail.checks.examining.examiner import Examiner, Question, ExaminerReply
+from rfs_guardrail.checks.examining.examiner import Examiner, ExaminerReply, Question
 from rfs_guardrail.checks.examining.local import LocalExaminer
 from rfs_guardrail.checks.examining.served import ServedExaminer
 from rfs_guardrail.errors import InputError

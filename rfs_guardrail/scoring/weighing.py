@@ -34,7 +34,7 @@ class Weighing(Frozen):
 
 
 class ExaminedWeights(Frozen):
-    """`corpus/examiner/weights.py` makes their file. They serve every examiner, since its scales put all on one footing."""
+    """`corpus/examiner/weights.py` makes their file. They serve every examiner, whose scales make them alike."""
 
     schema_version: Literal[1] = 1
     description: str

@@ -10,7 +10,7 @@ from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.conversation import Conversation
 from rfs_guardrail.checks.examining import questions
-from rfs_guardrail.checks.examining.examiner import Question, ExaminerReply
+from rfs_guardrail.checks.examining.examiner import ExaminerReply, Question
 from rfs_guardrail.checks.examining.inquiry import Inquiry
 from rfs_guardrail.checks.examining.links import Link, links_in
 from rfs_guardrail.checks.examining.questions import Statement

@@ -79,7 +79,7 @@ class Examiner(Protocol):
         """Start on questions that will probably be asked, if that costs no waiting. It never blocks."""
 
     def ask(self, questions: Sequence[Question]) -> list[ExaminerReply]:
-        """Answer each question. One that fails or is late gets a ExaminerReply with a `failure`, and nothing is raised."""
+        """Answer each question. The reply to one that fails or is late has a `failure`, and nothing is raised."""
 
 
 def word_of(token: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rfs_guardrail.checks.examining.entrance import Entrance
-from rfs_guardrail.checks.examining.examiner import Examiner, Question, ExaminerReply
+from rfs_guardrail.checks.examining.examiner import Examiner, ExaminerReply, Question
 from rfs_guardrail.verdict import ExaminerUsage
 
 

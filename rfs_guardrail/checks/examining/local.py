@@ -19,7 +19,7 @@ from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.sequences import KeyValues, SequenceCapture
 from rfs_guardrail.capture.tap import Tap
 from rfs_guardrail.chat.prompt import from_rendered, shared_length
-from rfs_guardrail.checks.examining.examiner import MOST_ANSWER_TOKENS, Question, ExaminerReply, Topic, log_odds_of
+from rfs_guardrail.checks.examining.examiner import MOST_ANSWER_TOKENS, ExaminerReply, Question, Topic, log_odds_of
 from rfs_guardrail.decoding.batch import decode
 from rfs_guardrail.decoding.completion import Completion
 from rfs_guardrail.errors import InputError, UnscorableError

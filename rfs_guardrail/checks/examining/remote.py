@@ -17,8 +17,8 @@ from rfs_guardrail.chat.fields import Json, list_in, mapping_in, without
 from rfs_guardrail.chat.formats import GEMMA, HARMONY, MAGISTRAL, THINK
 from rfs_guardrail.checks.examining.examiner import (
     MOST_ANSWER_TOKENS,
-    Question,
     ExaminerReply,
+    Question,
     Topic,
     log_odds_of,
     word_of,
