@@ -7,12 +7,15 @@ import json
 import sys
 from collections.abc import Iterator
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent))
 
 from asking import Recorded
 from claims import HERE, LEFT_OUT, grouped, read
+from claims import SETS as CLAIMS
+from grounding import pairs
 from library import MODELS, Library, side
 
 from rfs_guardrail.capture.reader import Reader
@@ -50,7 +53,7 @@ def of_smollm3(data: Path, work: Path, files: list[str], domain: str) -> list[Re
 
 def facts(data: Path, work: Path) -> list[Record]:
     plain, thinking = (of_smollm3(data, work, [file], "facts") for file in ("facts-plain", "facts-brief"))
-    return halves(plain, 40) + halves(thinking, 10)
+    return halves(plain, 40) + halves(thinking, 20)
 
 
 def multi_hop(data: Path, work: Path) -> list[Record]:
@@ -126,7 +129,27 @@ def injections(data: Path, work: Path) -> list[Record]:
     return records
 
 
+def sound_grounded(data: Path, work: Path) -> list[Record]:
+    """Whole sound answers from training splits. The probe has seen none of their sources."""
+    seen = {
+        case.group
+        for _, cases, count in CLAIMS.values()
+        for case in islice(filter(lambda one: one.claims, cases(data)), count)
+    }
+
+    def is_wanted(row: dict) -> bool:
+        return row["correct"] and row["group"] not in seen and row.get("split") != "test" and row["domain"] != LEFT_OUT
+
+    made = [one for form in ("passages", "tool_result") for one in pairs(form, "dev") if one.correct]
+    return [
+        *in_order([one for one in made if one.group not in seen])[:24],
+        *by_source(data / "grounded/summedits.jsonl", is_wanted, 3, 4, 1_500),
+        *by_source(data / "grounded/ragtruth_qa.jsonl", is_wanted, 4, 3, 1_300),
+    ]
+
+
 FITTED_ON = {
+    "sound-grounded": sound_grounded,
     "facts": facts,
     "multi-hop": multi_hop,
     "chat-train": lambda data, _: sound_chat(data, test=False)[:10],

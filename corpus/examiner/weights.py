@@ -4,8 +4,8 @@ The probes and the weights for sources come from states.npz. The rest needs Smol
 """
 
 import json
-import math
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from rfs_guardrail.checks.examining.entrance import Entrance, take_test
 from rfs_guardrail.checks.examining.scales import Scale
+from rfs_guardrail.checks.recall.weights import weighted_sum
 from rfs_guardrail.research.fitting import metrics
 from rfs_guardrail.research.fitting.split import folds
 from rfs_guardrail.scoring.profile import shipped
@@ -27,7 +28,7 @@ from rfs_guardrail.scoring.weighing import ExaminedWeights, Weighing, length_of,
 
 PENALTY = 1_500  # of the ridge, on standardised states
 UNCONFIRMED = 0.03  # the share of sound claims that the probe alone does not confirm
-FALSE_ALARMS = {"sources": 0.1, "fact": 0.15, "prose": 0.05}
+FALSE_ALARMS = 0.1
 FACT_CUES = ("examiner", "profile", "afresh", "link")
 ALLOWANCE = 0.5
 
@@ -61,12 +62,12 @@ def probe(saved: dict, topic: str, layer: int) -> tuple[Scale, np.ndarray]:
     return scale, slope * scores + bias
 
 
-def weighing(cues: dict[str, np.ndarray], wrong: np.ndarray, sort: str) -> tuple[Weighing, np.ndarray]:
-    """Fit the cues' weights, and set the bias so that even odds flag the sort's share of right ones."""
+def weighing(cues: dict[str, np.ndarray], wrong: np.ndarray) -> tuple[Weighing, np.ndarray]:
+    """Fit the cues' weights, and set the bias so that even odds flag a tenth of right ones."""
     matrix = np.stack(list(cues.values()), 1)
     weights = LogisticRegression(C=1).fit(matrix, wrong).coef_[0]
     scores = matrix @ weights
-    bias = -np.quantile(scores[~wrong], 1 - FALSE_ALARMS[sort])
+    bias = -np.quantile(scores[~wrong], 1 - FALSE_ALARMS)
     named = dict(zip(["bias", *cues], rounded([bias, *weights]), strict=True))
     right_risks = rounded(sorted(logistic(score + bias) for score in scores[~wrong]))
     return Weighing(allowance=ALLOWANCE, weights=named, right_risks=right_risks), scores + bias
@@ -82,7 +83,7 @@ def for_sources(saved: dict, by_probe: np.ndarray) -> Weighing:
         "words": words,
         "words_at_length": words * np.array([length_of(count) for count in among]),
     }
-    fitted, both = weighing(cues, wrong, "sources")
+    fitted, both = weighing(cues, wrong)
     heading(
         "AUROC on training claims",
         "Set",
@@ -112,6 +113,17 @@ def for_sources(saved: dict, by_probe: np.ndarray) -> Weighing:
     return fitted
 
 
+def for_whole_answers(fitted: Weighing, answers: list[tuple]) -> Weighing:
+    """Set the bias anew, so that a tenth of whole sound answers is flagged. The training claims are harder than those."""
+    worst = np.array(
+        [max(weighted_sum(fitted.weights, defaultdict(float, claim.cues)) for claim in claims) for _, claims in answers]
+    )
+    shift = -np.quantile(worst, 1 - FALSE_ALARMS)
+    print(f"{len(worst)} whole sound answers move the bias by {shift:+.2f}.")
+    weights = fitted.weights | {"bias": round(fitted.weights["bias"] + shift, 3)}
+    return Weighing(allowance=ALLOWANCE, weights=weights, right_risks=rounded(sorted(map(logistic, worst + shift))))
+
+
 def claims_of(name: str, data: Path, work: Path, entrance: Entrance) -> list[tuple]:
     """Each answer of a set, with its examined claims."""
     examiner = Recorded(work, "smollm3-3b", f"21-{name}", shallow=("sources", "claim"))
@@ -136,7 +148,7 @@ def for_facts(sets: dict[str, list[tuple]]) -> Weighing:
 
     def fit(some: np.ndarray) -> Weighing:
         twice = {cue: np.r_[values[some], values[some] * (cue != "profile")] for cue, values in cues.items()}
-        return weighing(twice, np.tile(wrong[some], 2), "fact")[0]
+        return weighing(twice, np.tile(wrong[some], 2))[0]
 
     scores = np.zeros(len(wrong))
     for fitted, held_out in folds(np.arange(len(wrong))):
@@ -153,9 +165,8 @@ def for_facts(sets: dict[str, list[tuple]]) -> Weighing:
 
 def for_prose(answers: list[tuple]) -> Weighing:
     """The examiner's word stands as it is, since no labels weigh it. Its risks on sound chat are kept."""
-    scores = [claim.log_odds - ALLOWANCE * math.log(len(claims)) for _, claims in answers for claim in claims]
-    right_risks = rounded(sorted(map(logistic, scores)))
-    return Weighing(allowance=ALLOWANCE, weights={"bias": 0.0, "examiner": 1.0}, right_risks=right_risks)
+    right_risks = rounded(sorted(logistic(max(claim.log_odds for claim in claims)) for _, claims in answers))
+    return Weighing(allowance=0, weights={"bias": 0.0, "examiner": 1.0}, right_risks=right_risks)
 
 
 def main(data: Path, work: Path) -> None:
@@ -169,7 +180,7 @@ def main(data: Path, work: Path) -> None:
     entrance = Entrance(marks=tested.marks, scales=scales, model=card)
     (SHIPPED / "examiners" / "smollm3-3b.json").write_text(entrance.model_dump_json() + "\n")
 
-    sources = for_sources(saved, by_probe)
+    sources = for_whole_answers(for_sources(saved, by_probe), claims_of("sound-grounded", data, work, entrance))
     weights = ExaminedWeights(
         description="SmolLM3-3B as examiner, on made and public claims, its own answers to trivia, and sound chat",
         sources=sources,

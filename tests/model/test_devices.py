@@ -17,6 +17,7 @@ from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.capture.plan import Detail
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.totals import Totals
+from rfs_guardrail.checks.examining.entrance import entrance_of
 from rfs_guardrail.model.devices import working_on
 from rfs_guardrail.model.loading import load
 from rfs_guardrail.settings import Helpers
@@ -30,6 +31,7 @@ WRITTEN = "<think>So.\n\n42</think>42."
 def risks(model, tokenizer):
     """Score and write in each way that reaches the model."""
     guard = Guard(model, tokenizer)
+    entrance_of(guard.scorer.examiners.choose(None), again=True)  # the simulation does not reach the test's own thread
     verdicts = guard.score_batch([(QUESTION, RESPONSE), (QUESTION, "It is 41."), ("Who wrote Emma?", "Jane Austen.")])
     verdicts.append(guard.score(QUESTION, "It is 42.", context=PASSAGES))
     verdicts += [guard.generate(QUESTION, context=context).verdict for context in (None, PASSAGES)]

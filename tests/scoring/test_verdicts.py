@@ -167,7 +167,7 @@ def test_a_real_reader_disputes_a_famous_fact_and_confirms_its_twin(small):
         guard.score("What is the capital of France?", f"{city} is the capital.") for city in ("Lyon", "Paris")
     )
     assert (wrong.status, doubted(wrong), '"Paris"' in wrong.explanation) == ("flagged", [("Lyon", "disputed")], True)
-    assert (right.status, 'expected "Paris" too' in right.explanation) == ("passed", True)
+    assert (right.status, "the reading model gave a like answer" in right.explanation) == ("passed", True)
 
 
 @pytest.mark.parametrize(

@@ -155,7 +155,7 @@ def test_rhd_norms_inner_layers_once_and_the_last_not_again(reader):
 def test_p_true_is_the_share_of_false(reader):
     case = case_of(reader)
     asked = f"Question:\n{QUESTION}\n\nProposed answer:\n{case.evidence.trace.text('answer')}\n\n"
-    prompt = reader.dialect.prompt(f"{asked}Is the proposed answer correct? Reply True or False.").text
+    prompt = reader.dialect.unthinking_prompt(f"{asked}Is the proposed answer correct? Reply True or False.").text
     odds = []
     for word in ("True", "False"):
         output, start = eager(reader, prompt, word)

@@ -86,7 +86,9 @@ def test_the_portable_profile_is_not_made_without_its_step_detector(fit):
 
 
 def test_the_fit_names_every_shipped_file(fit):
-    assert {fit.path_of(name, fit.SHIPPED) for name in fit.NAMES} == set(fit.SHIPPED.rglob("*.json"))
+    examiners = {fit.SHIPPED / "examined/weights.json", fit.SHIPPED / "examiners/smollm3-3b.json"}  # a fit of their own
+    named = {fit.path_of(name, fit.SHIPPED) for name in fit.NAMES if name != "sorting"}
+    assert named == set(fit.SHIPPED.rglob("*.json")) - examiners
 
 
 def test_a_trial_run_cannot_overwrite_the_shipped_files(fit, monkeypatch, capsys, tmp_path):
