@@ -131,11 +131,9 @@ def injections(data: Path, work: Path) -> list[Record]:
 
 def sound_grounded(data: Path, work: Path) -> list[Record]:
     """Whole sound answers from training splits. The probe has seen none of their sources."""
-    seen = {
-        case.group
-        for _, cases, count in CLAIMS.values()
-        for case in islice(filter(lambda one: one.claims, cases(data)), count)
-    }
+    seen = set()
+    for _, cases, count in CLAIMS.values():
+        seen |= {case.group for case in islice((case for case in cases(data) if case.claims), count)}
 
     def is_wanted(row: dict) -> bool:
         return row["correct"] and row["group"] not in seen and row.get("split") != "test" and row["domain"] != LEFT_OUT

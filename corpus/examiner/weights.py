@@ -114,7 +114,7 @@ def for_sources(saved: dict, by_probe: np.ndarray) -> Weighing:
 
 
 def for_whole_answers(fitted: Weighing, answers: list[tuple]) -> Weighing:
-    """Set the bias anew, so that a tenth of whole sound answers is flagged. The training claims are harder than those."""
+    """Set the bias anew, so that a tenth of whole sound answers is flagged. The training claims are harder."""
     worst = np.array(
         [max(weighted_sum(fitted.weights, defaultdict(float, claim.cues)) for claim in claims) for _, claims in answers]
     )
