@@ -9,6 +9,7 @@ from rfs_guardrail.checks.examining.examiner import ExaminerReply
 from rfs_guardrail.settings import Frozen
 
 _SUREST = 6.0
+_TOSS_UP = 0.25
 
 
 class Scale(Frozen):
@@ -22,12 +23,14 @@ class Scale(Frozen):
     probe: tuple[float, ...] = Field(default=(), repr=False)
 
     def log_odds(self, reply: ExaminerReply) -> float | None:
-        """None if the reply lacks something that is needed."""
+        """None if the reply lacks something that is needed, or is a toss-up both as it came and on this scale."""
         total = self.bias
         if self.token:
             if reply.log_odds is None:
                 return None
             total += self.token * reply.log_odds
+            if max(abs(reply.log_odds), abs(total)) < _TOSS_UP:
+                return None
         if self.probe:
             if reply.state is None:
                 return None
