@@ -18,7 +18,7 @@ Sort = Literal["sources", "fact", "prose"]
 """A claim rests on sources, or gives the answer to a pointed question, or is any other claim from memory."""
 
 _FARTHEST = 4.0  # log-odds; no other check counts for more
-_MARGIN = 0.1  # log-odds by which the examiner must lean to Yes
+_MARGIN = 0.2  # log-odds under the threshold, within which a claim is undecided
 _LONG_ANSWER = 8  # claims
 _ANSWERING = 0.5  # of the main mention's weight
 
@@ -54,8 +54,8 @@ class WeighedClaim(NamedTuple):
     risk: float
 
     def is_confirmed(self, threshold: float) -> bool:
-        """Say whether the examiner by itself puts the claim clearly under the threshold."""
-        return logistic(self.log_odds + _MARGIN) < threshold
+        """Say whether the examiner by itself, and all the evidence, put the claim clearly under the threshold."""
+        return logistic(max(self.log_odds, logit(self.risk)) + _MARGIN) < threshold
 
 
 @cache
