@@ -17,6 +17,7 @@ from rfs_guardrail.chat.codecs import (
 from rfs_guardrail.chat.context import document_text
 from rfs_guardrail.chat.fields import Json, filled, mapping_in, text_in, without, without_arrays, without_nulls
 from rfs_guardrail.chat.message import Message
+from rfs_guardrail.chat.structured import format_in
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.requests import request_keys, with_system
 
@@ -140,6 +141,8 @@ def _with_system(data: Json) -> Json:
     """Read the keys of a request that lie beside its messages, or beside a prompt that is not rendered."""
     if arguments := data.get("chat_template_kwargs"):
         data = data | {"template_arguments": data.get("template_arguments") or arguments}
+    if form := format_in(data):
+        data = data | {"response_format": form}
     system, prompt = data.get("system"), data.get("prompt")
     if system and is_chat(data.get("messages")):
         return data | {"messages": with_system(data["messages"], system)}

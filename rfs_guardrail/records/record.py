@@ -21,6 +21,7 @@ from rfs_guardrail.chat.codecs import openai, read_call
 from rfs_guardrail.chat.context import as_context
 from rfs_guardrail.chat.message import Message, ToolCall
 from rfs_guardrail.chat.prompt import Messages, copied_messages
+from rfs_guardrail.chat.structured import checked_format, read_format, schema_in
 from rfs_guardrail.errors import InputError, explain
 from rfs_guardrail.records.chat_logs import flattened
 from rfs_guardrail.settings import INSTRUCTION, ClawsClass
@@ -82,6 +83,8 @@ class Record(BaseModel):
     """Also taken under the name `calls`."""
     tools: Any = None
     """The definitions of the tools that were offered. If given, only a call to one of them counts as a call."""
+    response_format: Annotated[dict[str, Any] | None, BeforeValidator(read_format)] = None
+    """The JSON that was asked for, in OpenAI's form. Other APIs' forms, a JSON Schema and a class are taken too."""
     template_arguments: Any = None
     """What else the writer's chat template was given, such as `enable_thinking`."""
     token_ids: TokenIds = None
@@ -229,6 +232,11 @@ class Record(BaseModel):
         return self.tools if usable else None
 
     @property
+    def answer_schema(self) -> Mapping[str, Any] | None:
+        """The JSON Schema that the answer was to fit, if there is one. It may hold references to its own `$defs`."""
+        return schema_in(self.response_format)
+
+    @property
     def parsed_calls(self) -> list[ToolCall]:
         """`tool_calls`, typed. If only the finish reason tells of a call, there is one of the kind "unknown"."""
         if self.tool_calls is None and self.finish_reason in _CALLING:
@@ -248,8 +256,12 @@ class Record(BaseModel):
 def single_record(question: Messages, response: object, keys: Mapping[str, Any]) -> dict[str, Any]:
     if unknown := sorted(keys.keys() - {*Record.model_fields, "calls"}):
         raise InputError(f"Unknown argument {unknown[0]!r}. Choose from {', '.join(Record.model_fields)}.")
-    context = {"context": as_context(keys["context"])} if "context" in keys else {}
-    return {"messages": copied_messages(question), "response": response, **keys, **context}
+    record = {"messages": copied_messages(question), "response": response, **keys}
+    if "context" in keys:
+        record["context"] = as_context(keys["context"])
+    if "response_format" in keys:
+        record["response_format"] = checked_format(keys["response_format"])
+    return record
 
 
 def check_many(records: object) -> None:

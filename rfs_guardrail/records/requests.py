@@ -8,9 +8,10 @@ from rfs_guardrail.chat.codecs.openai import template_arguments_in
 from rfs_guardrail.chat.content import content_text
 from rfs_guardrail.chat.fields import Json, filled, list_in, mapping_in, text_in, without_nulls
 from rfs_guardrail.chat.prompt import last_user_turn
+from rfs_guardrail.chat.structured import format_in
 from rfs_guardrail.errors import InputError
 
-SETTINGS = ("tools", "model", "context", "template_arguments")
+SETTINGS = ("tools", "response_format", "model", "context", "template_arguments")
 """The keys that a request fills in only where its record has none."""
 _HOLDERS = ("messages", "input", "contents", "kwargs", "args")
 _SYSTEM_NAMES = ("system", "instructions", "systemInstruction", "system_instruction")
@@ -40,7 +41,12 @@ def request_keys(request: object, *, to_model: bool = False) -> Json:
     if not inner:
         return {}
     tools = [function for tool in list_in(fields, "tools") for function in gemini.functions_in(tool) or [tool]]
-    settings = {"tools": tools, "model": fields.get("model"), "template_arguments": template_arguments_in(fields)}
+    settings = {
+        "tools": tools,
+        "response_format": format_in(fields),
+        "model": fields.get("model"),
+        "template_arguments": template_arguments_in(fields),
+    }
     # An empty `context` beside a `prompt` is Ollama's, at the start of a conversation.
     context = None if "prompt" in fields and not fields.get("context") else fields.get("context")
     return inner | filled(settings) | without_nulls({"context": context})

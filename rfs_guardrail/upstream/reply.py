@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rfs_guardrail.chat.codecs import harmony, openai
 from rfs_guardrail.chat.fields import Json, filled, list_in
+from rfs_guardrail.chat.structured import format_in
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.chat_logs import reply_keys
 from rfs_guardrail.records.record import Record
@@ -48,6 +49,7 @@ class Reply(openai.Chunks):
         found = {
             "messages": list(map(_with_parsed_arguments, request["messages"])),
             "template_arguments": openai.template_arguments_in(request),
+            "response_format": format_in(request),
             "sections": sections,
             "logprobs": choice.get("logprobs"),
             "finish_reason": choice["finish_reason"],
