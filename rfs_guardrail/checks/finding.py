@@ -13,6 +13,13 @@ _CHECKS = {
     "repeated": "repetition",
     "invalid_call": "schema",
     "unsupported": "source",
+    "miscited": "citation",
+    "wrong_address": "address",
+    "wrong_weekday": "calendar",
+    "miscounted": "count",
+    "not_in_schema": "sql",
+    "unknown_option": "manual",
+    "invented_result": "protocol",
 }
 
 

@@ -45,6 +45,8 @@ class Review:
     grounding: Grounding | None = None
     """For a grounded reply, unless its sources are empty."""
     examination: Examination = field(default_factory=Examination)
+    unchecked: str | None = None
+    """Why an exact check had to leave a claim open, and what to do about that."""
 
 
 def run_checks(

@@ -30,6 +30,13 @@ _REASONS = {
     "unsupported": "is not supported by the sources",
     "contradicted": "contradicts the sources",
     "invalid_call": "makes the tool call invalid",
+    "miscited": "cites a passage that does not exist or does not say so",
+    "wrong_address": "differs from the link, address or path that was given",
+    "wrong_weekday": "is not the weekday of its date",
+    "miscounted": "is not the number of rows that the tool returned",
+    "not_in_schema": "is not in the given SQL schema",
+    "unknown_option": "is not an option in the given manual",
+    "invented_result": "is a tool's result that the model wrote itself",
 }
 _SOME_DOUBT = 0.25  # an answer that passes with this risk should not look like one that is nearly certain
 
