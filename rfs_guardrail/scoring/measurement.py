@@ -95,13 +95,15 @@ class Measurement:
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
         """What the exact checks found, in the calls and in the text."""
-        return (*(self.calls.findings if self.calls else ()), *self.review.findings)
+        if not self.calls:
+            return tuple(self.review.findings)
+        return (*self.calls.findings, *self.calls.suspicions, *self.review.findings)
 
     @cached_property
     def claims(self) -> list[CheckedClaim]:
         """The claims of the text and the arguments of the calls, in order."""
         claims = list(self.review.claims)
-        for start, end, path, checked_by in self.calls.arguments if self.calls else ():
+        for start, end, path, checked_by, _ in self.calls.arguments if self.calls else ():
             claims.append(CheckedClaim(Part(start, end, "argument", path), checked_by))
         return sorted(claims, key=lambda claim: claim.part.start)
 

@@ -194,7 +194,7 @@ class Measurer:
         # The calls are only told from the text beside them, which is still checked. A broken call is such text.
         calls = [call for call in review.calls if call.form != "broken" or call.start >= len(trace.response)]
         arguments = [CheckedArgument(call.start, call.end, "") for call in calls]
-        return replace(review, calls=calls, findings=(), unchecked=None, arguments=arguments)
+        return replace(review, calls=calls, findings=(), suspicions=(), unchecked=None, arguments=arguments)
 
     def _read(self, jobs: dict[int, Job]) -> Iterator[_Read]:
         """Have the reader read what each job still needs. Jobs with the same plan share forward passes."""

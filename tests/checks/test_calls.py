@@ -12,6 +12,8 @@ from rfs_guardrail.chat.formats import THINK
 from rfs_guardrail.chat.prompt import from_rendered
 from rfs_guardrail.chat.trace import from_response
 from rfs_guardrail.checks.calls.review import review_calls
+from rfs_guardrail.checks.calls.schemas import Tool
+from rfs_guardrail.checks.calls.values import Given, Value
 from rfs_guardrail.checks.claims.beside_calls import beside_calls
 from rfs_guardrail.checks.review import Review
 from rfs_guardrail.records.record import Record
@@ -33,7 +35,7 @@ PAIRS = [  # what was said, the parameter, a right value, a wrong one
     ("Look at ticket T-42.", "target", "T-42", "T-43"),
     ("Pay INV-2024-0031.", "invoice_id", "INV-2024-0031", "INV-2024"),
     ("Cancel order 7.", "order_id", "7", "N/A"),
-    ("I am jdoe.", "username", "jdoe", "your_username"),
+    ("I am jdoe.", "user_id", "jdoe", "your_username"),
     ("Track 1Z999AA10123456784", "parcel", "1Z999AA10123456784", "1Z999AA10123456734"),
     ("Write to Ann.Lee@corp.example.", "to", "ann.lee@corp.example", "lee@corp.example"),
     ("Mail ann at corp dot example", "cc", ["ann@corp.example"], ["ann@corp.example", "bob@corp.example"]),
@@ -45,7 +47,6 @@ PAIRS = [  # what was said, the parameter, a right value, a wrong one
         "https://docs.corp.example/v2/setup",
         "https://docs.corp.example/v3/setup",
     ),
-    ("Open Wikipedia", "url", "https://www.wikipedia.org", "https://www.wiki.example"),
     ("Ship it to 14 Elm Street, Boston.", "address", "14 Elm St, Boston, MA", "41 Elm St, Boston, MA"),
     ("Ship it to 14 Elm Street, Boston.", "destination", "14 Elm Street", "14 Oak Street"),
     ("Send $1,250.00 to Bob.", "amount", 1250, 250),
@@ -53,7 +54,6 @@ PAIRS = [  # what was said, the parameter, a right value, a wrong one
     ("Überweise 1.250,50 €.", "amount", 1250.5, 1520.5),
     ("Charge $19.99.", "amount_cents", 1999, 1990),
     ("Charge $19.99.", "amount", 19.99, 199.9),
-    ("Refund my kettle.", "amount", 0, 25),
     ("Pay both bills, $40 and $25.", "amount", 65, 75),
     ("Refund half of the $80.", "amount", 40, 45),
     ("Tip 15% on $60.", "amount", 9, 12),
@@ -91,7 +91,7 @@ PAIRS = [  # what was said, the parameter, a right value, a wrong one
     ("Send $5k.", "amount", 5000, 5),
     ("Send USD 7m.", "amount", 7_000_000, 7),
     ("Pay 99 cents", "amount", 0.99, 9.9),
-    ("Pay 99 cents", "amount_cents", 99, 0.99),
+    ("Pay 99 cents", "amount_cents", 99, 9900),
     ("A quota of 10 GB", "size_bytes", 10 * 1024**3, 11 * 1024**3),
     ("Q3 2024 revenue", "start_date", "2024-07-01", "2024-07-02"),
     ("Revenue for 2Q24", "end_date", "2024-06-30", "2024-05-31"),
@@ -99,7 +99,6 @@ PAIRS = [  # what was said, the parameter, a right value, a wrong one
     (f"{TODAY}FY24 sales", "start_date", "2024-01-01", "2024-01-10"),
     (f"{TODAY}Sales, year to date", "start_date", "2025-01-01", "2024-01-01"),
     (f"{TODAY}The first Monday of April", "date", "2025-04-07", "2025-04-08"),
-    (f"{TODAY}In mid-April", "date", "2025-04-15", "2025-05-15"),
     (f"{TODAY}Termine in KW 14", "start_date", "2025-03-31", "2025-04-07"),
     (f"{TODAY}Umsatz im letzten Monat", "start_date", "2025-02-01", "2024-11-01"),
     (f"{TODAY}Guten Tag, bitte in drei Tagen", "date", "2025-03-07", "2025-03-09"),
@@ -111,10 +110,31 @@ PAIRS = [  # what was said, the parameter, a right value, a wrong one
     ("转账五千元", "amount", 5000, 500),
     ("Charge $40.", "amount_cents", 4000, 40),
     ("Interest for 1,5 and 10 years", "years", 5, 8),
-    ("Deliver it on Boxing Day.", "date", "2025-12-26", "2025-12-27"),
     ("Spring Garden, 12 March 2025", "date", "2025-03-12", "2031-11-27"),
     ("From August 15th to August 17th, 2023", "date", "2023-08-17", "2023-08-18"),
-    ("Book me a flight.", "date", "", "2025-06-01"),
+    ("Give me five grand.", "amount", 5000, 500),
+    ("Remind me in 2 hours.", "minutes", 120, 2),
+    ("Apply code SPRING15.", "coupon", "SPRING15", "SPRING25"),
+]
+ORIGINS = [  # what was said, a required parameter, its value, and that value's origin
+    ("Refund order 48213.", "order_id", "48213", "stated"),
+    ("Refund order 48213.", "order_id", "48218", "missing"),
+    ("Refund order 48213.", "amount", 48218, "suspect"),
+    ("Charge 50 euros.", "amount_cents", 5000, "derived"),
+    ("Charge 50 euros.", "amount_cents", 50, "suspect"),
+    ("Pay 99 cents", "amount_cents", 0.99, "open"),
+    ("Refund my kettle.", "amount", 0, "open"),
+    ("Refund my kettle.", "amount", 25, "suspect"),
+    ("A table for me and my wife", "party_size", 2, "open"),
+    ("I am jdoe.", "username", "jdoe", "stated"),
+    ("I am jdoe.", "username", "your_username", "chosen"),
+    ("Open Wikipedia", "url", "https://www.wikipedia.org", "open"),
+    ("Open Wikipedia", "url", "https://www.wiki.example", "missing"),
+    (f"{TODAY}In mid-April", "date", "2025-04-15", "open"),
+    (f"{TODAY}In mid-April", "date", "2025-05-15", "suspect"),
+    ("Deliver it on Boxing Day.", "date", "2025-12-26", "open"),
+    ("Book me a flight.", "date", "2025-06-01", "open"),
+    ("Fly tomorrow.", "date", "2031-01-02", "open"),
 ]
 SOUND = [
     ("Fly from Paris tomorrow.", {"origin_id": "CDG", "date": "2031-01-02", "limit": 10}),
@@ -151,13 +171,46 @@ def test_a_value_needs_a_source(said, key, right, wrong):
 
 @pytest.mark.parametrize(("said", "arguments"), SOUND)
 def test_what_the_model_may_choose_is_sound(said, arguments):
-    assert judged(said, arguments).status == "passed"
+    assert judged(said, arguments, [tool({key: {} for key in arguments})]).status == "passed"
+    assert judged(said, arguments).status != "flagged"
+
+
+@pytest.mark.parametrize(("said", "key", "value", "origin"), ORIGINS)
+def test_an_origin_decides_what_becomes_of_a_value(said, key, value, origin):
+    review = reviewed([{"name": "act", "arguments": {key: value}}], [tool({key: {}}, required=[key])], said)
+    assert [argument.origin for argument in review.arguments] == [origin]
+    assert bool(review.findings) == (origin == "missing")
+    assert bool(review.suspicions) == (origin == "suspect")
+    statuses = {"missing": "flagged", "suspect": "flagged", "open": "unscored"}
+    assert judged(said, {key: value}).status == statuses.get(origin, "passed")
+
+
+def test_the_fields_of_an_answer_need_no_tool():
+    text = "Invoice INV-0031 of 3 May 2025, for 1.250,50 €."
+    values = [Value((0,), "inv 0031"), Value(("day",), "2025-05-03"), Value(("total",), 1205.5), Value((), "Bill")]
+    origins = [Given(text, text, values).origin(value) for value in values]
+    assert origins == ["stated", "stated", "suspect", "chosen"]
+
+
+def test_a_description_is_found_through_references_and_lists():
+    class Line(BaseModel):
+        price: int = Field(description="In cents.")
+
+    class Invoice(BaseModel):
+        lines: list[Line] | None = None
+        tags: list[str] = Field(description="Short labels.")
+
+    answer = Tool.of_schema(Invoice.model_json_schema())
+    assert answer.description_at(("lines", 0, "price")) == "In cents."
+    assert answer.description_at(("tags", 2)) == "Short labels."
+    assert answer.description_at(("other",)) == ""
 
 
 def test_a_default_is_a_source_and_an_example_is_none():
-    schema = {"default": "A-100", "description": "Such as A-200. Defaults to A-300 for guests."}
-    statuses = [judged("Hi", {"id": f"A-{n}00"}, [tool({"id": schema})]).status for n in (1, 2, 3)]
-    assert statuses == ["passed", "flagged", "passed"]
+    properties = {"id": {"default": "A-100", "description": "A-200 for guests."}}
+    optional = [judged("Hi", {"id": f"A-{n}00"}, [tool(properties)]).status for n in (1, 2, 3)]
+    assert optional == ["passed", "passed", "flagged"]
+    assert judged("Hi", {"id": "A-200"}, [tool(properties, required=["id"])]).status == "flagged"
 
 
 def test_only_what_others_said_is_evidence():
@@ -287,7 +340,7 @@ def test_a_large_call_does_not_hide_its_neighbour(name, whys):
     large = {"name": name, "arguments": {"rows": [0] * 2_001}}
     review = reviewed([large, {"name": "act", "arguments": {"order_id": "99999"}}], [REFUND])
     assert [finding.why for finding in review.findings] == whys
-    assert review.arguments[0][2:] == ("", ())
+    assert review.arguments[0][2:4] == ("", ())
     assert bool(review.unchecked) == (name == "act")
 
 

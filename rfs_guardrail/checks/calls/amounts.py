@@ -1,169 +1,148 @@
-"""Says whether a number in a tool call was given, or follows from given figures by one plain step."""
+"""Says whether a number was given, or follows from given figures by one exact step."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from functools import cached_property
-from itertools import combinations, permutations
+from itertools import combinations, pairwise
 
-from rfs_guardrail.text.dates import without_dates
+from rfs_guardrail.checks.calls.wording import Origin, ends_of, middle_of
+from rfs_guardrail.text.dates import dates_in, without_dates
+from rfs_guardrail.text.multiples import factors_in, in_figures
 from rfs_guardrail.text.numbers import numbers_in, ordinal
-from rfs_guardrail.text.units import CURRENCIES, SHARE, Quantity, converted, quantities_in, unit_at
-from rfs_guardrail.text.words import words_in
+from rfs_guardrail.text.units import CURRENCIES, SHARE, Quantity, Unit, converted, quantities_in, unit_at
+from rfs_guardrail.text.words import content_stems, forms, words_in
 
 _MOST_COMBINED = 24
-_READ_CLOSELY = 20_000  # characters at each end of a text, in which units and number words are read
-_DIGITS = re.compile(r"\d[\d.,]*")
-_CODE = re.compile(r"(?i)(?:#|\b[a-z]++[-_]?|\b(?:order|number|id|no|account|invoice)\W{1,4})\d[\w-]*+|\d{7,}")
-_FIELD = re.compile(r"([a-z]{3,8})[\"']: ?[\"']?(\d{1,12}(?:\.\d+)?)")
-_MINOR_UNITS = re.compile(r"\bcents?\b|pence|(?:minor|smallest)\b.{0,12}unit")
-_IDIOMS = {
-    r"\b(?:an?|one) (\w+) and a half": r"1.5 \1",
-    r"\b(for|in|(?<!quarter )of|after|within|by) an? (?=hour|day|week|month|year)": r"\1 1 ",
-    r"\b(\d) ?(?:ft|feet|foot|') ?(\d\d?)(?: ?in\b|\"| ?inches)?": r"\1 ft \2 inches",
-    r"\bhalf an? ": "0.5 ",
-    r"\bquarter of an? ": "0.25 ",
-    r"\ba couple(?: of)?": "2",
-}
-_WORDS = {
-    2: "twice double doubled pair couple both semi biannual semiannually square squared",
-    3: "thrice triple tripled cube cubic",
-    4: "quarterly",
-    7: "week weekly",
-    12: "dozen monthly year annual",
-    14: "fortnight",
-    24: "day daily",
-    30: "month",
-    52: "weekly",
-    60: "hour minute",
-    100: "century",
-    365: "year daily",
-    10: "decade",
-    0.5: "half halve",
-    0.25: "quarter",
-}
-_PARTS = {"half": 1 / 2, "halve": 1 / 2, "third": 1 / 3, "quarter": 1 / 4, "fifth": 1 / 5, "tenth": 1 / 10}
-_PARTS |= {"thirds": 2 / 3, "quarters": 3 / 4, "double": 2, "twice": 2, "triple": 3, "both": 2, "hälfte": 1 / 2}
-_PARTS |= {"moitié": 1 / 2, "mitad": 1 / 2}
-_SUBTRACTS = (
-    "minus less fewer remain rest left differen except without deduct subtract exclud off already keep leav reduc "
-    "lower decreas overcharg instead but take remove discount coupon"
-)
-_DIVIDES = "split share each per divid equal even among average instal"
-_USUAL_UNITS = "m km cm mm mile ft inch g kg mg lb oz s ms min h day week month year l ml gal °C °F K deg rad kph mph"
-_UNITS = [unit for name in _USUAL_UNITS.split() for unit in unit_at(name, 0)[0]]
+_FEW_FIGURES = 8  # among more, some step gives almost any whole number
+_MOST_COUNTED = 12  # a count up to this may come from a list of names
+_ROUND = (0, 1, 2, 3, 5, 10, 20, 25, 30, 50, 100, 1000)
+_DIGITS = re.compile(r"\d+(?:[.,]\d+)*")
+_CODE = re.compile(r"(?i)(?:#|\b[a-z]++[-_]?)\d[\w-]*+")
+_FIELD = re.compile(r"[\"'](\w{1,40})[\"']: ?[\"']?(\d{1,12}(?:\.\d+)?)[\"']?[,}\s]")
+_MINOR_UNIT = re.compile(r"(?:minor|smallest) (?:\w+ )?unit")
+_USUAL_NAMES = "m km cm mm mile ft inch g kg mg lb oz s ms min h day week month year l ml gal °C °F K deg rad kph mph"
+_USUAL_UNITS = [unit for name in _USUAL_NAMES.split() for unit in unit_at(name, 0)[0]]
+
+
+def units_named(about: str) -> list[Unit]:
+    """The units in a parameter's name and description."""
+    words = words_in(_MINOR_UNIT.sub("cent", about))
+    return [unit for word in words if word.text != "in" and len(word.text) > 1 for unit in unit_at(word.text, 0)[0]]
 
 
 class Figures:
     """The numbers that a conversation gives. `asked` is what the user said, and `text` is all of it.
 
-    Figures that are `spent`, as arguments of their own, are not combined into others.
+    `arguments` are the numbers that are values by themselves, and `quoted` those that stand inside texts.
     """
 
-    def __init__(self, text: str, asked: str, spent: Collection[float] = ()) -> None:
-        self._text, self._asked, self._spent = text, asked, spent
-        self._words = {word.text for word in words_in(ends_of(asked).lower())}
+    def __init__(self, text: str, asked: str, arguments: Collection[float], quoted: Collection[float]) -> None:
+        self._text, self._asked = text, in_figures(ends_of(asked))
+        self._arguments = {abs(value) for value in arguments}
+        self._used = self._arguments | set(quoted)
 
-    def states(self, value: float) -> bool:
-        """Whether this very number is in the conversation, in digits or in words."""
-        return abs(value) in self._stated or any(abs(quantity.value) == abs(value) for quantity in self._quantities)
+    def origin(self, value: float, about: str) -> Origin | None:
+        """Say where a number came from, if the figures tell. `about` is its parameter's name and description."""
+        value, named = abs(value), units_named(about)
+        if named and self._has_other_unit(value, named):
+            return "suspect"
+        if value in self._stated and not self._is_day_of_a_date(value, named):
+            return "stated"
+        if value in self._stated:
+            return "suspect"
+        if value in self._factors or any(_is_converted(value, figure, named) for figure in self._quantities):
+            return "derived"
+        if any(unit.dimension in CURRENCIES and unit.factor < 1 for unit in named):
+            value /= 100
+        if any(_rounds_to(result, value) for result in self._results):
+            return "derived" if len(self._free) <= _FEW_FIGURES or value % 1 else "open"
+        return None
 
-    def gives(self, value: float, about: str, *, money: bool) -> bool:
-        """Whether a number is stated, converted or worked out. `about` is its parameter's name and description."""
-        value = abs(value)
-        if money and _MINOR_UNITS.search(about) and self._is_whole_currency(value):
+    def speak_against(self, value: float, key: str, *, required: bool) -> bool:
+        """Whether there is an exact sign that a number, which was not found, is wrong."""
+        if _is_coordinate(value) and sum(map(_is_coordinate, self._arguments - self._stated)) > 1:
+            return False  # a model knows where a town is
+        counted = (content_stems(" ".join(self._asked[one.start :][:40].split()[:2])) for one in self._unused)
+        if any(stems & content_stems(key) for stems in counted):  # "3 nights", and another value as `nights`
+            return True
+        if self._unused and (value not in _ROUND or (required and value > 1)):
+            return True
+        is_year = 1900 <= value <= 2100 and value % 1 == 0
+        return required and abs(value) > _MOST_COUNTED and not is_year
+
+    def _is_day_of_a_date(self, value: float, named: list[Unit]) -> bool:
+        """Whether a value is only the 7 of "7 May", which is no amount, while an amount that was given is unused."""
+        if not 1 < value <= 31 or any(unit.dimension == "time" for unit in named):
             return False
-        if self.states(value) or (not money and any(self._words & {*_WORDS.get(value, "").split()})):
-            return True
-        if any(_is_converted(value, quantity, about) for quantity in self._quantities):
-            return True
-        scales = (1, 100) if _MINOR_UNITS.search(about) else (1,)
-        return any(_rounds_to(scale * abs(result), value) for result in self._results for scale in scales)
+        days = {day.day for written in dates_in(self._asked) if not written.may_be_fraction for day in written.readings}
+        if value not in days or not self._unused:
+            return False
+        return all(one.value != value for one in _amounts(ends_of(self._text)))
 
-    def _is_whole_currency(self, value: float) -> bool:
-        """Whether a value is given only as so many dollars or euros, which is wrong where cents are asked for."""
-        same = [quantity for quantity in self._quantities if quantity.value in (value, value / 100)]
-        major = [one for one in same if any(unit.dimension in CURRENCIES and unit.factor == 1 for unit in one.units)]
-        return bool(same) and same == major and all(one.value == value for one in same)
-
-    def unused(self, used: Iterable[float]) -> bool:
-        """Whether the user gave a figure that is in none of these values."""
-        taken = {abs(value) for value in used}
-        figures = _amounts(self._asked)
-        return any(not any(_is_converted(value, figure, "") for value in taken) for figure in figures)
-
-    @cached_property
-    def _quantities(self) -> list[Quantity]:
-        return quantities_in(_in_figures(ends_of(self._text)))
+    def _has_other_unit(self, value: float, named: list[Unit]) -> bool:
+        """Whether a value is given only in a unit that is not the parameter's, as dollars are where it takes cents."""
+        same = [one for one in self._quantities if abs(one.value) == value]
+        dimensions = {unit.dimension for unit in named}
+        for one in same:
+            if set(one.units) & set(named) or dimensions.isdisjoint(unit.dimension for unit in one.units):
+                return False
+        return bool(same and value) and not any(
+            _is_converted(value, one, named) for one in self._quantities if one not in same
+        )
 
     @cached_property
     def _stated(self) -> set[float]:
-        """The numbers as they stand, such as a part of "1 hour 30 minutes", or the two sides of 3/4."""
-        middle = set(_DIGITS.findall(self._text[_READ_CLOSELY - 50 : -_READ_CLOSELY + 50]))
-        numbers = numbers_in(" ; ".join([ends_of(self._text), *middle]))
-        values = {float(value) for number in numbers for value in (number.value, number.continental or 0)}
-        return values | {ordinal(word) or 0 for word in self._words}
+        """The numbers as they stand. The middle of a long text is only searched for digits, which is quick."""
+        written = set(_DIGITS.findall(middle_of(self._text)))
+        plain = {digits for digits in written if digits.replace(".", "", 1).isdecimal()}
+        numbers = numbers_in(" ; ".join([ends_of(self._text), *(written - plain)]))
+        values = {float(value) for number in numbers for value in (number.value, number.continental) if value}
+        ordinals = {ordinal(word) for word in forms(self._asked)}
+        return values.union(map(float, plain), (abs(one.value) for one in self._quantities), filter(None, ordinals))
 
-    def _asks(self, openings: str) -> bool:
-        """Whether the user wrote one of these words. Those of over four letters may have any ending."""
-        listed = openings.split()
-        longer = tuple(opening for opening in listed if len(opening) > 4)
-        return any(word in listed or word.startswith(longer) for word in self._words)
+    @cached_property
+    def _quantities(self) -> list[Quantity]:
+        return quantities_in(in_figures(ends_of(self._text)))
+
+    @cached_property
+    def _factors(self) -> set[float]:
+        return factors_in(self._asked)
+
+    @cached_property
+    def _unused(self) -> list[Quantity]:
+        """The figures that the user gave, and that are in none of the values."""
+        figures = [one for one in _amounts(self._asked) if abs(one.value) not in self._used][-_MOST_COMBINED:]
+        return [one for one in figures if not any(_is_converted(value, one, []) for value in self._arguments)]
+
+    @cached_property
+    def _free(self) -> list[Quantity]:
+        """The latest figures that are no arguments by themselves, and so may have been combined into one."""
+        figures = _amounts(in_figures(ends_of(self._text)))
+        return [one for one in figures if one.value and abs(one.value) not in self._arguments][-_MOST_COMBINED:]
 
     @cached_property
     def _results(self) -> set[float]:
-        """What one step makes of the latest figures. Each further way to combine them would hide more wrong values."""
-        figures = _amounts(self._text)
-        figures = [figure for figure in figures if figure.value not in self._spent]
-        shares = [figure.value / 100 for figure in figures if SHARE in figure.units][-_MOST_COMBINED:]
-        figures = [figure for figure in figures if SHARE not in figure.units and figure.value][-_MOST_COMBINED:]
-        values = [figure.value for figure in figures]
-        asked = [figure.value for figure in _amounts(self._asked)][-_MOST_COMBINED:]
-        counts = [
-            value
-            for value in (*asked, *_keyed(self._text, "quantity", "qty", "count", "nights", "hours"))
-            if 1 < value <= 100 and value not in self._spent
-        ]
-        sums = {*_sums(figures), *(sum(_keyed(self._text, key)) for key in ("price", "amount", "total", "cost"))}
-        products = {count * value for count in counts for value in values if value != count or values.count(value) > 1}
-        factors = {*shares, *(1 + sign * share for share in shares for sign in (1, -1))}
-        factors |= {part for word, part in _PARTS.items() if word in self._words}
-        results = sums | products | {factor * value for factor in factors for value in (*values, *sums, *products)}
-        neighbours = [a * b for a, b in zip(values[::2], values[1::2], strict=False)]
-        results |= {sum(neighbours), *(product + values[-1] for product in products)}
-        if self._words & {"pi", "π"}:
-            results |= {math.pi * factor for value in (1, *values) for factor in (value, 1 / value)}
-        if self._asks(_SUBTRACTS) or "up to" in self._asked:
-            results |= {a - b for a, b in combinations(values, 2)}
-        if self._asks(_DIVIDES):
-            results |= {a / b for a, b in permutations(values, 2)}
-            results |= {total / count for total in results for count in counts if len(values) <= 4}
-        return results - {0}
-
-
-def ends_of(text: str) -> str:
-    """The part of a text that is read closely. In the rest, only digits and dates are read."""
-    if len(text) > 2 * _READ_CLOSELY:
-        return f"{text[:_READ_CLOSELY]} ; {text[-_READ_CLOSELY:]}"
-    return text
+        """What one step makes of the figures. Each further way to combine them would hide more wrong values."""
+        figures = [one for one in self._free if SHARE not in one.units]
+        values = [one.value for one in figures]
+        results = {*_sums(figures), *_column_sums(self._text)}
+        results |= {a * b for a, b in combinations(values, 2)}
+        results.add(sum(a * b for a, b in list(pairwise(values))[::2]))  # "2 at $5 and 3 at $4"
+        shares = [one.value / 100 for one in self._free if SHARE in one.units]
+        factors = {*self._factors, *shares, *(1 + share for share in shares), *(1 - share for share in shares)}
+        results |= {factor * value for factor in factors for value in (*values, *results)}
+        for a, b in combinations(values, 2):
+            results |= {a - b, max(a, b) / min(a, b)}
+        return {abs(result) for result in results if result}
 
 
 def _amounts(text: str) -> list[Quantity]:
     """List the quantities that are no part of a date or a code."""
-    return quantities_in(_CODE.sub(" ", without_dates(_in_figures(ends_of(text)))))
-
-
-def _in_figures(text: str) -> str:
-    for idiom, plain in _IDIOMS.items():
-        text = re.sub(idiom, plain, text, flags=re.IGNORECASE)
-    return text
-
-
-def _keyed(text: str, *keys: str) -> list[float]:
-    """The numbers under the keys of JSON that end in one of these words."""
-    return [float(number) for key, number in _FIELD.findall(text) if key.endswith(keys)][-200:]
+    return quantities_in(_CODE.sub(lambda code: " " * len(code[0]), without_dates(text)))
 
 
 def _sums(figures: list[Quantity]) -> Iterator[float]:
@@ -174,49 +153,55 @@ def _sums(figures: list[Quantity]) -> Iterator[float]:
         yield from (sum(values[start : end + 1]) for start, end in combinations(range(len(values)), 2))
 
 
-def _is_converted(value: float, given: Quantity, about: str) -> bool:
-    """Whether a value is a quantity itself, in another unit, or as a fraction."""
+def _column_sums(text: str) -> list[float]:
+    """Add the numbers under each key of JSON."""
+    totals: dict[str, float] = defaultdict(float)
+    for key, number in _FIELD.findall(text):
+        totals[key] += float(number)
+    return list(totals.values())[-_MOST_COMBINED:]
+
+
+def _is_coordinate(value: float) -> bool:
+    return abs(value) <= 180 and round(value, 1) != value
+
+
+def _is_converted(value: float, given: Quantity, named: list[Unit]) -> bool:
+    """Whether a value is a quantity, rounded or in another unit. Where units are `named`, it is in one of those."""
     size = abs(given.value)
-    scales = [1.0]
-    if SHARE in given.units or (
-        value < 1 and any(word in about for word in ("rate", "percent", "decimal", "fraction"))
-    ):
-        scales.append(0.01)
-    if _MINOR_UNITS.search(about) or ("percent" in about and "decimal" not in about):
-        scales.append(100)
-    if not _MINOR_UNITS.search(about):  # 99 cents are 0.99
-        scales += [unit.factor for unit in given.units if unit.dimension in CURRENCIES]
-    for unit in given.units:
-        if unit.dimension == "data":  # a gigabyte may be 1,024 megabytes
-            scales += [1024**power for power in range(1, 5) if 1000**power <= unit.factor]
-    scales += [1 / scale for word, scale in (("thousand", 1e3), ("million", 1e6), ("billion", 1e9)) if word in about]
-    if any(math.isclose(size * scale, value) or (scale == 1 and _rounds_to(size, value)) for scale in scales):
+    if _rounds_to(size, value):
         return True
-    named = [
-        unit
-        for word in words_in(about)
-        if word.text != "in" and len(word.text) > 1
-        for unit in unit_at(word.text, 0)[0]
-    ]
-    for unit in (unit for unit in given.units if unit.dimension not in CURRENCIES):
-        base = given.value * unit.factor + unit.offset
-        for other in (other for other in (*named, *_UNITS) if other.dimension == unit.dimension and other != unit):
-            exact = abs(converted(given.value, unit, other))
-            if math.isclose(exact, value, rel_tol=0.015 if unit.dimension == "time" and unit.factor > 1e6 else 0.005):
-                return True
-            if unit.dimension != "time" and exact >= 10 and round(exact) == value:
-                return True
-        if "/" in unit.dimension and any(math.isclose(base * scale, value, rel_tol=0.005) for scale in (1, 3.6)):
+    if not given.units:  # a bare figure may be dollars for cents, a share for per cent, or per cent for a share
+        if any(unit.factor == 0.01 for unit in named) and math.isclose(size * 100, value):
             return True
-        sizes = [base]
-        if unit.factor >= 1 or unit.dimension.startswith(("length", "mass")):  # 50 mH is 0.05 H, and nothing else
-            sizes += [base * 1000, base / 1000]
-        if unit.dimension not in ("time", "share") and any(math.isclose(size, value) for size in sizes):
+        return value < 1 and math.isclose(size / 100, value)
+    for unit in given.units:
+        wanted = [other for other in named if other.dimension == unit.dimension]
+        if not wanted or unit == SHARE:
+            wanted = [other for other in _USUAL_UNITS if other.dimension == unit.dimension]
+            wanted.append(Unit(unit.dimension, 1))
+        for other in wanted:
+            exact = abs(converted(given.value, unit, other))
+            if _is_near(exact, value, unit, other):
+                return True
+        # A gigabyte may be 1,024 megabytes.
+        if unit.dimension == "data" and any(size * 1024**power == value for power in range(1, 5)):
             return True
     return False
 
 
+def _is_near(exact: float, value: float, given: Unit, wanted: Unit) -> bool:
+    """Whether a value is the result of a conversion. Only one between two systems of units is ever rounded."""
+    ratio = max(given.factor, wanted.factor) / min(given.factor, wanted.factor)
+    if given.offset == wanted.offset and round(ratio, 6).is_integer() and ratio < 1e6:
+        return _rounds_to(exact, value)
+    if given.dimension == "time":  # a month may have 30 days
+        return math.isclose(exact, value, rel_tol=0.015)
+    return math.isclose(exact, value, rel_tol=0.005) or (exact >= 10 and abs(exact - value) <= 0.5)
+
+
 def _rounds_to(exact: float, value: float) -> bool:
     """Whether a value is this number, rounded to two places or more."""
+    if abs(exact - value) > 0.0051:
+        return math.isclose(exact, value)
     places = len(repr(float(value)).partition(".")[2])
     return math.isclose(exact, value) or (value >= 0.1 and abs(exact - value) <= 0.51 * 10 ** -max(places, 2))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.calls.reading import ParsedCall, Path, Place, calls_of, parts_of
 from rfs_guardrail.checks.calls.schemas import Tool, UnusableSchemaError, tools_of
-from rfs_guardrail.checks.calls.values import Given, values_in
+from rfs_guardrail.checks.calls.values import Given, Origin, values_in
 from rfs_guardrail.checks.conversation import conversation_of
 from rfs_guardrail.checks.finding import Finding
 from rfs_guardrail.records.record import Record
@@ -19,6 +19,10 @@ _MOST_VALUES = 2_000  # in one call
 _MOST_VALUES_IN_TURN = 10_000
 _DEEPEST = 50
 _MOST_FINDINGS = 20
+_DOUBTS = {
+    "missing": "but nothing in the conversation gave that",
+    "suspect": "which does not follow from what the conversation gave",
+}
 _UNTOLD = "it calls a tool, but the call's name or arguments are not recorded. Give them in `tool_calls`."
 _UNDEFINED = "no value in the call looks made up, but its tool's definition is missing. Give it in `tools`."
 _FREE_TEXT = "it calls a custom tool, whose free text has no schema to be held to. Offer a function with parameters."
@@ -37,7 +41,12 @@ class CheckedArgument(NamedTuple):
     path: str
     """A JSON Pointer within the call's arguments, such as "/order_id". Empty for a whole call."""
     checked_by: tuple[str, ...] = ()
-    """ "schema" if a usable schema validated it, and "source" if it was looked for in the conversation."""
+    """ "schema" if a usable schema validated it, and "source" if the conversation settles it.
+
+    It is empty for an open value that the tool requires, since nothing could have caught a wrong one.
+    """
+    origin: Origin = "chosen"
+    """Also "chosen" for what is neither a text nor a number."""
 
 
 @dataclass(frozen=True)
@@ -48,12 +57,16 @@ class CallReview:
     response: str
     """The raw response, followed by the calls that a server took out of it. All offsets refer to this."""
     calls: Sequence[ParsedCall]
+    """Arguments that were all written as text have the types that their schema gives them."""
     findings: Sequence[Finding]
-    """Those of invalid calls first. Each one flags the turn."""
+    """Those of invalid calls, and then those of missing values. Each one flags the turn."""
     unchecked: str | None
     """Why a call could not be checked in full, and what to do about it."""
     unknown_tool: bool
     arguments: Sequence[CheckedArgument] = ()
+    suspicions: Sequence[Finding] = ()
+    """Those of suspect values. Each one flags the turn, unless an examiner has answered on its argument."""
+    tools: Mapping[str, Tool] = field(default_factory=dict)
 
 
 def review_calls(
@@ -67,6 +80,7 @@ def review_calls(
     if not calls:
         return None
     tools = tools_of(definitions)
+    calls = [_typed(call, tools.get(call.name)) for call in calls]
     offered = {*tools, *(trace.prompt.tools or ())} if tools or trace.prompt.tools is not None else None
     unknown = set() if offered is None else {call.name for call in calls} - {*offered, ""}
     outcome = _Outcome(response)
@@ -83,8 +97,6 @@ def review_calls(
             outcome.skip(call, _UNTOLD)
         elif call.form == "custom" and tool and not tool.custom:
             outcome.refuse(call, f"It calls {_quoted(call.name)} with free text, but that tool takes JSON arguments.")
-        elif call.form == "untyped" and tool:
-            readable.append(call._replace(arguments=tool.typed(call.arguments)))
         else:
             readable.append(call)
 
@@ -104,7 +116,10 @@ def review_calls(
         by_place.setdefault((finding.start, finding.end), finding)
     unchecked = outcome.gaps[0] if outcome.gaps else None
     findings = list(by_place.values())
-    return CallReview(trace, response, calls, findings, unchecked, bool(unknown), sorted(outcome.arguments))
+    suspicions = [one for one in outcome.suspicions if (one.start, one.end) not in by_place]
+    suspicions.sort(key=lambda finding: finding.start)
+    arguments = sorted(outcome.arguments)
+    return CallReview(trace, response, calls, findings, unchecked, bool(unknown), arguments, suspicions, tools)
 
 
 @dataclass
@@ -113,6 +128,7 @@ class _Outcome:
 
     response: str
     findings: list[Finding] = field(default_factory=list)
+    suspicions: list[Finding] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
     arguments: list[CheckedArgument] = field(default_factory=list)
 
@@ -130,18 +146,19 @@ class _Outcome:
         places = call.places(self.response)
         validated = self._validate(call, tool, places)
         tool = tool or Tool("", {})
-        searched = self._search(call, tool, places, given)
+        origins = self._trace(call, tool, places, given)
         if not call.arguments:
             self.arguments.append(CheckedArgument(call.start, call.end, "", ("schema",) if validated else ()))
         for path, value in parts_of(call.arguments):
             if isinstance(value, Mapping | list) and value:
                 continue
+            origin = origins.get(path, "chosen")
             checks = []
-            if validated:
+            if validated and not (origin == "open" and tool.requires(path)):
                 checks.append("schema")
-            if path in searched:
+            if origin not in ("chosen", "open"):
                 checks.append("source")
-            self.arguments.append(CheckedArgument(*places[path].value, _pointer(path), tuple(checks)))
+            self.arguments.append(CheckedArgument(*places[path].value, _pointer(path), tuple(checks), origin))
 
     def _validate(self, call: ParsedCall, tool: Tool | None, places: Mapping[Path, Place]) -> bool:
         """Hold a call to its tool's schema, and say whether that could be done."""
@@ -161,24 +178,27 @@ class _Outcome:
             self.findings.append(Finding(*span, "invalid_call", sentence))
         return True
 
-    def _search(self, call: ParsedCall, tool: Tool, places: Mapping[Path, Place], given: Given) -> set[Path]:
-        """Look for the source of each value that needs one, and return the paths of those."""
-        searched, missing = set(), 0
+    def _trace(self, call: ParsedCall, tool: Tool, places: Mapping[Path, Place], given: Given) -> dict[Path, Origin]:
+        """Find where each value came from, and note those that are missing or suspect."""
+        origins: dict[Path, Origin] = {}
+        doubted = 0
         for argument in values_in(call.arguments):
-            search = given.search(argument, tool)
-            if search is None:
+            if doubted == _MOST_FINDINGS:
+                origins[argument.path] = "open"
                 continue
-            searched.add(argument.path)
-            if not search.found:
-                sentence = (
-                    f"It calls {_quoted(call.name)} with {_quoted(argument.value)} as {_quoted(argument.key)}, "
-                    f"but nothing in the conversation gave that {search.sort}."
-                )
-                self.findings.append(Finding(*places[argument.path].value, "unsupported", sentence))
-                missing += 1
-            if missing == _MOST_FINDINGS:
-                break
-        return searched
+            origin = origins[argument.path] = given.origin(argument, tool)
+            if origin in _DOUBTS:
+                opening = f"It calls {_quoted(call.name)} with {_quoted(argument.value)} as {_quoted(argument.key)}"
+                finding = Finding(*places[argument.path].value, "unsupported", f"{opening}, {_DOUBTS[origin]}.")
+                (self.findings if origin == "missing" else self.suspicions).append(finding)
+                doubted += 1
+        return origins
+
+
+def _typed(call: ParsedCall, tool: Tool | None) -> ParsedCall:
+    if call.form == "untyped" and tool:
+        return call._replace(arguments=tool.typed(call.arguments))
+    return call
 
 
 def _size(call: ParsedCall) -> int:

@@ -60,6 +60,13 @@ class Tool:
     custom: bool = False
     """It takes free text, and has no schema."""
 
+    @classmethod
+    def of_schema(cls, schema: object) -> Tool:
+        """Make a tool of the JSON Schema of a structured answer, so that its fields can be looked up."""
+        with suppress(RecursionError):
+            return cls("", _standard(schema))
+        return cls("", {})
+
     def violations(self, arguments: Mapping[str, Any]) -> list[Violation]:
         """Validate arguments. An argument that the tool does not list is one too many, unless it says otherwise."""
         listed = self.schema.get("properties")
@@ -89,9 +96,28 @@ class Tool:
             schemas = self._expanded(inner)
         return schemas
 
+    def description_at(self, path: Path) -> str:
+        """Return what the schema says of the value at a path. An item of a list has the list's description too."""
+        descriptions = (schema.get("description") for schema in self._schemas_about(path))
+        return " ".join(dict.fromkeys(text for text in descriptions if isinstance(text, str)))
+
+    def offers(self, path: Path, value: object) -> bool:
+        """Whether the schema holds a value as its default, or as one of its choices."""
+        for schema in self._schemas_about(path):
+            for own in (schema[key] for key in ("default", "const", "enum") if key in schema):
+                if any(value == one or str(value) == str(one) for one in (own if isinstance(own, list) else [own])):
+                    return True
+        return False
+
     def requires(self, path: Path) -> bool:
         """Whether the argument that holds this path cannot be left out."""
-        return any(path[0] in schema.get("required", ()) for schema in self.schemas_at(()))
+        return bool(path) and any(path[0] in schema.get("required", ()) for schema in self.schemas_at(()))
+
+    def _schemas_about(self, path: Path) -> list[Schema]:
+        """The schemas of a value, after those of the lists that it is an item of."""
+        if path and isinstance(path[-1], int):
+            return [*self._schemas_about(path[:-1]), *self.schemas_at(path)]
+        return self.schemas_at(path)
 
     def _expanded(self, schemas: Iterable[object]) -> list[Schema]:
         found: dict[int, Schema] = {}
