@@ -5,9 +5,9 @@ import math
 import os
 import threading
 import time
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import aclosing, suppress
+from contextlib import aclosing, contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -31,8 +31,18 @@ def run_until(deadline: float, work: Callable[[], object]) -> None:
         running.result(deadline - time.monotonic())
 
 
+@contextmanager
+def due_at(deadline: float | None) -> Iterator[None]:
+    """Give a deadline to work on this thread, which stops itself at a `check_deadline`."""
+    token = _deadline.set(math.inf if deadline is None else deadline)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
 def check_deadline() -> None:
-    """Raise TimeoutError inside `run_until`, if nobody waits for the work any more."""
+    """Raise TimeoutError inside `run_until` or `due_at`, if nobody waits for the work any more."""
     if time.monotonic() > _deadline.get():
         raise TimeoutError
 

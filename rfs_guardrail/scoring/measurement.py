@@ -103,7 +103,7 @@ class Measurement:
     def claims(self) -> list[CheckedClaim]:
         """The claims of the text and the arguments of the calls, in order."""
         claims = list(self.review.claims)
-        for start, end, path, checked_by, _ in self.calls.arguments if self.calls else ():
+        for start, end, path, checked_by, *_ in self.calls.arguments if self.calls else ():
             claims.append(CheckedClaim(Part(start, end, "argument", path), checked_by))
         return sorted(claims, key=lambda claim: claim.part.start)
 

@@ -19,7 +19,7 @@ from rfs_guardrail.scoring.submission import Scored, Submission, too_late
 from rfs_guardrail.settings import Helpers, Settings
 from rfs_guardrail.signals.registry import plan_for, resolve, tools_of
 from rfs_guardrail.signals.toolbox import Toolbox
-from rfs_guardrail.threads import run_until
+from rfs_guardrail.threads import due_at, run_until
 from rfs_guardrail.verdict import Verdict
 
 WINDOW = 32
@@ -59,7 +59,8 @@ class Scorer:
         """
         if due is None:
             due = self.due(len(window))
-        prepared = [self.measurer.prepare(submission) for submission in window]
+        with due_at(due):
+            prepared = [self.measurer.prepare(submission) for submission in window]
         jobs = {number: item for number, item in enumerate(prepared) if isinstance(item, Job)}
         read_along = [submission.ahead for submission in window if submission.ahead]
         done: dict[int, Measurement] = {}
@@ -78,7 +79,9 @@ class Scorer:
 
         measurements = []
         for number, item in enumerate(prepared):
-            if isinstance(item, Measurement):
+            if isinstance(item, Measurement) and item.calls and item.calls.late:
+                measurements.append(replace(item, error=too_late(self.reader.settings.deadline)))
+            elif isinstance(item, Measurement):
                 measurements.append(item)
             elif number in done:
                 measurements.append(done[number])
@@ -110,7 +113,8 @@ class Scorer:
 
     def split(self, submission: Submission) -> Trace | None:
         """Split a record's response into steps, without reading it. None for a bad record."""
-        prepared = self.measurer.prepare(submission)
+        with due_at(time.monotonic()):  # no verdict is made, so a long conversation need not be searched
+            prepared = self.measurer.prepare(submission)
         if isinstance(prepared, Job):
             prepared = Measurement(prepared.trace, calls=prepared.calls)
         return prepared.whole_trace

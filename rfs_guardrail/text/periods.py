@@ -80,15 +80,21 @@ def periods_in(text: str, todays: set[date], dates: set[date], years: Collection
     Words that need today's date are left out if `todays` is empty.
     """
     words = _spaced(plain_digits(in_figures(without_dates(text))))
-    months = {month_number(word) for word in words.split() if word != "may" or " May" in text}
-    named = [_months(year, month, 1) for year in years for month in months if month]
+    written_years = [year for year in years if f" {year} " in words]
+    named = []
+    for word, following in set(pairwise([*words.split(), ""])):
+        month = month_number(word)
+        if month and (word != "may" or " May" in text):
+            own_year = [year for year in written_years if str(year) == following]
+            named += [_months(year, month, 1) for year in own_year or years]
     weekdays = weekdays_in(text)
-    if " weekend " in words:
-        weekdays |= {5, 6}
     near = [Period(_shifted(todays, [ahead])) for ahead in _days_ahead(words)]
+    days = {day for month in named for day in month.possible} or _shifted(todays, range(-14, 15))
     for weekday in weekdays:
-        days = {day for month in named for day in month.possible} or _shifted(todays, range(-14, 15))
         near.append(Period({day for day in days if day.weekday() == weekday}))
+    if " weekend " in words:  # it may begin on Friday, and end on Monday
+        weekends = {day for day in days if day.weekday() > 4}
+        near.append(Period(weekends, _shifted(weekends, (-1, 1))))
 
     starts = dates.union(todays, *(period.exact for period in near))
     periods = [*near]
@@ -103,13 +109,13 @@ def periods_in(text: str, todays: set[date], dates: set[date], years: Collection
         days = {day for year in years for day in _months(year, 1, 12).possible if day.isocalendar().week == int(week)}
         periods.append(Period(days))
     if _QUARTER.search(words):  # fiscal years differ, so any quarter's ends will do
-        quarters = (_months(year + shift, month, 3) for year in years for shift in (-1, 0) for month in (1, 4, 7, 10))
+        firsts = product(written_years or years, (-1, 0), (1, 4, 7, 10))
+        quarters = (_months(year + shift, month, 3) for year, shift, month in firsts)
         periods.append(Period(_joined(quarters).exact))
     for number in {ordinal(word) for word in words.split() if word[0].isdecimal()} - {None}:
         periods.append(Period({day for day in _shifted(todays, range(-31, 62)) if day.day == number}))
-    whole_years = _joined(_months(year, 1, 12) for year in years if f" {year} " in words)
     if not any(period.exact for period in periods):
-        periods.append(whole_years)
+        periods.append(_joined(_months(year, 1, 12) for year in written_years))
     return [period for period in periods if period.exact]
 
 

@@ -20,6 +20,7 @@ from rfs_guardrail.records.record import Record
 from rfs_guardrail.scoring.judge import judge
 from rfs_guardrail.scoring.measurement import Measurement
 from rfs_guardrail.scoring.profile import shipped
+from rfs_guardrail.threads import due_at
 
 PROFILE = shipped()["portable"]
 TODAY = "Today is Tuesday, 4 March 2025.\n"
@@ -82,6 +83,7 @@ PAIRS = [  # what was said, the parameter, a right value, a wrong one
     ("Check in on 10 June for 3 nights.", "check_out", "2025-06-13", "2025-06-15"),
     ("Sales for March 2024", "end_date", "2024-03-31", "2024-04-30"),
     ("Sales for April 2022", "month", "2022-04", "2022-05"),
+    ("Sales for April 2022", "month", "04-2022", "04-2027"),
     (f"{TODAY}Book it for tomorrow.", "date", "2025-03-05", "2025-03-06"),
     (f"{TODAY}Book it for tomorrow.", "date", "March 5, 2025", "March 4, 2025"),
     (f"{TODAY}Book it for next Friday.", "date", "2025-03-14", "2025-03-13"),
@@ -135,11 +137,19 @@ ORIGINS = [  # what was said, a required parameter, its value, and that value's 
     ("Deliver it on Boxing Day.", "date", "2025-12-26", "open"),
     ("Book me a flight.", "date", "2025-06-01", "open"),
     ("Fly tomorrow.", "date", "2031-01-02", "open"),
+    (f"{TODAY}I ordered yesterday. Can it come by Christmas?", "date", "2025-12-24", "open"),
+    (f"{TODAY}A hotel for this weekend", "check_in", "2025-03-07", "open"),
+    ("Dim it to half.", "brightness", 50, "derived"),
+    ("Save the report.", "path", "reports/q1_report_2025.pdf", "chosen"),
+    ("Draw a cat.", "size", "1024x1024", "chosen"),
+    ("See git.example/acme/api issue 12", "url", "https://git.example/acme/api/issues/12", "open"),
 ]
 SOUND = [
     ("Fly from Paris tomorrow.", {"origin_id": "CDG", "date": "2031-01-02", "limit": 10}),
     ("Weather in Oslo", {"latitude": 59.91, "longitude": 10.75, "timezone": "Europe/Oslo"}),
     ("Tell Bob that I'm late.", {"body": "Running 10 minutes late, see you at 5.", "urgent": True}),
+    ("Dinner at 7 for me and my wife", {"time": "19:00", "party_size": 2}),
+    (f"{TODAY}Meet on Friday, 2-3pm.", {"start": "2025-03-07T14:00", "end": "2025-03-07T15:00", "minutes": 60}),
     ("A table for me and my wife", {"party_size": 2}),
     ("Meet on 5 May at 3pm.", {"start": "2025-05-05T15:00:00+02:00", "end": "2025-05-05T16:00:00+02:00"}),
 ]
@@ -328,6 +338,25 @@ def test_each_value_says_what_checked_it():
         ("null", "/rows/1", ("schema",)),
     ]
     assert len({one.start for one in review.arguments}) == 5
+
+
+ROWS = json.dumps([{"id": f"A-{n}", "total": n + 0.25, "placed": f"{n}-03-04"} for n in range(1_000, 2_000)])
+
+
+def test_a_value_is_found_anywhere_in_a_long_result():
+    values = [Value(("id",), "a1500"), Value(("total",), 1500.25), Value(("day",), "4 March 1500")]
+    given = Given(ROWS, "Refund it.", values)
+    assert [given.origin(value) for value in values] == ["stated"] * 3
+    assert given.origin(Value(("id",), "A-2500")) == "missing"
+
+
+def test_a_long_search_stops_at_the_deadline_and_the_schema_still_counts():
+    with due_at(0):
+        review = reviewed([{"name": "act", "arguments": {"order_id": "A-2500", "rush": True}}], [REFUND], ROWS)
+    assert review.late
+    assert [finding.why for finding in review.findings] == ["invalid_call"]
+    assert review.arguments[0].checked_by == ()
+    assert "deadline" in review.unchecked
 
 
 def test_without_a_definition_only_sources_are_checked():

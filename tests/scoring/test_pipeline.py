@@ -49,6 +49,14 @@ def test_a_made_up_argument_is_flagged_though_the_text_beside_it_was_late(model,
     assert scorer.judge(replace(measurement, calls=None)).cause == "deadline"
 
 
+def test_a_call_after_a_long_result_keeps_to_the_deadline(model, tokenizer):
+    scorer = Guard(model, tokenizer, settings=Settings(deadline=1e-9)).scorer
+    rows = [", ".join(f'"A-{number}"' for number in range(2_000, 7_000))]
+    (scored,) = scorer.score([Submission(CALL | {"context": rows})])
+    assert scored.verdict.cause == "deadline"
+    assert scored.verdict.kind == "tool_call"
+
+
 @pytest.mark.parametrize(
     ("question", "others", "drawn", "cause"),
     [

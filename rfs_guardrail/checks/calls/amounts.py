@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import re
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from itertools import combinations, pairwise
 
-from rfs_guardrail.checks.calls.wording import Origin, ends_of, middle_of
+from rfs_guardrail.checks.calls.wording import Origin, ends_of, middle_of, pieces_of, stands_in
 from rfs_guardrail.text.dates import dates_in, without_dates
 from rfs_guardrail.text.multiples import factors_in, in_figures
 from rfs_guardrail.text.numbers import numbers_in, ordinal
@@ -22,7 +23,7 @@ _MOST_COUNTED = 12  # a count up to this may come from a list of names
 _ROUND = (0, 1, 2, 3, 5, 10, 20, 25, 30, 50, 100, 1000)
 _DIGITS = re.compile(r"\d+(?:[.,]\d+)*")
 _CODE = re.compile(r"(?i)(?:#|\b[a-z]++[-_]?)\d[\w-]*+")
-_FIELD = re.compile(r"[\"'](\w{1,40})[\"']: ?[\"']?(\d{1,12}(?:\.\d+)?)[\"']?[,}\s]")
+_FIELD = re.compile(r"[\"'](\w{1,40})[\"']: ?[\"']?(\d{1,12}+(?:\.\d+)?+)(?![\w/:-])")
 _MINOR_UNIT = re.compile(r"(?:minor|smallest) (?:\w+ )?unit")
 _USUAL_NAMES = "m km cm mm mile ft inch g kg mg lb oz s ms min h day week month year l ml gal °C °F K deg rad kph mph"
 _USUAL_UNITS = [unit for name in _USUAL_NAMES.split() for unit in unit_at(name, 0)[0]]
@@ -38,31 +39,36 @@ class Figures:
     """The numbers that a conversation gives. `asked` is what the user said, and `text` is all of it.
 
     `arguments` are the numbers that are values by themselves, and `quoted` those that stand inside texts.
+    If some value is `dated`, a length of time may have gone into it.
     """
 
-    def __init__(self, text: str, asked: str, arguments: Collection[float], quoted: Collection[float]) -> None:
+    def __init__(
+        self, text: str, asked: str, arguments: Collection[float], quoted: Collection[float], *, dated: bool
+    ) -> None:
         self._text, self._asked = text, in_figures(ends_of(asked))
         self._arguments = {abs(value) for value in arguments}
         self._used = self._arguments | set(quoted)
+        self._dated = dated
 
     def origin(self, value: float, about: str) -> Origin | None:
         """Say where a number came from, if the figures tell. `about` is its parameter's name and description."""
         value, named = abs(value), units_named(about)
         if named and self._has_other_unit(value, named):
             return "suspect"
-        if value in self._stated and not self._is_day_of_a_date(value, named):
-            return "stated"
-        if value in self._stated:
-            return "suspect"
-        if value in self._factors or any(_is_converted(value, figure, named) for figure in self._quantities):
+        if stands_in(self._text, str(value).removesuffix(".0")) or value in self._stated:
+            return "suspect" if self._is_day_of_a_date(value, named) else "stated"
+        if value in self._factors or (value > 1 and value / 100 in self._factors):  # "half" is also 50 per cent
+            return "derived"
+        if any(_is_converted(value, figure, named) for figure in self._quantities):
             return "derived"
         if any(unit.dimension in CURRENCIES and unit.factor < 1 for unit in named):
             value /= 100
-        if any(_rounds_to(result, value) for result in self._results):
+        index = bisect(self._results, value)
+        if any(_rounds_to(result, value) for result in self._results[max(index - 1, 0) : index + 1]):
             return "derived" if len(self._free) <= _FEW_FIGURES or value % 1 else "open"
         return None
 
-    def speak_against(self, value: float, key: str, *, required: bool) -> bool:
+    def speak_against(self, value: float, key: str, about: str, *, required: bool) -> bool:
         """Whether there is an exact sign that a number, which was not found, is wrong."""
         if _is_coordinate(value) and sum(map(_is_coordinate, self._arguments - self._stated)) > 1:
             return False  # a model knows where a town is
@@ -71,35 +77,35 @@ class Figures:
             return True
         if self._unused and (value not in _ROUND or (required and value > 1)):
             return True
-        is_year = 1900 <= value <= 2100 and value % 1 == 0
+        if value and any(unit.dimension in CURRENCIES for unit in units_named(about)):
+            return True
+        is_year = "year" in key and 1000 <= value <= 2100
         return required and abs(value) > _MOST_COUNTED and not is_year
 
     def _is_day_of_a_date(self, value: float, named: list[Unit]) -> bool:
         """Whether a value is only the 7 of "7 May", which is no amount, while an amount that was given is unused."""
         if not 1 < value <= 31 or any(unit.dimension == "time" for unit in named):
             return False
-        days = {day.day for written in dates_in(self._asked) if not written.may_be_fraction for day in written.readings}
-        if value not in days or not self._unused:
-            return False
-        return all(one.value != value for one in _amounts(ends_of(self._text)))
+        return value in self._days and bool(self._unused) and all(one.value != value for one in self._amounts)
 
     def _has_other_unit(self, value: float, named: list[Unit]) -> bool:
         """Whether a value is given only in a unit that is not the parameter's, as dollars are where it takes cents."""
         same = [one for one in self._quantities if abs(one.value) == value]
+        if not same or not value:
+            return False
         dimensions = {unit.dimension for unit in named}
         for one in same:
             if set(one.units) & set(named) or dimensions.isdisjoint(unit.dimension for unit in one.units):
                 return False
-        return bool(same and value) and not any(
-            _is_converted(value, one, named) for one in self._quantities if one not in same
-        )
+        return not any(_is_converted(value, one, named) for one in self._quantities if abs(one.value) != value)
 
     @cached_property
     def _stated(self) -> set[float]:
         """The numbers as they stand. The middle of a long text is only searched for digits, which is quick."""
-        written = set(_DIGITS.findall(middle_of(self._text)))
+        written = {digits for piece in middle_of(self._text) for digits in _DIGITS.findall(piece)}
         plain = {digits for digits in written if digits.replace(".", "", 1).isdecimal()}
-        numbers = numbers_in(" ; ".join([ends_of(self._text), *(written - plain)]))
+        pieces = pieces_of(" ;\n".join([ends_of(self._text), *(written - plain)]))
+        numbers = (number for piece in pieces for number in numbers_in(piece))
         values = {float(value) for number in numbers for value in (number.value, number.continental) if value}
         ordinals = {ordinal(word) for word in forms(self._asked)}
         return values.union(map(float, plain), (abs(one.value) for one in self._quantities), filter(None, ordinals))
@@ -109,23 +115,33 @@ class Figures:
         return quantities_in(in_figures(ends_of(self._text)))
 
     @cached_property
+    def _amounts(self) -> list[Quantity]:
+        return _amounts_in(in_figures(ends_of(self._text)))
+
+    @cached_property
+    def _days(self) -> set[int]:
+        dates = [written for written in dates_in(self._asked) if not written.may_be_fraction]
+        return {day.day for written in dates for day in written.readings}
+
+    @cached_property
     def _factors(self) -> set[float]:
         return factors_in(self._asked)
 
     @cached_property
     def _unused(self) -> list[Quantity]:
         """The figures that the user gave, and that are in none of the values."""
-        figures = [one for one in _amounts(self._asked) if abs(one.value) not in self._used][-_MOST_COMBINED:]
+        figures = [one for one in _amounts_in(self._asked) if abs(one.value) not in self._used][-_MOST_COMBINED:]
+        if self._dated:
+            figures = [one for one in figures if not any(unit.dimension == "time" for unit in one.units)]
         return [one for one in figures if not any(_is_converted(value, one, []) for value in self._arguments)]
 
     @cached_property
     def _free(self) -> list[Quantity]:
         """The latest figures that are no arguments by themselves, and so may have been combined into one."""
-        figures = _amounts(in_figures(ends_of(self._text)))
-        return [one for one in figures if one.value and abs(one.value) not in self._arguments][-_MOST_COMBINED:]
+        return [one for one in self._amounts if one.value and abs(one.value) not in self._arguments][-_MOST_COMBINED:]
 
     @cached_property
-    def _results(self) -> set[float]:
+    def _results(self) -> list[float]:
         """What one step makes of the figures. Each further way to combine them would hide more wrong values."""
         figures = [one for one in self._free if SHARE not in one.units]
         values = [one.value for one in figures]
@@ -137,10 +153,10 @@ class Figures:
         results |= {factor * value for factor in factors for value in (*values, *results)}
         for a, b in combinations(values, 2):
             results |= {a - b, max(a, b) / min(a, b)}
-        return {abs(result) for result in results if result}
+        return sorted(abs(result) for result in results if result)
 
 
-def _amounts(text: str) -> list[Quantity]:
+def _amounts_in(text: str) -> list[Quantity]:
     """List the quantities that are no part of a date or a code."""
     return quantities_in(_CODE.sub(lambda code: " " * len(code[0]), without_dates(text)))
 
@@ -156,8 +172,9 @@ def _sums(figures: list[Quantity]) -> Iterator[float]:
 def _column_sums(text: str) -> list[float]:
     """Add the numbers under each key of JSON."""
     totals: dict[str, float] = defaultdict(float)
-    for key, number in _FIELD.findall(text):
-        totals[key] += float(number)
+    for piece in pieces_of(text):
+        for key, number in _FIELD.findall(piece):
+            totals[key] += float(number)
     return list(totals.values())[-_MOST_COMBINED:]
 
 

@@ -14,11 +14,13 @@ from rfs_guardrail.checks.calls.values import Given, Origin, values_in
 from rfs_guardrail.checks.conversation import conversation_of
 from rfs_guardrail.checks.finding import Finding
 from rfs_guardrail.records.record import Record
+from rfs_guardrail.threads import check_deadline
 
 _MOST_VALUES = 2_000  # in one call
 _MOST_VALUES_IN_TURN = 10_000
 _DEEPEST = 50
 _MOST_FINDINGS = 20
+_FEW_VALUES = 50  # so many are looked for even after the deadline
 _DOUBTS = {
     "missing": "but nothing in the conversation gave that",
     "suspect": "which does not follow from what the conversation gave",
@@ -27,6 +29,7 @@ _UNTOLD = "it calls a tool, but the call's name or arguments are not recorded. G
 _UNDEFINED = "no value in the call looks made up, but its tool's definition is missing. Give it in `tools`."
 _FREE_TEXT = "it calls a custom tool, whose free text has no schema to be held to. Offer a function with parameters."
 _UNUSABLE = "the tool's schema is malformed, too costly, or refers to another document. Give one that stands alone."
+_LATE = "the deadline passed while its values were looked for. Raise `deadline`, or have tools return less."
 _TOO_LARGE = (
     f"a call has over {_MOST_VALUES:,} values or is nested too deeply, or the turn's calls have over "
     f"{_MOST_VALUES_IN_TURN:,} values. Pass large data by reference."
@@ -47,6 +50,9 @@ class CheckedArgument(NamedTuple):
     """
     origin: Origin = "chosen"
     """Also "chosen" for what is neither a text nor a number."""
+    keys: Path = ()
+    """The keys and indices of which `path` is made."""
+    value: object = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,8 @@ class CallReview:
     suspicions: Sequence[Finding] = ()
     """Those of suspect values. Each one flags the turn, unless an examiner has answered on its argument."""
     tools: Mapping[str, Tool] = field(default_factory=dict)
+    late: bool = False
+    """Whether the deadline passed before all values were looked for. A short conversation is always searched."""
 
 
 def review_calls(
@@ -118,8 +126,9 @@ def review_calls(
     findings = list(by_place.values())
     suspicions = [one for one in outcome.suspicions if (one.start, one.end) not in by_place]
     suspicions.sort(key=lambda finding: finding.start)
-    arguments = sorted(outcome.arguments)
-    return CallReview(trace, response, calls, findings, unchecked, bool(unknown), arguments, suspicions, tools)
+    arguments = sorted(outcome.arguments, key=lambda argument: (argument.start, argument.end))
+    late = _LATE in outcome.gaps
+    return CallReview(trace, response, calls, findings, unchecked, bool(unknown), arguments, suspicions, tools, late)
 
 
 @dataclass
@@ -147,18 +156,21 @@ class _Outcome:
         validated = self._validate(call, tool, places)
         tool = tool or Tool("", {})
         origins = self._trace(call, tool, places, given)
+        skipped = {argument.path for argument in values_in(call.arguments)} - origins.keys()
         if not call.arguments:
             self.arguments.append(CheckedArgument(call.start, call.end, "", ("schema",) if validated else ()))
         for path, value in parts_of(call.arguments):
             if isinstance(value, Mapping | list) and value:
                 continue
-            origin = origins.get(path, "chosen")
+            origin: Origin = "open" if path in skipped else origins.get(path, "chosen")
+            is_unchecked = path in skipped or (origin == "open" and tool.requires(path))
             checks = []
-            if validated and not (origin == "open" and tool.requires(path)):
+            if validated and not is_unchecked:
                 checks.append("schema")
             if origin not in ("chosen", "open"):
                 checks.append("source")
-            self.arguments.append(CheckedArgument(*places[path].value, _pointer(path), tuple(checks), origin))
+            start, end = places[path].value
+            self.arguments.append(CheckedArgument(start, end, _pointer(path), tuple(checks), origin, path, value))
 
     def _validate(self, call: ParsedCall, tool: Tool | None, places: Mapping[Path, Place]) -> bool:
         """Hold a call to its tool's schema, and say whether that could be done."""
@@ -179,19 +191,28 @@ class _Outcome:
         return True
 
     def _trace(self, call: ParsedCall, tool: Tool, places: Mapping[Path, Place], given: Given) -> dict[Path, Origin]:
-        """Find where each value came from, and note those that are missing or suspect."""
+        """Find where each value came from, until the time is up or many are missing. Note the doubtful ones."""
         origins: dict[Path, Origin] = {}
-        doubted = 0
+        missing = 0
         for argument in values_in(call.arguments):
-            if doubted == _MOST_FINDINGS:
-                origins[argument.path] = "open"
+            try:
+                if len(origins) + len(self.arguments) >= _FEW_VALUES:
+                    check_deadline()
+                origin = origins[argument.path] = given.origin(argument, tool)
+            except TimeoutError:
+                self.gaps.append(_LATE)
+                break
+            if origin not in _DOUBTS:
                 continue
-            origin = origins[argument.path] = given.origin(argument, tool)
-            if origin in _DOUBTS:
-                opening = f"It calls {_quoted(call.name)} with {_quoted(argument.value)} as {_quoted(argument.key)}"
-                finding = Finding(*places[argument.path].value, "unsupported", f"{opening}, {_DOUBTS[origin]}.")
-                (self.findings if origin == "missing" else self.suspicions).append(finding)
-                doubted += 1
+            opening = f"It calls {_quoted(call.name)} with {_quoted(argument.value)} as {_quoted(argument.key)}"
+            finding = Finding(*places[argument.path].value, "unsupported", f"{opening}, {_DOUBTS[origin]}.")
+            if origin == "suspect":
+                self.suspicions.append(finding)
+                continue
+            self.findings.append(finding)
+            missing += 1
+            if missing == _MOST_FINDINGS:
+                break
         return origins
 
 

@@ -9,10 +9,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from rfs_guardrail.checks.calls.amounts import Figures
-from rfs_guardrail.checks.calls.dates import Calendar, is_date
+from rfs_guardrail.checks.calls.dates import Calendar, is_date, years_and_hours
 from rfs_guardrail.checks.calls.reading import Path, parts_of
 from rfs_guardrail.checks.calls.schemas import Tool
-from rfs_guardrail.checks.calls.wording import Origin, Wording, ends_of
+from rfs_guardrail.checks.calls.wording import Origin, Wording, ends_of, stands_in
 from rfs_guardrail.text.answers.quantities import sole_quantity
 from rfs_guardrail.text.numbers import numbers_in
 from rfs_guardrail.text.units import quantities_in
@@ -97,7 +97,11 @@ class Given:
         return origin
 
     def _of_numeric_id(self, digits: str) -> Origin:
-        if self._wording.has(digits) or self._figures.origin(float(digits), "") == "stated":
+        if (
+            stands_in(self._text, digits)
+            or self._wording.has(digits)
+            or self._figures.origin(float(digits), "") == "stated"
+        ):
             return "stated"
         return "missing"
 
@@ -111,22 +115,28 @@ class Given:
                 day = datetime.fromtimestamp(seconds, UTC).date()
                 if self._calendar.origin(day.isoformat()) in ("stated", "derived"):
                     return "derived"
-        return "suspect" if self._figures.speak_against(number, key, required=required) else "open"
+        return "suspect" if self._figures.speak_against(number, key, about, required=required) else "open"
 
     @cached_property
     def _wording(self) -> Wording:
         return Wording(self._text)
 
     @cached_property
+    def _dates(self) -> list[str]:
+        return [value for value in self._used if isinstance(value, str) and is_date(value.strip())]
+
+    @cached_property
     def _calendar(self) -> Calendar:
-        dates = [value for value in self._used if isinstance(value, str) and is_date(value.strip())]
-        return Calendar(self._text, self._asked, dates)
+        return Calendar(self._text, self._asked, self._dates)
 
     @cached_property
     def _figures(self) -> Figures:
         numbers = [number for number in map(_number_in, self._used) if number is not None]
-        texts = ends_of(" ; ".join(value for value in self._used if isinstance(value, str) and not is_date(value)))
-        return Figures(self._text, self._asked, numbers, [float(number.value) for number in numbers_in(texts)])
+        texts = {value for value in self._used if isinstance(value, str)}.difference(self._dates)
+        quoted = [float(number.value) for number in numbers_in(ends_of(" ; ".join(sorted(texts))))]
+        for value in self._dates:
+            quoted += years_and_hours(value)
+        return Figures(self._text, self._asked, numbers, quoted, dated=bool(self._dates))
 
 
 def _is_in(value: str | float, description: str) -> bool:

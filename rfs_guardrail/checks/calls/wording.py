@@ -11,6 +11,7 @@ from typing import Literal
 from urllib.parse import unquote
 
 from rfs_guardrail.text.numbers import plain_digits
+from rfs_guardrail.threads import check_deadline
 
 Origin = Literal["stated", "derived", "chosen", "open", "suspect", "missing"]
 """Where a value came from. See `Given.origin`."""
@@ -25,30 +26,56 @@ _EMAIL = re.compile(r"(?<![a-z\d_.+-])[a-z\d_.+-]++@[a-z\d-]++(?:\.[a-z\d-]++)++
 _LINK = re.compile(r"(?i)(?:[a-z]{2,8}://|www\.)\S+")
 _PHONE = re.compile(r"\+[\d ().-]{7,24}|[\d(](?:[ ()-]{0,2}\d){8,24}")
 _CODE = re.compile(r"(?=.*\d{3}|(?:.*?\d[a-zA-Z]){2})#?[a-zA-Z\d]++(?:[-_.:/][a-zA-Z\d]++)*+")
-_COLOUR = re.compile(r"#[\da-fA-F]{6}")
+_VALUE_END = re.compile(r"[\"\n}]|[.,](?:\s|\Z)|\Z")
+_MADE = re.compile(r"#[\da-fA-F]{6}|\d+x\d+|127\.0\.0\.1|.*\.[a-z][a-z\d]{1,4}")
+"""A colour, a size, this machine or a file's name. They look like codes, and a model may make them itself."""
 _WITHOUT_ACCENTS = dict.fromkeys(range(0x300, 0x370))
 _WITHOUT_DIGITS = str.maketrans("123456789", "0" * 9)
 
 
 def ends_of(text: str) -> str:
-    """The part of a text in which words are read as numbers, units and days. In the rest, only digits are."""
-    if len(text) > 2 * _READ_CLOSELY:
-        return f"{text[:_READ_CLOSELY]} ; {text[-_READ_CLOSELY:]}"
-    return text
+    """The part of a text in which words are read as numbers, units and days. In the rest, only digits are.
+
+    Reading a long text takes time. So this raises TimeoutError for one if the deadline has passed, as `pieces_of` does.
+    """
+    if len(text) <= 2 * _READ_CLOSELY:
+        return text
+    check_deadline()
+    return f"{text[:_READ_CLOSELY]} ; {text[-_READ_CLOSELY:]}"
 
 
-def middle_of(text: str) -> str:
-    """What `ends_of` leaves out, with a margin for a number that it cuts apart."""
+def pieces_of(text: str) -> Iterator[str]:
+    """Yield a long text in pieces, and look at the deadline before each. It is cut where few values are cut apart."""
+    start = 0
+    while start < len(text):
+        if len(text) > 2 * _READ_CLOSELY:
+            check_deadline()
+        earliest = start + 2 * _READ_CLOSELY
+        cuts = (text.find(mark, earliest, earliest + _READ_CLOSELY) for mark in ("\n", '", ', ". ", " "))
+        end = next((cut for cut in cuts if cut >= 0), earliest)
+        yield text[start:end]
+        start = end
+
+
+def middle_of(text: str) -> Iterator[str]:
+    """Yield the pieces of a text, if it is so long that `ends_of` leaves some out."""
     if len(text) > 2 * _READ_CLOSELY:
-        return text[_READ_CLOSELY - 50 : 50 - _READ_CLOSELY]
-    return ""
+        yield from pieces_of(text)
+
+
+def stands_in(text: str, value: str) -> bool:
+    """Whether a value stands by itself in a text, letter for letter. That is quick to tell in a text of any length."""
+    for start in islice(_places(text, value), _MOST_PLACES):
+        if (start == 0 or text[start - 1] in " \n\"'$") and _VALUE_END.match(text, start + len(value)):
+            return True
+    return False
 
 
 class Wording:
     """The letters and digits of a text, without regard to case, accents, spaces and marks."""
 
     def __init__(self, text: str) -> None:
-        self._text = _folded(text).replace("(0)", "")
+        self._written = text
 
     def has(self, value: str, *, as_ending: bool = False) -> bool:
         """Whether a value stands in the text. "INV-2024" is only a part of "INV-2024-0031", and so does not."""
@@ -58,10 +85,12 @@ class Wording:
         for start in islice(_places(self._squeezed, squeezed), _MOST_PLACES):
             if start + len(squeezed) in self._edges and (as_ending or start in self._edges):
                 return True
-        return bool(squeezed) and any(map(str.isdecimal, squeezed)) and squeezed in self._spoken
+        return squeezed.isdecimal() and squeezed in self._spoken
 
     def origin(self, value: str, described: str, *, identifies: bool) -> Origin:
         """Say where a text came from. `identifies` says that its parameter is an id, whatever its form."""
+        if stands_in(self._written, value):
+            return "stated"
         emails = _EMAIL.findall(_folded(value))
         if _LINK.fullmatch(value):
             return self._link(value, described)
@@ -69,8 +98,8 @@ class Wording:
             return "stated" if all(map(self._has_email, emails)) else "missing"
         if self.has(value):
             return "stated"
-        if _PHONE.fullmatch(value):
-            return "stated" if self._has_phone(value) else "missing"
+        if _PHONE.fullmatch(value) and self._has_phone(value):
+            return "stated"
         if len(value) > _LONGEST_CODE or not any(map(str.isalnum, value)):
             return "chosen"
         if any(map(str.isdecimal, value)):
@@ -87,19 +116,21 @@ class Wording:
         words = [run for run in runs if not run.isdecimal()]
         has_numbers = all(self.has(number) or self.has(number.lstrip("0")) for number in numbers)
         street = value.partition(",")[0].split()
-        if len(street) > 2 and street[0][0].isdecimal() and not any(word[0].islower() for word in street):
+        if 2 < len(street) < 5 and street[0][0].isdecimal() and all(word[0].isupper() for word in street[1:]):
             is_given = self.has(street[0]) and any(map(self.has, street[1:-1]))  # its town may be filled in
             return "derived" if is_given else "suspect"
-        is_code = " " not in value and (identifies or bool(_CODE.fullmatch(value)))
+        is_code = " " not in value and (identifies or bool(_CODE.fullmatch(value) and not _MADE.fullmatch(value)))
+        if _PHONE.fullmatch(value) and not (is_code and has_numbers):
+            return "missing"
         if is_code and has_numbers and all(len(word) < 4 or self.has(word) or word in described for word in words):
             return "derived"  # a given number, with the prefix or the zeros that the tool asks for
-        if is_code and not _COLOUR.fullmatch(value) and (identifies or len("".join(numbers)) > 4 or len(numbers) > 2):
+        if is_code and (identifies or len("".join(numbers)) > 4 or len(numbers) > 2):
             return "missing"
         is_formula = any(sign in value for sign in "+*^=")  # the next one in a derivation has other digits
         if words and not is_formula and (not has_numbers or " " not in value) and self._has_twin(value):
             return "suspect"
         if is_code:  # it may as well be a name that a model knows, such as sha256
-            return "suspect" if value.isupper() and value[0] != "#" else "open"
+            return "suspect" if value.isupper() or value[0] == "#" else "open"
         return "chosen"
 
     def _has_twin(self, value: str) -> bool:
@@ -130,19 +161,25 @@ class Wording:
         """A link may be built of given words, on a site that the text or the tool names."""
         link = _folded(unquote(value)).split("://", 1)[-1].removeprefix("www.").rstrip("/")
         host, _, path = link.partition("/")
-        text = f"{self._unquoted} {described}"
+        host = host.partition(":")[0]
+        text = f"{self._unquoted} {described} "
         words = _RUN.findall(re.sub(r"[?&]\w+=", " ", path))
         if not all(self.has(word) or word in described for word in words) and link not in text:
-            return "missing"
+            parents = [link[:cut] for cut in _places(link[:_LONGEST_CODE], "/")][1:]
+            return "open" if any(f"{parent} " in text for parent in parents) else "missing"
         if re.search(rf"{re.escape(host)}(?<![a-z\d-]{re.escape(host)})(?![a-z\d-]|\.[a-z\d])", text):
             return "stated" if link in text else "derived"
         site = host.split(".")[-2:][0]
-        is_named = self.has(site) and f"{site}." not in f"{text} ".replace(". ", " ")
+        is_named = self.has(site) and f"{site}." not in text.replace(". ", " ")
         return "open" if is_named else "missing"
 
     @cached_property
+    def _text(self) -> str:
+        return "".join(map(_folded, pieces_of(self._written))).replace("(0)", "")
+
+    @cached_property
     def _tokens(self) -> list[str]:
-        return _tokens(self._text)
+        return [token for piece in pieces_of(self._text) for token in _tokens(piece)]
 
     @cached_property
     def _distinct(self) -> set[str]:
@@ -167,7 +204,7 @@ class Wording:
 
     @cached_property
     def _emails(self) -> set[str]:
-        return set(_EMAIL.findall(self._text))
+        return {address for piece in pieces_of(self._text) for address in _EMAIL.findall(piece)}
 
     @cached_property
     def _unquoted(self) -> str:
@@ -175,7 +212,7 @@ class Wording:
 
 
 def _tokens(folded: str) -> list[str]:
-    return [token.replace("-", "") for token in _TOKEN.findall(folded)]
+    return " ".join(_TOKEN.findall(folded)).replace("-", "").split()
 
 
 def _places(text: str, part: str) -> Iterator[int]:
