@@ -9,7 +9,7 @@ from functools import reduce
 from typing import Literal
 
 from rfs_guardrail.errors import OUTAGES, InputError
-from rfs_guardrail.feedback import feedback_on
+from rfs_guardrail.feedback import feedback_on, retry_hint
 from rfs_guardrail.text.answers.matching import agreeing
 from rfs_guardrail.verdict import Attempt, Result, Verdict, goes_through
 
@@ -17,8 +17,6 @@ Action = Literal["accept", "flag", "retry", "block", "fallback"]
 PolicyName = Literal["flag", "retry", "repair", "block", "retry-then-block", "repair-then-block"]
 OnUnscored = Literal["block", "flag"]
 MOST_ATTEMPTS = 100
-_LONGEST_QUOTE = 600
-_CALL_FAULTS = ("invalid_call", "unsupported")
 # Causes for which another sample would not help.
 _NOT_WORTH_RETRYING = (
     "no_evidence",
@@ -91,7 +89,7 @@ class Retry(Policy):
     choice: Literal["lowest_risk", "vote"] = "lowest_risk"
     """How to pick if none passes. With "vote", attempts with the same answer add up their chances of being right."""
     feedback: bool = False
-    """Quote the flagged step, or what is wrong with a call. Otherwise each attempt is independent."""
+    """Quote the flagged step, or name the doubted fields or arguments. Otherwise each attempt is independent."""
     max_tokens: int | None = None
     """Start no attempt once the earlier ones have written this many tokens."""
     max_seconds: float | None = None
@@ -120,14 +118,7 @@ class Retry(Policy):
         return super().choose(max(camps, key=lambda camp: sum(1 - (one.verdict.risk or 0) for one in camp)))
 
     def hint(self, attempts: Sequence[Attempt]) -> str | None:
-        flagged = attempts[-1].verdict.flagged_steps
-        if not self.feedback or not flagged:
-            return None
-        verdict = attempts[-1].verdict
-        if verdict.kind == "tool_call" and any(span.why in _CALL_FAULTS for span in verdict.spans):
-            return f"An earlier attempt was not run. {verdict.explanation} If something is missing, ask for it."
-        quote = max(flagged, key=lambda step: step.risk or 0).text[:_LONGEST_QUOTE]
-        return f'An earlier attempt may have gone wrong at this step:\n"{quote}"\nWork it out again from the start.'
+        return retry_hint(attempts[-1].verdict) if self.feedback else None
 
     def decide(self, best: Attempt, attempts: Sequence[Attempt]) -> Action:
         if best.verdict.status == "passed" or self._spares(best):
@@ -178,7 +169,10 @@ class Fallback(Policy):
     """Deliver something else unless the answer passed. Open-ended replies, and calls with the check off, go through."""
 
     answer: str | Callable[[Result], object]
-    """A text, or a function that takes the Result and returns a text, a message or a Result. It may be async."""
+    """A text, or a function that takes the Result and returns a text, a message or a Result. It may be async.
+
+    Where JSON was asked for, a text that does not fit the format is not delivered, and the answer is blocked instead.
+    """
     _: KW_ONLY
     on_unscored: Literal["fallback", "flag"] = "fallback"
 

@@ -16,6 +16,7 @@ from rfs_guardrail.chat.codecs.openai import tool_name, write_call
 from rfs_guardrail.chat.context import as_context
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.guarding.writer import Draft
+from rfs_guardrail.records.answer_calls import answer_in, with_answer_read
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.scoring.submission import Submission
 from rfs_guardrail.settings import as_threshold
@@ -24,7 +25,7 @@ from rfs_guardrail.upstream.wire import Json
 from rfs_guardrail.verdict import Attempt, Verdict
 
 from .checker import Checker
-from .messages import KEY, as_turns, read_reply, structured_text
+from .messages import KEY, as_turns, read_reply
 from .resampling import PIPELINES, innermost
 
 _DROPS_REASONING = {
@@ -46,8 +47,9 @@ class ModelCall:
     client: str = ""
     """The client's `_llm_type`."""
     writer: str | None = None
-    structured: bool = False
-    """Whether a tool call in the reply is the answer itself."""
+    response_format: Json | None = None
+    answer_tools: Sequence[str] = ()
+    """The names of the tools whose calls only carry a structured answer."""
     sections: Mapping[str, str] | None = None
     judged_by: int | None = None
     """The identity of the Guard whose verdict the reply carries already."""
@@ -67,15 +69,15 @@ class ModelCall:
 
     @property
     def text(self) -> str:
-        return structured_text(self.reply) if self._answers_by_tool else read_reply(self.reply).answer
+        return answer_in(read_reply(self.reply), self.answer_tools).answer
 
     @property
-    def _answers_by_tool(self) -> bool:
-        return self.structured and bool(self.reply.tool_calls)
+    def is_structured(self) -> bool:
+        return bool(self.response_format or self.answer_tools)
 
     @property
     def _calls(self) -> list[ToolCall]:
-        return [] if self._answers_by_tool else self.reply.tool_calls
+        return [call for call in self.reply.tool_calls if call["name"] not in self.answer_tools]
 
     def draft(self, guard: Checker, value: Value) -> Draft[Value]:
         """Hand the reply to the attempt loop. One that cannot be read is unscored, and the policy decides."""
@@ -115,16 +117,16 @@ class ModelCall:
             finish = "tool_calls" if self._calls else "stop"
         asked = {"prompt": self.asked} if isinstance(self.asked, str) else {"messages": as_turns(self.asked)}
         echo, reply = self._echo(), read_reply(self.reply)
-        calls = [] if self._answers_by_tool else [write_call(call) for call in reply.tool_calls]
-        return Record.of(
+        record = Record.of(
             {
                 **asked,
                 **({"prompt": echo} if echo else {}),
-                "response": self.text[len(echo) :],
+                "response": reply.answer[len(echo) :],
                 "reasoning": reply.reasoning or None,
-                "tool_calls": calls or None,
+                "tool_calls": list(map(write_call, reply.tool_calls)) or None,
                 # Some clients do not report their tools. A call that one has parsed shows that it had some.
                 "tools": list(self.tools) if self.tools or not self._calls else None,
+                "response_format": self.response_format,
                 "template_arguments": self.template_arguments or None,
                 "finish_reason": finish or ("unknown" if self.client in PIPELINES else None),
                 "model": metadata.get("model_name") or metadata.get("model") or self.writer,
@@ -133,6 +135,7 @@ class ModelCall:
                 "context": as_context(self.context),
             }
         )
+        return with_answer_read(record, self.answer_tools)
 
     def _warn_of_lost_reasoning(self, attempt: Attempt) -> Attempt:
         if self.client in _DROPS_REASONING and attempt.verdict.steps and not attempt.reasoning and not self.calls_tool:

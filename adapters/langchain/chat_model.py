@@ -12,6 +12,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import Field
 
 from rfs_guardrail.chat.context import as_context
+from rfs_guardrail.chat.fields import filled, without_nulls
 from rfs_guardrail.decoding.instructions import check_tools_fit
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.guarding.loop import AttemptLoop
@@ -20,16 +21,16 @@ from rfs_guardrail.scoring.remote import RemoteScorer
 from rfs_guardrail.settings import as_threshold
 from rfs_guardrail.verdict import Attempt, Chunk
 
-from .calls import name_of
+from .calls import name_of, tools_in
 from .checker import Checker, check_checker
-from .fallback import fallback_message
+from .fallback import fallback_message, for_parsers
 from .in_process import message_of, own_writer
 from .messages import examiners_share, metadata_of, with_verdict
 from .replies import as_chunks, separated, text_chunk
 from .resampling import GUARDED, copied, innermost
 from .result_context import ReportsLastResult, attempt_loop
-from .retrieval import CONTEXT
-from .structured import structured
+from .retrieval import CONTEXT, sources_in_run, watch_every_run
+from .structured import ANSWER_TOOLS, answer_tools_among, structure_in, structured
 from .tracing import under
 from .watcher import JUDGE, THRESHOLD
 from .wrapped import WrappedWriter
@@ -58,6 +59,7 @@ class GuardedChatModel(ReportsLastResult):
         if not isinstance(model, Runnable) and (model is not None or isinstance(guard, RemoteScorer)):
             raise InputError("Give a chat model to guard: GuardedChatModel(guard, model). Only a Guard has its own.")
         fields |= {"guard": guard, "model": model, "policy": as_policy(fields.get("policy") or guard.policy)}
+        watch_every_run()
         super().__init__(**{"profile": getattr(model, "profile", None), **fields})
 
     @property
@@ -104,13 +106,16 @@ class GuardedChatModel(ReportsLastResult):
         self, tools: Sequence[Any], *, tool_choice: Any = None, **kwargs: Any
     ) -> Runnable[LanguageModelInput, AIMessage]:
         choice = {} if tool_choice is None else {"tool_choice": tool_choice}
+        own = filled({ANSWER_TOOLS: answer_tools_among(tools)})
         if self.model is None:
-            check_tools_fit(self.guard.scorer.reader.tokenizer.chat_template)
-            return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools], **choice, **kwargs)
+            if tools:  # an agent that only has a `response_format` binds none
+                check_tools_fit(self.guard.scorer.reader.tokenizer.chat_template)
+            return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools], **own, **choice, **kwargs)
         bound = self.model.bind_tools(tools, **choice, **kwargs)
         if isinstance(bound, RunnableBinding) and innermost(bound) is innermost(self.model):
-            return self.bind(**bound.kwargs)
-        return self.model_copy(update={"model": bound})
+            return self.bind(**bound.kwargs | own)
+        twin = self.model_copy(update={"model": bound})
+        return twin.bind(**own) if own else twin
 
     def with_structured_output(
         self, schema: dict[str, Any] | type, *, include_raw: bool = False, **kwargs: Any
@@ -118,22 +123,33 @@ class GuardedChatModel(ReportsLastResult):
         return structured(self, self.model, schema, include_raw, kwargs)
 
     def invoke(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
-        return super().invoke(input, config, **_with_config(config, kwargs))
+        return super().invoke(input, config, **self._with_config(input, config, kwargs))
 
     async def ainvoke(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AIMessage:
-        return await super().ainvoke(input, config, **_with_config(config, kwargs))
+        return await super().ainvoke(input, config, **self._with_config(input, config, kwargs))
 
     def stream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[AIMessageChunk]:
-        return super().stream(input, config, **_with_config(config, kwargs))
+        return super().stream(input, config, **self._with_config(input, config, kwargs))
 
     def astream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[AIMessageChunk]:
-        return super().astream(input, config, **_with_config(config, kwargs))
+        return super().astream(input, config, **self._with_config(input, config, kwargs))
+
+    def _with_config(
+        self, input: LanguageModelInput, config: RunnableConfig | None, kwargs: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Make the run's context and threshold arguments, so that a stream gets them and a cache tells them apart."""
+        metadata = ensure_config(config)["metadata"]
+        context = as_context(kwargs.get("context", metadata.get(CONTEXT)))
+        if context is None:
+            context = sources_in_run(self._convert_input(input).to_messages(), config)
+        threshold = as_threshold(kwargs.get("threshold", metadata.get(THRESHOLD)))
+        return kwargs | without_nulls({"context": context, "threshold": threshold})
 
     def _generate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
@@ -194,9 +210,14 @@ class GuardedChatModel(ReportsLastResult):
     def _message(self, loop: _Loop, kwargs: dict[str, Any]) -> AIMessage:
         result = loop.result
         if self.model is None:
-            return message_of(result, self._name, has_tools=_has_tools(kwargs))
-        reply = fallback_message(loop) if result.fallback else separated(loop.value, result.attempts[result.chosen])
-        return with_verdict(reply, result, loop.values)
+            reply = message_of(result, self._name, has_tools=_has_tools(kwargs))
+        elif result.fallback:
+            reply = with_verdict(fallback_message(loop), result, loop.values)
+        else:
+            reply = with_verdict(separated(loop.value, result.attempts[result.chosen]), result, loop.values)
+        if result.fallback and loop.response_format:
+            return for_parsers(reply, loop.response_format, tools_in(kwargs.get("tools")), structure_in(kwargs)[1])
+        return reply
 
     def _ending(self, loop: _Loop, kwargs: dict[str, Any]) -> list[AIMessageChunk]:
         """Return a stream's last chunks, once its loop is over: all that was held back, or else only the verdict."""
@@ -207,16 +228,6 @@ class GuardedChatModel(ReportsLastResult):
                 last.usage_metadata = usage
             return [last]
         return list(as_chunks(self._message(loop, kwargs)))[-1 if loop.live else 0 :]
-
-
-def _with_config(config: RunnableConfig | None, kwargs: dict[str, Any]) -> dict[str, Any]:
-    """Make the config's context and threshold arguments, so that a stream gets them and a cache tells them apart."""
-    metadata = ensure_config(config)["metadata"]
-    given = {
-        "context": as_context(kwargs.get("context", metadata.get(CONTEXT))),
-        "threshold": as_threshold(kwargs.get("threshold", metadata.get(THRESHOLD))),
-    }
-    return kwargs | {key: value for key, value in given.items() if value is not None}
 
 
 def _has_tools(kwargs: dict[str, Any]) -> bool:

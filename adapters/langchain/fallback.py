@@ -1,12 +1,17 @@
 """Puts what a Fallback gave into the shape of the value that it replaces."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.messages.tool import tool_call
 from langchain_core.runnables import AddableDict
 from langchain_core.runnables.utils import add
 
+from rfs_guardrail.chat.codecs.openai import tool_name
+from rfs_guardrail.chat.fields import Json
+from rfs_guardrail.chat.message import new_call_id
 from rfs_guardrail.guarding.loop import AttemptLoop
 from rfs_guardrail.verdict import Result
 
@@ -21,6 +26,19 @@ def fallback_message(loop: AttemptLoop[Any, Any]) -> AIMessage:
     if isinstance(loop.replacement, AIMessage):
         return loop.replacement
     return AIMessage(loop.result.answer, response_metadata={"finish_reason": "stop"})
+
+
+def for_parsers(message: AIMessage, form: Json, tools: Sequence[Json], answer_tools: Sequence[str]) -> AIMessage:
+    """Put a fallback's JSON where the parser of structured output looks for it: in a call, or else in `parsed`."""
+    if message.tool_calls:
+        return message
+    value = json.loads(message.text)
+    names = [name for name in map(tool_name, tools) if name in answer_tools]
+    if not names:
+        return message.model_copy(update={"additional_kwargs": message.additional_kwargs | {"parsed": value}})
+    called = form.get("json_schema", {}).get("name")  # of several, the one whose schema the fallback was held to
+    call = tool_call(name=called if called in names else names[0], args=value, id=new_call_id())
+    return message.model_copy(update={"content": "", "tool_calls": [call]})
 
 
 def in_place_of(value: Any, call: ModelCall | None, loop: AttemptLoop[Any, Any]) -> Any:

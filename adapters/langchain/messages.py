@@ -1,6 +1,5 @@
 """Converts between LangChain's messages and ours."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
@@ -33,11 +32,6 @@ def read_reply(message: AIMessage) -> Message:
     reply = read_messages([dict(message)])[-1]
     thoughts = (block.get("reasoning", "") for block in message.content_blocks if block["type"] == "reasoning")
     return replace(reply, content=str(message.text), reasoning=reply.reasoning or "".join(thoughts))
-
-
-def structured_text(message: AIMessage) -> str:
-    """Return the JSON text of an answer that was asked for in the form of a tool call."""
-    return "\n\n".join(json.dumps(call["args"], ensure_ascii=False) for call in message.tool_calls)
 
 
 def hinted(messages: Sequence[BaseMessage], hint: str | None) -> list[BaseMessage]:

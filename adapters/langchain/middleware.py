@@ -9,19 +9,22 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 from langchain_core.runnables.config import RunnableConfig, ensure_config, merge_configs, var_child_runnable_config
+from pydantic import TypeAdapter
 
+from rfs_guardrail.chat.codecs.openai import tool_name
 from rfs_guardrail.errors import MissingExtraError
 from rfs_guardrail.guarding.loop import AttemptLoop
 from rfs_guardrail.guarding.writer import Assignment, Draft, Writer
 from rfs_guardrail.policies import Policy, as_policy
 from rfs_guardrail.verdict import Result
 
-from .calls import tools_in
+from .calls import ModelCall, tools_in
 from .checker import Checker, check_checker, checks_calls
 from .fallback import fallback_message
 from .messages import hinted, with_verdict
 from .resampling import for_attempt
 from .result_context import OnError, attempt_loop, result_hook
+from .retrieval import sources_in_run, watch_every_run
 from .watcher import InlineWatcher
 
 try:
@@ -43,6 +46,7 @@ class GuardMiddleware(AgentMiddleware):
         on_result_error: OnError = "log",
     ) -> None:
         check_checker(guard, "the middleware")
+        watch_every_run()
         self._guard = guard
         self._policy = as_policy(policy or guard.policy)
         self._on_result = result_hook(on_result, on_result_error)
@@ -100,10 +104,32 @@ class _AgentWriter(Writer[None, ModelResponse]):
     ) -> Draft[ModelResponse]:
         asked = [request.system_message, *request.messages] if request.system_message else request.messages
         call = self._watcher.last_call(asked, _reply(response))
-        structured = response.structured_response is not None
-        call = replace(call, structured=structured, tools=call.tools or tools_in(request.tools), sections=None)
+        call = replace(
+            call,
+            tools=call.tools or tools_in(request.tools),
+            answer_tools=_answer_tools(request, response, call),
+            sections=None,
+        )
+        if call.context is None and call.judged_by is None:  # a GuardedChatModel has looked for documents itself
+            call = replace(call, context=sources_in_run(asked))
         only_calls = call.calls_tool and not call.text.strip() and not checks_calls(self._guard)
-        return Draft(response, None) if only_calls and not assignment.number else call.draft(self._guard, response)
+        if only_calls and not assignment.number:
+            return Draft(response, None)
+        draft = call.draft(self._guard, response)
+        if request.response_format is not None and response.structured_response is None:
+            return replace(draft, takes_text=False)  # nothing shows which type the caller expects
+        return draft
+
+
+def _answer_tools(request: ModelRequest, response: ModelResponse, call: ModelCall) -> list[str]:
+    """Name the tools that the agent offered for its `response_format`, beside the real ones."""
+    if request.response_format is None:
+        return []
+    offered = list(map(tool_name, call.tools))
+    if not offered and response.structured_response is not None:  # some clients do not report their tools
+        offered = [one["name"] for one in call.reply.tool_calls]
+    real = set(map(tool_name, tools_in(request.tools)))
+    return [name for name in offered if name not in real]
 
 
 def _with_verdict(loop: AttemptLoop[None, ModelResponse]) -> ModelResponse:
@@ -111,9 +137,20 @@ def _with_verdict(loop: AttemptLoop[None, ModelResponse]) -> ModelResponse:
         return loop.value
     reply, written = _reply(loop.value), [_reply(response) for response in loop.values]
     if loop.result.fallback:
-        return ModelResponse(result=[with_verdict(fallback_message(loop), loop.result, written)])
+        message = with_verdict(fallback_message(loop), loop.result, written)
+        return ModelResponse(result=[message], structured_response=_structured_fallback(loop))
     judged = with_verdict(reply, loop.result, written)
     return replace(loop.value, result=[judged if message is reply else message for message in loop.value.result])
+
+
+def _structured_fallback(loop: AttemptLoop[None, ModelResponse]) -> object:
+    """Return data as the Fallback gave it, and parse its JSON text into the type of the answer that it replaces."""
+    replaced = loop.value.structured_response
+    if not isinstance(loop.replacement, str | Result | AIMessage):
+        return loop.replacement if loop.response_format else None
+    if replaced is None or getattr(loop.replacement, "tool_calls", None):
+        return None
+    return TypeAdapter(type(replaced)).validate_json(loop.result.answer)
 
 
 def _reply(response: ModelResponse) -> AIMessage:

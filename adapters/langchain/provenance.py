@@ -1,6 +1,7 @@
 """Works out which of a function's model calls wrote the value that it returned."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
@@ -38,6 +39,14 @@ def sources(calls: Sequence[ModelCall], value: Any) -> list[ModelCall]:
     if any(len(words) >= _SHORTEST_PROSE and 2 * sum(word in known for word in words) < len(words) for words in prose):
         return []
     return list(answering)[-1:] or list(calls[-1:])
+
+
+def with_agents_answer(calls: Sequence[ModelCall], value: Any) -> Sequence[ModelCall]:
+    """Mark the call that gave an agent's `structured_response`. Callbacks cannot tell its tool from a real one."""
+    is_structured = isinstance(value, Mapping) and value.get("structured_response") is not None
+    if not (is_structured and calls and len(calls[-1].reply.tool_calls) == 1):
+        return calls
+    return [*calls[:-1], replace(calls[-1], answer_tools=[calls[-1].reply.tool_calls[0]["name"]])]
 
 
 def is_answer_of(call: ModelCall, value: Any) -> bool:

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -26,7 +26,7 @@ from .calls import ModelCall
 from .checker import Checker
 from .fallback import ending_of, in_place_of
 from .messages import with_verdict
-from .provenance import sources, streamed, texts_of
+from .provenance import sources, streamed, texts_of, with_agents_answer
 from .resampling import Rerun, current_rerun, reach_hidden_models
 from .result_context import attempt_loop
 from .tool_gate import ToolGate
@@ -204,9 +204,22 @@ class _CodeWriter(Writer[_Item, _Returned]):
         if isinstance(value, lazy) and not assignment.rejected:
             return [Draft(_Returned(value, None), None)]
         whole = streamed(value) if self._streams or drained else value
-        calls = sources(self._watcher.calls, whole)
+        calls = sources(with_agents_answer(self._watcher.calls, whole), whole)
         if calls:
-            return [call.draft(self._guard, _Returned(value, call, drained, len(calls) > 1)) for call in calls]
+            return [self._draft(_Returned(value, call, drained, len(calls) > 1), call) for call in calls]
         warnings.warn(f"rfs-guardrail: {_NO_CALL}", stacklevel=1)
         unseen = Submission(UnscorableError("no_model_call", _NO_CALL))
         return [Draft(_Returned(value, None, drained), unseen, "".join(texts_of(whole)))]
+
+    def _draft(self, returned: _Returned, call: ModelCall) -> Draft[_Returned]:
+        """A text cannot stand in for structured output that the code has parsed. It can for prose made from that."""
+        draft = call.draft(self._guard, returned)
+        if not call.is_structured:
+            return draft
+        whole = streamed(returned.value) if self._streams or returned.drained else returned.value
+        if not isinstance(whole, str | AIMessage):
+            return replace(draft, takes_text=False)
+        text = "".join(texts_of(whole)).strip()
+        if text == call.text.strip():
+            return draft
+        return replace(draft, takes_text=bool(text))

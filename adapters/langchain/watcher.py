@@ -9,9 +9,11 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import LLMResult
 
 from rfs_guardrail.chat.codecs.openai import template_arguments_in
+from rfs_guardrail.chat.structured import format_in
 
 from .calls import ModelCall, tools_in
 from .retrieval import CONTEXT, RetrievalWatcher, as_sources, retrieved, shown
+from .structured import structure_in
 
 INNER = "rfs_guardrail:inner"
 """The tag of the attempts inside a GuardedChatModel, which itself reports the one that it chose."""
@@ -76,18 +78,21 @@ class Watcher(RetrievalWatcher):
         if context is not judged_context:  # its verdict was made without these sources
             judged_by = None
 
+        request = parameters | dict(parameters.get("extra_body") or {})
+        form, answer_tools = structure_in(request | (details.get("options") or {}))
         self._open[run_id] = ModelCall(
             asked,
             AIMessage(""),
             client=parameters.get("_type", ""),
             writer=metadata.get("ls_model_name") or parameters.get("model_id"),
-            structured="ls_structured_output_format" in (details.get("options") or {}),
+            response_format=form or format_in(request),
+            answer_tools=answer_tools,
             sections=retrieved(asked, documents),
             context=context,
             threshold=threshold,
             judged_by=judged_by,
-            tools=tools_in(parameters.get("tools")),
-            template_arguments=template_arguments_in(parameters | dict(parameters.get("extra_body") or {})),
+            tools=tools_in(parameters.get("tools") or parameters.get("functions")),
+            template_arguments=template_arguments_in(request),
         )
 
 

@@ -10,16 +10,18 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from rfs_guardrail.chat.context import as_context
+from rfs_guardrail.chat.fields import without
 from rfs_guardrail.guarding.writer import Assignment, Draft, Writer
 from rfs_guardrail.settings import as_threshold
 from rfs_guardrail.upstream.live import LiveText
 from rfs_guardrail.upstream.names import same_model
 
-from .calls import name_of
+from .calls import name_of, tools_in
 from .checker import Checker
 from .messages import hinted, with_passages
 from .replies import LiveSeparator
 from .resampling import for_attempt, innermost
+from .structured import ANSWER_SCHEMA, ANSWER_TOOLS, structure_in
 from .watcher import INNER, InlineWatcher
 
 
@@ -28,7 +30,8 @@ class WrappedWriter(Writer[AIMessageChunk, AIMessage]):
 
     def __init__(self, guard: Checker, model: Any, messages: list[BaseMessage], options: dict[str, Any]) -> None:
         self._guard, self._model, self._messages = guard, model, messages
-        self._structured = options.pop("answer_is_tool_call", False)
+        self._format, self._answer_tools = structure_in(options)
+        options = without(options, ANSWER_SCHEMA, ANSWER_TOOLS)
         self._sections = options.pop("sections", None)
         self._threshold = as_threshold(options.pop("threshold", None))
         self._context = as_context(options.pop("context", None))
@@ -74,5 +77,13 @@ class WrappedWriter(Writer[AIMessageChunk, AIMessage]):
 
     def _draft(self, messages: list[BaseMessage], reply: AIMessage) -> Draft[AIMessage]:
         call = self._watcher.last_call(messages, reply)
-        call = replace(call, structured=self._structured, sections=self._sections, context=self._context)
-        return replace(call, threshold=self._threshold).draft(self._guard, reply)
+        call = replace(
+            call,
+            response_format=self._format or call.response_format,
+            answer_tools=(*self._answer_tools, *call.answer_tools),
+            tools=call.tools or tools_in(self._options.get("tools")),
+            sections=self._sections,
+            context=self._context,
+            threshold=self._threshold,
+        )
+        return call.draft(self._guard, reply)

@@ -108,10 +108,12 @@ class Choice:
         own = {"index": self.index} | ({"guard": self.guard} if self.guard and self._request.choices > 1 else {})
         if self._blocked:
             notice = written_note(self._why_withheld)
-            parts = {"content": notice} if self._request.highlights else {"content": None, "refusal": notice}
+            parts: Json = {"content": notice} if self._request.highlights else {"content": None, "refusal": notice}
             return own | {"message": {"role": "assistant", **parts}, "finish_reason": "content_filter"}
         if self._replaced:
-            return own | {"message": {"role": "assistant", "content": self.loop.result.answer}, "finish_reason": "stop"}
+            text = self.loop.result.answer
+            parts = {"content": text} if self._request.admits(text) else {"content": None, "refusal": text}
+            return own | {"message": {"role": "assistant", **parts}, "finish_reason": "stop"}
         whole = self.loop.value.choice
         noted = {"content": (whole["message"]["content"] or "") + self.note} if self.note else {}
         return whole | own | {"message": whole["message"] | noted}

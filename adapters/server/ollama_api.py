@@ -11,6 +11,7 @@ from rfs_guardrail.chat.message import Message
 
 from .api import ChatApi
 from .failures import Refusal
+from .withholding import is_only_refusal
 
 _NO_CHAT = ("raw", "suffix", "template", "context")
 _NO_CONTEXT = [-1]  # a client that sends it back is told; with none, its conversation would start anew in silence
@@ -38,12 +39,15 @@ class OllamaChatApi(ChatApi):
 
     def whole(self, completion: Json) -> Json:
         (choice,) = completion["choices"]
+        self._check_parsable(choice)
         return self._done(completion, choice, openai.read(choice["message"]), openai.logprobs_in(choice))
 
     def events(self, chunk: Json) -> Iterator[str]:
         self._reply.add(chunk)
         for choice in chunk["choices"]:
             delta = replace(openai.read(choice["delta"]), tool_calls=())  # a call goes once it is whole
+            if self.body.get("format"):
+                delta = replace(delta, refusal="")
             logprobs = openai.logprobs_in(choice)
             if delta.answer or delta.reasoning or logprobs:
                 yield _line(self._part(chunk, delta, logprobs))
@@ -53,6 +57,7 @@ class OllamaChatApi(ChatApi):
 
     def ending(self) -> str:
         head, (choice,) = self._reply.head, self._reply.choices()
+        self._check_parsable(choice)
         calls = openai.read(choice["message"]).tool_calls
         called = _line(self._part(head, Message("assistant", tool_calls=calls), [])) if calls else ""
         return called + _line(self._done(head, choice, _NOTHING, []))
@@ -63,6 +68,11 @@ class OllamaChatApi(ChatApi):
     def loaded(self, reason: str) -> Json:
         """The reply to a request that asks nothing."""
         return self._part({}, _NOTHING, []) | ollama.write_ending(reason, {})
+
+    def _check_parsable(self, choice: Json) -> None:
+        """This API has no field for a refusal, so a client that asked for JSON gets one as an error."""
+        if self.body.get("format") and is_only_refusal(choice["message"]):
+            raise Refusal(422, choice["message"]["refusal"])
 
     def _said(self, message: Message) -> Json:
         return {"message": ollama.write_reply(message)}

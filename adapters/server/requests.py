@@ -9,8 +9,10 @@ from typing import Annotated, Any, get_args
 from pydantic import BaseModel, ConfigDict, Field
 
 from rfs_guardrail.chat.context import as_context
-from rfs_guardrail.chat.fields import checked
+from rfs_guardrail.chat.fields import checked, mapping_in
+from rfs_guardrail.chat.structured import format_in
 from rfs_guardrail.errors import InputError
+from rfs_guardrail.guarding.json_answers import fits_format
 from rfs_guardrail.policies import Flag, Policy, named_policy, withholds
 from rfs_guardrail.records import json_text
 from rfs_guardrail.scoring.remote import THRESHOLD_HEADER
@@ -89,7 +91,7 @@ class ChatRequest:
         return cls(
             body,
             _policy(name, fallback, options),
-            highlights=options.highlights and headers.get("x-guard-highlights") != "off" and not _wants_json(body),
+            highlights=options.highlights and headers.get("x-guard-highlights") != "off" and not _wants_data(body),
             details=headers.get("x-guard-details") == "on",
             context=context,
             threshold=_chat_threshold(headers, options),
@@ -102,6 +104,13 @@ class ChatRequest:
     @property
     def choices(self) -> int:
         return self.body.get("n") or 1
+
+    def admits(self, fallback: str) -> bool:
+        """Whether the client could read this text as the answer that it asked for."""
+        if _forces_a_call(self.body):
+            return False
+        form = format_in(self.body)
+        return fits_format(fallback, form) if form else not _wants_data(self.body)
 
 
 def parsed(body: bytes) -> Any:
@@ -172,8 +181,17 @@ def _chat_threshold(headers: Mapping[str, str], options: ServerOptions) -> float
     return threshold
 
 
-def _wants_json(body: Json) -> bool:
+def _wants_data(body: Json) -> bool:
+    """Whether a program will parse the reply: as JSON, by a grammar, or as a call that it has asked for."""
     constrained = any(
         body.get(key) for key in ("guided_json", "structured_outputs", "json_schema", "grammar", "format")
     )
-    return constrained or (body.get("response_format") or {}).get("type", "text") != "text"
+    formatted = (body.get("response_format") or {}).get("type", "text") != "text"
+    return constrained or formatted or format_in(body) is not None or _forces_a_call(body)
+
+
+def _forces_a_call(body: Json) -> bool:
+    choice = body.get("tool_choice")
+    if isinstance(choice, dict):
+        return mapping_in(choice.get("allowed_tools")).get("mode") != "auto"
+    return choice == "required"

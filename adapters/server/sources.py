@@ -10,6 +10,7 @@ from rfs_guardrail.chat.context import with_context
 from rfs_guardrail.chat.formats import THINK
 from rfs_guardrail.chat.message import ToolCall
 from rfs_guardrail.chat.prompt import RENDERER_OPTIONS, with_hint
+from rfs_guardrail.chat.structured import format_in
 from rfs_guardrail.chat.tool_calls import without_calls, written_calls
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.decoding.completion import Completion
@@ -123,10 +124,8 @@ class LocalSource:
         if request.get("tools") and request.get("tool_choice") != "none":
             check_tools_fit(self._reader.tokenizer.chat_template)
             options["tools"] = request["tools"]
-        form = request.get("response_format") or {}
-        schema = form["json_schema"].get("schema") if isinstance(form.get("json_schema"), dict) else None
-        schema = schema or ({"type": "object"} if form.get("type", "text") != "text" else None)
-        turns = turns_for(request["messages"], schema, request.get("tool_choice"))
+        options["response_format"] = format_in(request)
+        turns = turns_for(request["messages"], request.get("tool_choice"))
         return Call.of(turns, options, self._guard.sampling, self._reader.settings)
 
 

@@ -138,8 +138,9 @@ class ServedRequest:
         if not self._asked.policy:
             return Draft(answer, None)
         threshold = self._asked.threshold
+        # Any fallback is taken, since one that the client could not parse goes out as a refusal.
         if own and own.submission:
-            return Draft(answer, own.submission, usage=own.usage, amend=own.amend, threshold=threshold)
+            return Draft(answer, own.submission, usage=own.usage, amend=own.amend, threshold=threshold, takes_text=True)
 
         message = openai.read(answer.choice["message"])
 
@@ -152,7 +153,7 @@ class ServedRequest:
             return attempt
 
         submission = Submission(answer.record, "the upstream's reply")
-        return Draft(answer, submission, message.answer, usage, refuse_unparsed_call, threshold)
+        return Draft(answer, submission, message.answer, usage, refuse_unparsed_call, threshold, takes_text=True)
 
     def _note(self, head: Json) -> None:
         """Keep a reply's head and add up its usage. A server's own field may repeat a rejected answer, so it goes."""

@@ -4,13 +4,14 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import is_dataclass
 from numbers import Number
+from pathlib import PurePath
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from rfs_guardrail.chat.codecs import write_messages
-from rfs_guardrail.chat.fields import Json, check_encoding, mapping_in, without_arrays, without_nulls
+from rfs_guardrail.chat.fields import Json, check_encoding, mapping_in, text_in, without_arrays, without_nulls
 from rfs_guardrail.chat.message import Message
 from rfs_guardrail.chat.prompt import Messages, checked_messages, last_user_turn, question_index
 from rfs_guardrail.errors import InputError
@@ -21,7 +22,35 @@ Context = str | Mapping[str, Any] | Sequence[Any]
 MOST_PASSAGES = 10_000
 _TEXT_KEYS = ("page_content", "text", "content")
 _BOOKKEEPING = {"id", "type", "metadata", "meta", "score", "embedding"}
+_SOURCE_KEYS = ("source", "file_name", "filename", "file_path", "url", "title", "id")
 _HEADING = "Answer from this context."
+
+
+class NamedPassage(str):
+    """A passage that keeps the name of its source on its way to a record. In all else it is plain text."""
+
+    source = ""
+
+
+def named(text: str, source: str) -> str:
+    if not source:
+        return text
+    passage = NamedPassage(text)
+    passage.source = source
+    return passage
+
+
+def source_name(item: object) -> str:
+    """Return the file, address or title in a document's metadata, or else its id. It is empty if there is none."""
+    if isinstance(item, NamedPassage):
+        return item.source
+    if isinstance(item, Mapping):
+        fields = mapping_in(item.get("kwargs") if "lc" in item else item)
+    else:
+        fields = {key: getattr(item, key, None) for key in ("id", "metadata", "meta")}
+    metadata = {"id": fields.get("id")} | mapping_in(fields.get("metadata") or fields.get("meta"))
+    names = {key: str(name) for key, name in metadata.items() if isinstance(name, str | int | PurePath)}
+    return text_in(names, *_SOURCE_KEYS).encode(errors="replace").decode()
 
 
 def as_context(value: object) -> list[str] | None:
@@ -42,7 +71,7 @@ def as_context(value: object) -> list[str] | None:
 def _passage(item: object, place: str) -> str:
     remedy = "Give text, a document or JSON data there, or leave it out."
     if (text := document_text(item)) is not None:
-        return text
+        return named(text, source_name(item))
     if item is None or (isinstance(item, float) and item != item):
         raise InputError(f"{place} is null. {remedy}")
     is_row = isinstance(item, Mapping | list | tuple | Number) or is_dataclass(item) or isinstance(item, BaseModel)

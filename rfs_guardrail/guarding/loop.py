@@ -13,6 +13,8 @@ from contextlib import aclosing, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args
 
+from pydantic_core import to_json
+
 from rfs_guardrail.chat.context import with_context
 from rfs_guardrail.errors import BlockedError, InputError
 from rfs_guardrail.guarding.extra_samples import ExtraSamples
@@ -60,11 +62,12 @@ class AttemptLoop(Generic[Piece, Value]):
         """What a Fallback gave in place of the chosen value."""
         self.outcome: Outcome | None = None
         """What became of the answer, once the loop has ended with a result."""
+        self._fallback_text = ""
         self._messages: list[dict[str, Any]] = []
         self._writer, self._scorer, self._policy, self._on_result = writer, scorer, policy, on_result
         self._first_number = outer * _NUMBERS_PER_LOOP
         self._attempts: list[Attempt] = []
-        self._attempt_values: list[Value] = []
+        self._drafts: list[Draft[Value]] = []
         self._given_up: list[int] = []
         self._extra_samples = scorer.extra_samples if can_repeat else 0
         self._waiting: ExtraSamples[Value] | None = None
@@ -77,12 +80,17 @@ class AttemptLoop(Generic[Piece, Value]):
     @property
     def value(self) -> Value:
         """The chosen attempt's value."""
-        return self._attempt_values[self._chosen]
+        return self._drafts[self._chosen].value
+
+    @property
+    def response_format(self) -> dict[str, Any] | None:
+        """The JSON that the chosen attempt was asked for, if any."""
+        return self._drafts[self._chosen].response_format
 
     @property
     def attempt_values(self) -> tuple[Value, ...]:
         """Each attempt's value, in order."""
-        return tuple(self._attempt_values)
+        return tuple(draft.value for draft in self._drafts)
 
     @property
     def scored(self) -> bool:
@@ -99,7 +107,7 @@ class AttemptLoop(Generic[Piece, Value]):
         best = self._attempts[self._chosen]
         fallback = self.replacement is not None
         return Result(
-            answer=_text_of(self.replacement) if fallback else best.answer,
+            answer=self._fallback_text if fallback else best.answer,
             verdict=best.verdict,
             attempts=tuple(self._attempts),
             chosen=self._chosen,
@@ -158,7 +166,7 @@ class AttemptLoop(Generic[Piece, Value]):
             number,
             self._hint,
             live=self.live,
-            rejected=self._attempt_values[-1] if attempts else None,
+            rejected=self._drafts[-1].value if attempts else None,
             may_resume=policy.may_resume,
             resume_at=policy.resume_at(attempts) if self._hint else 0,
             may_give_up=self._scorer.stops_early and self._rejects_flagged(),
@@ -252,7 +260,7 @@ class AttemptLoop(Generic[Piece, Value]):
                 yield self._decide(draft, scored)
         else:  # what is no answer is delivered at once, and earlier attempts are forgotten
             self._attempts = []
-            self._attempt_values = [drafts[0].value]
+            self._drafts = drafts[:1]
             self._chosen = 0
             self._action = "accept"
 
@@ -267,7 +275,7 @@ class AttemptLoop(Generic[Piece, Value]):
             self._samples.append(scored.measurement.sample)
         now = time.monotonic()
         attempts.append(draft.attempt(scored, now - self._started))
-        self._attempt_values.append(draft.value)
+        self._drafts.append(_without_evidence(draft))
         self._started = now
 
         best = self._best()
@@ -295,7 +303,12 @@ class AttemptLoop(Generic[Piece, Value]):
     def _replace(self, replacement: object) -> None:
         if replacement is None:
             raise InputError("The Fallback's function returned None. Return the text to deliver.")
-        self.replacement = replacement
+        draft = self._drafts[self._chosen]
+        text = _text_of(replacement, as_json=draft.response_format is not None)
+        if _is_text(replacement) and not draft.admits(text):
+            self._action = "block"  # the caller's parser could not read it
+        else:
+            self.replacement, self._fallback_text = replacement, text
 
     @contextmanager
     def _ending(self) -> Iterator[None]:
@@ -318,6 +331,12 @@ class AttemptLoop(Generic[Piece, Value]):
             raise BlockedError(self.result)
 
 
+def _without_evidence(draft: Draft[Value]) -> Draft[Value]:
+    """Drop what the reader made of a draft that has been judged, so that its tensors are freed."""
+    submission = draft.submission and Submission(draft.submission.record)
+    return replace(draft, submission=submission, measurement=None)
+
+
 def _could_not_be_read(verdict: Verdict) -> bool:
     return verdict.status == "unscored" and verdict.cause != "no_evidence" and not goes_through(verdict)
 
@@ -331,10 +350,19 @@ def _conversation(draft: Draft[Any]) -> list[dict[str, Any]]:
     return []
 
 
-def _text_of(replacement: object) -> str:
-    """The text of what a fallback gave: a string, a Result, or a message with `text`."""
+def _is_text(replacement: object) -> bool:
+    """Whether a fallback gave a string, a Result or a message that calls no tool, and not data of its own shape."""
+    if hasattr(replacement, "content_blocks"):
+        return not getattr(replacement, "tool_calls", None)
+    return isinstance(replacement, str | Result)
+
+
+def _text_of(replacement: object, *, as_json: bool) -> str:
+    """The text of what a fallback gave: a string, a Result, a message with `text`, or data where JSON was asked for."""
     if isinstance(replacement, Result):
         return replacement.answer
+    if as_json and not isinstance(replacement, str) and not hasattr(replacement, "content_blocks"):
+        return to_json(replacement, fallback=str).decode()
     text = getattr(replacement, "text", None)
     return str(text if isinstance(text, str) else replacement)
 

@@ -11,10 +11,13 @@ from transformers.utils.chat_template_utils import get_json_schema
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.chat.codecs import openai
 from rfs_guardrail.chat.context import Context, as_context, with_context
+from rfs_guardrail.chat.fields import filled, without
 from rfs_guardrail.chat.prompt import Messages, Prompt, copied_messages, with_hint
+from rfs_guardrail.chat.structured import ResponseFormat, checked_format
 from rfs_guardrail.chat.tool_calls import with_calls
 from rfs_guardrail.decoding.batch import decode
 from rfs_guardrail.decoding.completion import Completion
+from rfs_guardrail.decoding.instructions import with_format
 from rfs_guardrail.decoding.picker import effective_sampling
 from rfs_guardrail.guarding.resampling import resampled, resampled_request
 from rfs_guardrail.guarding.writer import Assignment, Draft, Writer
@@ -34,9 +37,10 @@ from rfs_guardrail.verdict import Attempt, Chunk
 
 
 class CallOptions(TypedDict, total=False):
-    """Passages, a policy, a threshold, CLAWS sections, what the chat template takes, and `Sampling`'s fields."""
+    """Passages, a format, a policy, a threshold, CLAWS sections, the template's arguments, and `Sampling`'s fields."""
 
     context: Context | None
+    response_format: ResponseFormat | None
     policy: Policy | Sequence[Policy] | None
     threshold: float | None
     sections: Mapping[str, str] | None
@@ -62,6 +66,7 @@ class Call(NamedTuple):
     template_arguments: Json
     context: list[str] | None = None
     threshold: float | None = None
+    response_format: Json | None = None
 
     @classmethod
     def of(cls, messages: Messages, options: Mapping[str, Any], sampling: Sampling, settings: Settings) -> Call:
@@ -72,8 +77,9 @@ class Call(NamedTuple):
         arguments = settings.template_arguments | dict(rest.pop("template_arguments", None) or {})
         context = as_context(rest.pop("context", None))
         threshold = as_threshold(rest.pop("threshold", None))
+        form = checked_format(rest.pop("response_format", None))
         sampling = validated(Sampling, sampling.model_dump(exclude_unset=True) | rest)
-        return cls(copied_messages(messages), sampling, sections, tools, arguments, context, threshold)
+        return cls(copied_messages(messages), sampling, sections, tools, arguments, context, threshold, form)
 
     @property
     def definitions(self) -> list[Mapping[str, Any]]:
@@ -83,8 +89,8 @@ class Call(NamedTuple):
         return [get_json_schema(tool) if callable(tool) else tool for tool in tools]
 
     def shown(self, hint: str | None) -> list[Json]:
-        """The messages as the model gets them: with the context, and a retry's hint."""
-        return with_hint(with_context(self.messages, self.context), hint)
+        """The messages as the model gets them: with the context, the format, and a retry's hint."""
+        return with_hint(with_format(with_context(self.messages, self.context), self.response_format), hint)
 
 
 class LocalWriter(Writer[Chunk, Completion]):
@@ -117,7 +123,13 @@ class LocalWriter(Writer[Chunk, Completion]):
         def cut_at_stop(attempt: Attempt) -> Attempt:
             return attempt.model_copy(update={"answer": completion.before_stop(attempt.answer)})
 
-        record = Record(messages=call.messages, context=call.context, tools=call.definitions, model=reader.card.name)
+        record = Record(
+            messages=call.messages,
+            context=call.context,
+            tools=call.definitions,
+            response_format=call.response_format,
+            model=reader.card.name,
+        )
         submission = Submission(record, read=completion.result)
         usage = Usage(completion.prompt_size + completion.resumed, completion.written - completion.resumed)
         yield Draft(completion, submission, usage=usage, amend=cut_at_stop, threshold=call.threshold)
@@ -140,10 +152,13 @@ class ServerWriter(Writer[Chunk, None]):
         fields = {"tools": call.tools, "chat_template_kwargs": call.template_arguments}
         request = chat_request(upstream, self._model, call.shown(assignment.hint), call.sampling, **fields)
         request = resampled_request(request, assignment.number)
+        if call.response_format:  # the call's own takes the place of one among the upstream's options
+            request = without(request, "response_format")
         text = LiveText(self._reader.dialect, same_template=same_model(self._model, reader_name))
-        unexpanded = request | {"messages": with_hint(call.messages, assignment.hint)}
+        form = filled({"response_format": call.response_format})
+        unexpanded = request | form | {"messages": with_hint(call.messages, assignment.hint)}
         asked: dict[str, Any] = {"request": unexpanded, "sections": call.sections, "context": call.context}
-        optional = scoring_fields(request, reader_name) | continuing_fields(request)
+        optional = scoring_fields(request, reader_name) | continuing_fields(request) | form
         follower = None if assignment.extra else self._follower
         reply = ReplyCollector(
             follower, asked, hint=assignment.hint, threshold=call.threshold, may_give_up=assignment.may_give_up

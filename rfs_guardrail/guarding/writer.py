@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 from rfs_guardrail.errors import InputError
+from rfs_guardrail.guarding.json_answers import fits_format, held_to_json
+from rfs_guardrail.records.record import Record
 from rfs_guardrail.scoring.submission import Scored, Submission
 from rfs_guardrail.threads import from_network, in_thread
 from rfs_guardrail.upstream.reply import Usage
@@ -67,6 +69,19 @@ class Draft(Generic[Value]):
     """If an inner guard with the same scorer has judged it. Only a verdict outlives LangChain's messages and cache."""
     given_up: bool = False
     """Whether it was broken off, and so must not be delivered."""
+    takes_text: bool | None = None
+    """Whether a fallback's text can stand in for the value. By default, only if it fits the format that was asked."""
+
+    @property
+    def response_format(self) -> Json | None:
+        record = self.submission and self.submission.record
+        return record.response_format if isinstance(record, Record) else None
+
+    def admits(self, fallback: str) -> bool:
+        """Whether this text can be delivered in the draft's place."""
+        if self.takes_text is not None:
+            return self.takes_text
+        return self.response_format is None or fits_format(fallback, self.response_format)
 
     def with_what_was_read(self, reply: ReplyCollector, choice: Json) -> Draft[Value]:
         """Add what was read of a server's choice as it was written, or the Measurement by which it was given up."""
@@ -82,10 +97,13 @@ class Draft(Generic[Value]):
         if self.given_up:
             verdict = verdict.model_copy(update={"reason": _GIVEN_UP})
         response = trace.response if trace else self.text
+        answer = trace.text("answer") if trace else self.text
+        if self.response_format:
+            verdict = held_to_json(verdict, answer)
         examined = verdict.examiner_usage or ExaminerUsage()
         written = self.usage.completion_tokens or int(verdict.signals.get("length") or len(response) // 4)
         attempt = Attempt(
-            answer=trace.text("answer") if trace else self.text,
+            answer=answer,
             reasoning=trace.text("reasoning") if trace else "",
             response=response,
             verdict=verdict,

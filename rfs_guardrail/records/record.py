@@ -18,7 +18,8 @@ from pydantic import (
 )
 
 from rfs_guardrail.chat.codecs import openai, read_call
-from rfs_guardrail.chat.context import as_context
+from rfs_guardrail.chat.context import as_context, source_name
+from rfs_guardrail.chat.fields import Json, without, without_arrays
 from rfs_guardrail.chat.message import Message, ToolCall
 from rfs_guardrail.chat.prompt import Messages, copied_messages
 from rfs_guardrail.chat.structured import checked_format, read_format, schema_in
@@ -70,6 +71,8 @@ class Record(BaseModel):
 
     An empty or blank list means that a search found nothing, and None that there was no search.
     """
+    source_names: list[str] | None = None
+    """For each passage, its file, address, title or id, or else "". By default they are the documents' own."""
     response: str | None = None
     """The raw completion, or the answer alone if `reasoning` is given. A chat API's message object is taken too."""
     reasoning: str | None = None
@@ -120,7 +123,7 @@ class Record(BaseModel):
     def _flatten(cls, data: Any) -> Any:
         if not isinstance(data, Mapping):
             return data
-        data = flattened(dict(data))
+        data = with_source_names(flattened(dict(data)))
         if isinstance(choices := data.get("choices"), Mapping):  # by letter, or as the ARC files have them
             data["choices"] = choices.get("text", list(choices.values()))
         return data
@@ -261,7 +264,19 @@ def single_record(question: Messages, response: object, keys: Mapping[str, Any])
         record["context"] = as_context(keys["context"])
     if "response_format" in keys:
         record["response_format"] = checked_format(keys["response_format"])
-    return record
+    return with_source_names(record)
+
+
+def with_source_names(data: Json) -> Json:
+    """Fill in `source_names`. Names that do not go one to one with the passages are some other column of a log."""
+    context, given = without_arrays(data.get("context")), without_arrays(data.get("source_names"))
+    passages = context if isinstance(context, list | tuple) else [context]
+    if isinstance(given, list) and len(given) == len(passages) and all(isinstance(name, str) for name in given):
+        return data | {"source_names": given}
+    if given is not None:
+        data = without(data, "source_names") | {"original_source_names": given}
+    names = list(map(source_name, passages))
+    return data | {"source_names": names} if any(names) else data
 
 
 def check_many(records: object) -> None:

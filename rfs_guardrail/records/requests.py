@@ -40,7 +40,8 @@ def request_keys(request: object, *, to_model: bool = False) -> Json:
         inner["messages"] = with_system(inner["messages"], next(filter(None, map(fields.get, _SYSTEM_NAMES)), None))
     if not inner:
         return {}
-    tools = [function for tool in list_in(fields, "tools") for function in gemini.functions_in(tool) or [tool]]
+    offered = list_in(fields, "tools") or list_in(fields, "functions")
+    tools = [function for tool in offered for function in gemini.functions_in(tool) or [tool]]
     settings = {
         "tools": tools,
         "response_format": format_in(fields),

@@ -9,9 +9,11 @@ import tiny
 from helpers import RESPONSE
 from langchain.agents import create_agent
 from langchain_core.documents import Document
+from langchain_core.messages import AIMessage
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnablePassthrough
+from langchain_core.tools import create_retriever_tool
 from rfs_guardrail.adapters.langchain import GuardCallbackHandler, GuardedChatModel, GuardMiddleware
 from servers import proxy, scripted
 
@@ -139,3 +141,76 @@ def test_a_search_that_found_nothing_outdates_an_inner_verdict(lenient, scored):
     chain = BareShelf() | (lambda _: "How long?") | GuardedChatModel(lenient, scripted("30 days."))
     rfs_guardrail.guard(lenient)(chain).invoke("returns")
     assert scored[-1][0].context == []
+
+
+class Files(BaseRetriever):
+    """Every file has the same text, so only its name tells whose search found it."""
+
+    def _get_relevant_documents(self, query, **_):
+        return [] if query == "nothing" else [Document(PASSAGES[0], metadata={"source": f"{query}.md"})]
+
+
+def rag(model, retriever=None):
+    prompt = ChatPromptTemplate.from_template("{context}\n{question}")
+    return {"context": retriever or Files(), "question": RunnablePassthrough()} | prompt | model
+
+
+def names_by_question(scored):
+    return {record.question_text.split()[-1]: record.source_names for record, _ in scored}
+
+
+def test_a_bare_model_sees_the_documents_of_its_own_run(lenient, scored):
+    model = scripted("30 days.")
+    chain = rag(GuardedChatModel(lenient, model))
+    chain.batch(["a", "b"])
+    asyncio.run(chain.abatch(["c", "d"]))
+    list(chain.stream("e"))
+    chain.map().invoke(["f", "g", "nothing"])
+    assert names_by_question(scored) == {name: [f"{name}.md"] for name in "abcdefg"} | {"nothing": None}
+    assert sorted(record.context for record, _ in scored) == [[]] + [PASSAGES[:1]] * 7
+    assert max(asked.count(PASSAGES[0]) for _, asked in model.seen) == 1
+
+
+def test_a_bare_model_sees_nothing_of_an_earlier_run(lenient, scored):
+    model = GuardedChatModel(lenient, scripted("30 days."))
+    for query in ("a", "nothing"):
+        rag(scripted("30 days.")).invoke(query)
+        Files().invoke(query)
+        (RunnablePassthrough() | model).invoke(f"{PASSAGES[0]} How long?")
+    assert [record.context for record, _ in scored] == [None, None]
+
+
+def test_a_document_counts_where_the_prompt_has_it_escaped(lenient, scored):
+    class Lines(BaseRetriever):
+        def _get_relevant_documents(self, query, **_):
+            return [Document("\n".join(PASSAGES), metadata={"source": "shop.md"})]
+
+    rag(GuardedChatModel(lenient, scripted("30 days.")), Lines()).invoke("How long?")
+    ((record, prompt),) = scored
+    assert record.context == ["\\n".join(PASSAGES)]
+    assert record.source_names == ["shop.md"]
+    assert prompt.count(PASSAGES[0]) == 1
+
+
+def test_the_middleware_sees_what_an_agents_retriever_found(lenient, scored):
+    search = AIMessage("", tool_calls=[{"name": "search", "args": {"query": "returns"}, "id": "1"}])
+    tool = create_retriever_tool(Files(), "search", "Searches the files.")
+    for run in (lambda agent, state: agent.invoke(state), lambda agent, state: asyncio.run(agent.ainvoke(state))):
+        agent = create_agent(scripted(search, "30 days."), [tool], middleware=[GuardMiddleware(lenient)])
+        run(agent, {"messages": ["How long do returns take?"]})
+    assert [record.source_names for record, _ in scored] == [None, ["returns.md"]] * 2
+
+
+def test_the_names_of_given_documents_reach_the_record(lenient, behind, scored):
+    documents = [
+        Document(PASSAGES[0], metadata={"source": "returns.md"}),
+        {"id": "doc7", "text": PASSAGES[1]},
+        "Hello.",
+    ]
+    lenient.score(ASKED, "30 days.", context=documents)
+    GuardedChatModel(lenient, scripted("30 days.")).invoke(ASKED, context=documents)
+    guard = behind()
+    guard.generate(ASKED, context=documents)
+    with proxy(guard) as url:
+        RemoteScorer(url).score(ASKED, "30 days.", context=documents)
+    assert [record.source_names for record, _ in scored] == [["returns.md", "doc7", ""]] * 4

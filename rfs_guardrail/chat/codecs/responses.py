@@ -18,10 +18,13 @@ _CALLS = {
     "function": ("function_call", "arguments", "function_call_arguments"),
     "custom": ("custom_tool_call", "input", "custom_tool_call_input"),
 }
-# For each type of item with text: its list of parts, and the names of the events about a part and about its text.
-_TEXTS = {
-    "reasoning": ("summary", "reasoning_summary_part", "reasoning_summary_text"),
-    "message": ("content", "content_part", "output_text"),
+# For each type of item with text: its list of parts, and the name of the events about a part.
+_TEXTS = {"reasoning": ("summary", "reasoning_summary_part"), "message": ("content", "content_part")}
+# For each type of part: its item's type, the key of its text, and the name of the events about that.
+_PARTS = {
+    "summary_text": ("reasoning", "text", "reasoning_summary_text"),
+    "output_text": ("message", "text", "output_text"),
+    "refusal": ("message", "refusal", "refusal"),
 }
 _SERVED_ITEMS = (*_TEXTS, "function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output")
 _STATEFUL = ("previous_response_id", "conversation", "background", "prompt")
@@ -179,6 +182,8 @@ class ResponseWriter:
         self._output: list[Json] = []
         self._open: list[str] = []
         """The text so far of the last item, while that is not done."""
+        self._part: Json = {}
+        """That item's only part."""
 
     def add(self, chunk: Json) -> Iterator[str]:
         self.reply.add(chunk)
@@ -188,8 +193,9 @@ class ResponseWriter:
                 yield self.event(kind, response=self._response("in_progress"))
         for choice in chunk["choices"]:
             delta = openai.read(choice["delta"])
-            yield from self._write("reasoning", delta.reasoning, [])
-            yield from self._write("message", delta.answer, openai.logprobs_in(choice))
+            yield from self._write("summary_text", delta.reasoning, [])
+            yield from self._write("output_text", replace(delta, refusal="").answer, openai.logprobs_in(choice))
+            yield from self._write("refusal", delta.refusal, [])
 
     def finish(self) -> tuple[str, Json]:
         """End the text, and send each call whole. Return those events, and the response."""
@@ -226,31 +232,32 @@ class ResponseWriter:
         return self.event("response.output_item.done", output_index=len(self._output) - 1, item=self._output[-1])
 
     def _write(self, kind: str, text: str, logprobs: list[Json]) -> Iterator[str]:
-        """Add text to the open item of its kind, or to a new one."""
+        """Add text to the open part of its kind, or to one in a new item."""
         if not text:
             return
-        parts, part_events, text_events = _TEXTS[kind]
-        if not self._open or self._output[-1]["type"] != kind:
+        item_type, key, text_events = _PARTS[kind]
+        parts, part_events = _TEXTS[item_type]
+        if not self._open or self._part["type"] != kind:
             yield from self._close()
-            if kind == "message":
-                yield self._item_added({"type": kind, "role": "assistant", parts: []})
-                self._output[-1][parts].append({"type": "output_text", "text": "", "annotations": [], "logprobs": []})
-            else:
-                yield self._item_added({"type": kind, parts: []})
-                self._output[-1][parts].append({"type": "summary_text", "text": ""})
-            yield self._about_item(f"{part_events}.added", part=self._output[-1][parts][0])
+            role = {"role": "assistant"} if item_type == "message" else {}
+            yield self._item_added({"type": item_type, **role, parts: []})
+            self._part = {"type": kind, key: ""}
+            if kind == "output_text":
+                self._part |= {"annotations": [], "logprobs": []}
+            self._output[-1][parts].append(self._part)
+            yield self._about_item(f"{part_events}.added", part=self._part)
         self._open.append(text)
-        self._output[-1][parts][0].get("logprobs", []).extend(logprobs)
+        self._part.get("logprobs", []).extend(logprobs)
         yield self._about_item(f"{text_events}.delta", delta=text, logprobs=logprobs)
 
     def _close(self) -> Iterator[str]:
         if not self._open:
             return
-        parts, part_events, text_events = _TEXTS[self._output[-1]["type"]]
-        (part,) = self._output[-1][parts]
-        part["text"], self._open = "".join(self._open), []
-        yield self._about_item(f"{text_events}.done", text=part["text"], logprobs=[])
-        yield self._about_item(f"{part_events}.done", part=part)
+        item_type, key, text_events = _PARTS[self._part["type"]]
+        _, part_events = _TEXTS[item_type]
+        self._part[key], self._open = "".join(self._open), []
+        yield self._about_item(f"{text_events}.done", **{key: self._part[key]}, logprobs=[])
+        yield self._about_item(f"{part_events}.done", part=self._part)
         yield self._item_done()
 
     def _call(self, call: ToolCall) -> Iterator[str]:
