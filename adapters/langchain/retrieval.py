@@ -123,7 +123,8 @@ _every_run = _EveryRun()
 @cache
 def watch_every_run() -> None:
     """Note retrieved documents from now on. A retriever runs before the model, whose callbacks come too late."""
-    register_configure_hook(ContextVar("rfs_guardrail_retrieval", default=_every_run), inheritable=False)
+    # LangGraph makes its nodes' runs without asking the hooks, so they must inherit the handler.
+    register_configure_hook(ContextVar("rfs_guardrail_retrieval", default=_every_run), inheritable=True)
 
 
 def sources_in_run(asked: Sequence[BaseMessage], config: RunnableConfig | None = None) -> list[str] | None:

@@ -11,6 +11,7 @@ from typing import Any
 from rfs_guardrail.chat.codecs import openai
 from rfs_guardrail.chat.fields import Json, KnownFields, checked, mapping_in, text_in, without, without_nulls
 from rfs_guardrail.chat.message import Message, ToolCall
+from rfs_guardrail.chat.structured import format_in
 from rfs_guardrail.errors import InputError, UpstreamError
 
 # For each kind of call: its item's type, the key of its input, and the name of the events about that.
@@ -177,6 +178,7 @@ class ResponseWriter:
     def __init__(self, request: Json) -> None:
         self.reply = openai.Chunks()
         self._echoed = _ECHOED | without_nulls({key: request.get(key) for key in _ECHOED})
+        self._wants_json = format_in(request) is not None
         self._numbers, self._created = count(), int(time.time())
         self._id: str | None = None
         self._output: list[Json] = []
@@ -194,8 +196,11 @@ class ResponseWriter:
         for choice in chunk["choices"]:
             delta = openai.read(choice["delta"])
             yield from self._write("summary_text", delta.reasoning, [])
-            yield from self._write("output_text", replace(delta, refusal="").answer, openai.logprobs_in(choice))
-            yield from self._write("refusal", delta.refusal, [])
+            refusal = ""
+            if self._wants_json:  # the client parses all output text. Any other shows only that, so it gets the words
+                refusal, delta = delta.refusal, replace(delta, refusal="")
+            yield from self._write("output_text", delta.answer, openai.logprobs_in(choice))
+            yield from self._write("refusal", refusal, [])
 
     def finish(self) -> tuple[str, Json]:
         """End the text, and send each call whole. Return those events, and the response."""
