@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from rfs_guardrail.chat.context import offsets_in
 from rfs_guardrail.checks.claims.fields import json_fields
@@ -34,6 +36,10 @@ class Conversation:
     """The passages that were found in the messages."""
     last_reply: str = ""
     """The writer's turn before the last request. It is no evidence, and only shows what the request refers to."""
+    has_tools: bool = False
+    """Whether tools are known to have been on offer."""
+    answer_schema: Mapping[str, Any] | None = None
+    """The JSON Schema that the reply was asked to follow."""
 
     @property
     def question(self) -> str:
@@ -92,6 +98,8 @@ def conversation_of(record: Record, hint: str | None = None) -> Conversation:
         has_results=any(turn.role == "tool" for turn in turns[last_request + 1 :]),
         context=record.context,
         last_reply=replies[-1] if replies else "",
+        has_tools=bool(record.tools and record.offered_tools),
+        answer_schema=record.answer_schema,
     )
 
 

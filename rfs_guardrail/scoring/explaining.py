@@ -20,6 +20,7 @@ _OPEN_ENDED = (
 _UNKNOWN_TOOL = "this turn calls a tool that was not offered. Offer that tool, or sample again."
 _WAIVED = "this turn calls a tool, and check_tool_calls is off. Turn it on to have the call checked."
 _SOUND_CALL = "The call fits a tool that was offered, and no identifier, address, amount or date in it looks made up"
+_EXAMINED_CALL = "The call fits a tool that was offered, and the examiner takes it for what the user asked"
 
 
 def flaw_of(measured: Measurement, profile: Profile) -> UnscorableError | None:
@@ -48,10 +49,22 @@ def gap_in(measured: Measurement, claims: Sequence[Claim]) -> UnscorableError | 
     if calls and measured.calls_waived:
         return UnscorableError("tool_call", _WAIVED)
     if unchecked:
-        return UnscorableError("no_evidence", "the tool's schema leaves an argument open. Describe it in `tools`.")
+        note = measured.review.examination.note
+        return UnscorableError("no_evidence", " ".join(filter(None, [_missing_for_a_call(measured, claims), note])))
     if measured.kind == "open_ended":
         return UnscorableError("open_ended", _OPEN_ENDED)
     return None
+
+
+def _missing_for_a_call(measured: Measurement, claims: Sequence[Claim]) -> str:
+    examination = measured.review.examination
+    pairs = zip(measured.claims, claims, strict=True)
+    unchecked = [checked.part for checked, claim in pairs if claim.status == "unchecked"]
+    if any(part in examination.log_odds for part in unchecked):
+        return "the examiner was unsure of the call. Use a stronger examiner, or describe the tool more fully."
+    if any(part in examination.sorts for part in unchecked):
+        return "the examiner gave no usable answer on the call. Run `rfs-guard doctor` to check it."
+    return "no rule can confirm one of the call's values. Give an examiner, or describe that parameter in `tools`."
 
 
 def _missing_evidence(measured: Measurement, claims: Sequence[Claim]) -> str:
@@ -122,9 +135,12 @@ def _grounds_for_passing(measured: Measurement, claims: Sequence[Claim]) -> str:
     review, recall = measured.review, measured.review.recall
     checks = {name for claim in claims for name in claim.checked_by}
     if measured.calls:
-        return _SOUND_CALL if review.kind == "no_claims" else f"{_SOUND_CALL}; the text beside it passed too"
+        grounds = _EXAMINED_CALL if "tool" in review.examination.sorts.values() else _SOUND_CALL
+        return grounds if review.kind == "no_claims" else f"{grounds}; the text beside it passed too"
     if review.kind == "no_claims":
         return "It only greets, asks back or declines, so there was nothing to check"
+    if "report" in review.examination.sorts.values():
+        return "The examiner found each claim true to what the tools returned"
     if "examiner" in checks and review.examination.basis == "sources":
         return "The examiner found each claim supported by the sources"
     if "examiner" in checks:

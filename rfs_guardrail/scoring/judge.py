@@ -100,6 +100,8 @@ def _weighed(
             found = examined[claim.part]
             is_open = not found.is_confirmed(threshold)
             claim = replace(claim, checked_by=("examiner", *claim.checked_by), risk=found.risk, disputed=is_open)
+        elif claim.part in review.examination.sorts:  # it was asked, and gave no answer
+            claim = replace(claim, disputed=True)
         elif review.examination.basis and not review.settled and claim.part.form != "argument":
             claim = replace(claim, disputed=True)
         claims.append(claim)

@@ -16,7 +16,9 @@ from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.calls.review import CallReview, CheckedArgument, review_calls
 from rfs_guardrail.checks.claims.beside_calls import beside_calls
 from rfs_guardrail.checks.claims.coverage import CheckedClaim
+from rfs_guardrail.checks.conversation import conversation_of
 from rfs_guardrail.checks.examining.admission import Examiners
+from rfs_guardrail.checks.examining.calls import with_calls
 from rfs_guardrail.checks.examining.examination import anticipate, examine, sort
 from rfs_guardrail.checks.examining.inquiry import Inquiry
 from rfs_guardrail.checks.grounding.marking import Grounding
@@ -76,7 +78,11 @@ class Job:
         return self.completed(Measurement(self.trace, review=review))
 
     def completed(self, measured: Measurement) -> Measurement:
-        """Add what was known of the record before it was read."""
+        """Add what was known of the record before it was read, and the examiner's word on its calls."""
+        if self.calls and self.settings.check_tool_calls:
+            chat = conversation_of(self.record)
+            examination = with_calls(measured.review.examination, self.inquiry, self.calls, chat)
+            measured = replace(measured, review=replace(measured.review, examination=examination))
         return replace(measured, id=self.record.id, calls=self.calls, calls_waived=not self.settings.check_tool_calls)
 
     def unread(self, error: UnscorableError) -> Measurement:
@@ -128,7 +134,7 @@ class Measurer:
         job = Job(submission, record, trace, calls, self.reader.settings)
         if not submission.read and (too_long := self._too_long(trace)):
             return job.unread(too_long)
-        needs_an_examiner = self.examiners.choose and job.trace.scorable
+        needs_an_examiner = self.examiners.choose and (job.trace.scorable or (calls and job.settings.check_tool_calls))
         return job.with_only_calls() if not needs_an_examiner and job.only_calls else job
 
     def run(self, jobs: dict[int, Job]) -> Iterator[tuple[int, Measurement]]:

@@ -38,7 +38,7 @@ def fitted_risk(measured: Measurement, profile: Profile) -> float:
     """How likely the answer is wrong: by its worst examined claim or else by the profile, and by further samples."""
     examined = examined_claims(measured, profile)
     risks = [claim.risk for claim in examined.values()]
-    if not examined or len(examined) < sum(claim.part.states for claim in measured.review.claims):
+    if not examined or any(claim.part.states and claim.part not in examined for claim in measured.review.claims):
         risks.append(profiles_risk(measured, profile))
     risk = max(risks)
     if not profile.agreement or not any(measured.agreement):
@@ -54,7 +54,7 @@ def threshold_of(measured: Measurement, profile: Profile, false_alarm_rate: floa
     if sorts and false_alarm_rate is None:
         return _EVEN_ODDS
     if sorts and false_alarm_rate:
-        weighing = examined_weights().of("fact" if "fact" in sorts else sorts.pop())
+        weighing = examined_weights().of("fact" if "fact" in sorts else max(sorts))
         lowest = 1 / (len(weighing.right_risks) + 1)
         return threshold_for(max(false_alarm_rate, lowest), weighing.right_risks, _EXAMINED)
     grounding = _deciding_grounding(measured, profile)

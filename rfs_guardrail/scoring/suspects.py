@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+from rfs_guardrail.checks.calls.review import CallReview
+from rfs_guardrail.checks.claims.fields import keys_and_value, value_start, written
 from rfs_guardrail.checks.claims.parts import Part
+from rfs_guardrail.checks.examining.calls import part_of
 from rfs_guardrail.checks.finding import Finding, quoted
 from rfs_guardrail.checks.grounding.marking import not_borne_out
 from rfs_guardrail.checks.recall.doubt import GUESSING, Doubt
@@ -44,9 +47,48 @@ def suspects_in(
 
 
 def _in_examined(measured: Measurement, part: Part, weighed: WeighedClaim) -> list[Finding]:
-    if weighed.sort == "sources":
+    if measured.calls and part.form == "argument":
+        return [_in_a_call(measured.calls, part, weighed.risk)]
+    if weighed.sort == "field":
+        return [_in_a_field(measured, part, weighed.risk)]
+    if weighed.sort == "report" and measured.review.examination.basis != "sources":
+        sentence = f"It says {quoted(measured.response[part.start : part.end])}, but no tool has done or found that."
+        return [Finding(part.start, part.end, "unsupported", sentence, risk=weighed.risk)]
+    if weighed.sort in ("sources", "report"):
         return _against_sources(measured, part, weighed)
     return [_from_memory(measured, part, weighed)]
+
+
+def _in_a_call(review: CallReview, part: Part, risk: float) -> Finding:
+    """Where a rule suspects the value too, it can say why."""
+    for suspicion in review.suspicions:
+        if part.overlaps(suspicion.start, suspicion.end):
+            return replace(suspicion, risk=risk)
+    name = quoted(next(call.name for call in review.calls if part.overlaps(call.start, call.end)))
+    sentence = f"It calls {name}, which the examiner does not take for what the user asked."
+    if part.path:
+        argument = next(one for one in review.arguments if part_of(one) == part)
+        value = _shortened(written(argument.keys, argument.value))
+        sentence = f"It calls {name} with {value}, which the examiner does not take for what the user meant."
+    return Finding(part.start, part.end, "disputed", sentence, risk=risk)
+
+
+def _in_a_field(measured: Measurement, part: Part, risk: float) -> Finding:
+    """Mark a field's value, and not its key."""
+    text, grounding = measured.response[part.start : part.end], measured.review.grounding
+    compared = grounding.claims.get(part) if grounding else None
+    field = _shortened(written(*keys_and_value(text, part.path or "")))
+    sentence = f"It gives {field}, which its sources do not seem to bear out."
+    support = compared.closest if compared else None
+    mark = Finding(part.start + value_start(text), part.end, "unsupported", sentence, support=support, risk=risk)
+    if contrary := measured.review.examination.contradictions.get(part):
+        sentence = f"It gives {field}, but its source says {quoted(contrary.text)}."
+        return replace(mark, why="contradicted", sentence=sentence, support=contrary)
+    return mark
+
+
+def _shortened(field: str) -> str:
+    return quoted(field)[1:-1]
 
 
 def _against_sources(measured: Measurement, part: Part, weighed: WeighedClaim) -> list[Finding]:
@@ -63,6 +105,8 @@ def _against_sources(measured: Measurement, part: Part, weighed: WeighedClaim) -
             replace(one, why="contradicted", sentence=sentence, support=contrary, risk=weighed.risk) for one in marks
         ]
     sentence = not_borne_out(measured.response[part.start : part.end], compared.support if compared else None)
+    if weighed.sort == "report":
+        sentence = f"It says {claim}, but what its tools returned does not bear that out."
     return [replace(mark, sentence=sentence, risk=weighed.risk) for mark in marks]
 
 

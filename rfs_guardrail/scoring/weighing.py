@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from functools import cache
 from importlib.resources import files
 from typing import Literal, NamedTuple
@@ -10,12 +11,13 @@ from typing import Literal, NamedTuple
 from pydantic import Field
 
 from rfs_guardrail.checks.claims.parts import Part
+from rfs_guardrail.checks.examining.examination import AgentSort
 from rfs_guardrail.checks.recall.weights import Cues, weighted_sum
 from rfs_guardrail.checks.review import Review
 from rfs_guardrail.settings import Frozen
 
-Sort = Literal["sources", "fact", "prose"]
-"""A claim rests on sources, or gives the answer to a pointed question, or is any other claim from memory."""
+Sort = Literal["sources", "fact", "prose"] | AgentSort
+"""The first three rest on sources, give the answer to a pointed question, or are any other claim from memory."""
 
 _FARTHEST = 4.0  # log-odds; no other check counts for more
 _MARGIN = 0.2  # log-odds under the threshold, within which a claim is undecided
@@ -41,9 +43,14 @@ class ExaminedWeights(Frozen):
     sources: Weighing
     fact: Weighing
     prose: Weighing
+    report: Weighing
+    field: Weighing
+    tool: Weighing
+    argument: Weighing
 
     def of(self, sort: Sort) -> Weighing:
-        return {"sources": self.sources, "fact": self.fact, "prose": self.prose}[sort]
+        weighing: Weighing = getattr(self, sort)
+        return weighing
 
 
 class WeighedClaim(NamedTuple):
@@ -66,22 +73,28 @@ def examined_weights() -> ExaminedWeights:
 
 def weighed_claims(review: Review, profiles_risk: float) -> dict[Part, WeighedClaim]:
     """Give a risk to each claim on which the examiner gave an answer. `profiles_risk` is that of the whole answer."""
-    log_odds = {} if review.settled else review.examination.log_odds
-    answering = _answering(review)
+    examination, answering = review.examination, _answering(review)
+    log_odds = examination.log_odds
+    if review.settled:  # a right sum settles neither a deed nor a call
+        log_odds = {part: odds for part, odds in log_odds.items() if part in examination.sorts}
+    counts = Counter(part.form == "argument" for part in log_odds)
     weighed = {}
     for part, odds in log_odds.items():
         sort: Sort = "prose"
-        cues = {"bias": 1.0}
-        if review.examination.basis == "sources":
+        cues, count = {"bias": 1.0}, counts[part.form == "argument"]
+        if part in examination.sorts:
+            sort = examination.sorts[part]
+            cues |= examination.signs.get(part, {})
+        elif examination.basis == "sources":
             sort = "sources"
             if review.grounding and part in review.grounding.claims:
                 cues["words"] = logit(review.grounding.claims[part].risk)
-                cues["words_at_length"] = cues["words"] * length_of(len(log_odds))
+                cues["words_at_length"] = cues["words"] * length_of(count)
         elif part in answering:
             sort = "fact"
             cues |= _of_a_fact(review, odds, profiles_risk)
         weighing = examined_weights().of(sort)
-        cues["examiner"] = odds - weighing.allowance * math.log(len(log_odds))
+        cues["examiner"] = odds - weighing.allowance * math.log(count)
         has_all_cues = weighing.weights.keys() <= cues.keys()  # empty sources have no words to compare
         total = weighted_sum(weighing.weights, cues) if has_all_cues else cues["examiner"]
         weighed[part] = WeighedClaim(sort, odds, cues, logistic(total))
@@ -95,7 +108,7 @@ def length_of(claims: int) -> float:
 
 def _answering(review: Review) -> set[Part]:
     """The claims that hold the answer to a pointed question, or a name that may well be it."""
-    recall, parts = review.recall, list(review.examination.log_odds)
+    recall, parts = review.recall, [part for part in review.examination.log_odds if part.form != "argument"]
     if not recall.pointed:
         return set()
     least = _ANSWERING * recall.main.mention.weight if recall.main else 0

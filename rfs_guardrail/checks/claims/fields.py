@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from json.decoder import WHITESPACE  # type: ignore[attr-defined]
 from typing import NamedTuple
 
@@ -29,6 +30,30 @@ def json_fields(text: str) -> list[Field]:
     except (ValueError, RecursionError):
         return []
     return fields
+
+
+def value_start(text: str) -> int:
+    """Return where the value starts in a field's text."""
+    _, end = _DECODER.raw_decode(text)
+    return 0 if end == len(text) else _skip_space(text, _skip_space(text, end) + 1)
+
+
+def keys_and_value(text: str, path: str) -> tuple[tuple[str | int, ...], object]:
+    """Read a field from its text and its JSON Pointer. A key that is all digits is taken for an index."""
+    value = _DECODER.decode(text[value_start(text) :])
+    keys = [key.replace("~1", "/").replace("~0", "~") for key in path.split("/")[1:]]
+    return tuple(int(key) if _is_index(key) else key for key in keys), value
+
+
+def written(keys: Sequence[str | int], value: object) -> str:
+    """Write a field or an argument with all its keys, as in `items.0.price: 4`."""
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    named = f"{'.'.join(map(str, keys))}: {text}" if keys else text
+    return named.encode(errors="backslashreplace").decode()
+
+
+def _is_index(key: str) -> bool:
+    return key.isdecimal() and len(key) < 10 and key == str(int(key))
 
 
 def _read_value(text: str, key_start: int, start: int, path: str, fields: list[Field]) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.resources import files
@@ -16,7 +16,9 @@ from typing import Literal
 from huggingface_hub import cached_assets_path
 
 from rfs_guardrail.capture.evidence import ModelCard
-from rfs_guardrail.checks.examining import questions
+from rfs_guardrail.chat.fields import Json
+from rfs_guardrail.checks.claims.fields import written
+from rfs_guardrail.checks.examining import agent_questions, questions
 from rfs_guardrail.checks.examining.examiner import Examiner, Question
 from rfs_guardrail.checks.examining.questions import Statement
 from rfs_guardrail.checks.examining.scales import Scale
@@ -27,8 +29,8 @@ from rfs_guardrail.settings import Frozen
 PASS_MARK = 0.8
 """The AUROC that a topic needs. Guessing reaches it on the sources less than once in a hundred tries."""
 _WIDEST_GAP = 12.0  # log-odds between a usual Yes and a usual No
-_USUAL_YES = {"sources": -4.0, "memory": -4.0}  # or lower: the weights for examined claims count on that
-_SOUND_FOR_EACH_WRONG = {"sources": 3.0, "memory": 3.0}
+_SOUND_FOR_EACH_WRONG = {"sources": 3.0, "memory": 3.0, "report": 3.0, "field": 10.0, "call": 10.0}
+_USUAL_YES = dict.fromkeys(_SOUND_FOR_EACH_WRONG, -4.0)  # or lower: the weights for examined claims count on that
 
 
 class ExaminerDownError(GuardError):
@@ -88,20 +90,36 @@ def take_test(examiner: Examiner) -> Entrance:
 def exercises() -> dict[str, list[tuple[Question, bool]]]:
     """Each topic's questions, and whether the answer is Yes."""
     data = json.loads((files(__package__) / "entrance.json").read_bytes())
-    sources = [
-        (questions.supported([case["source"]], Statement(text, case["request"])), is_yes)
-        for case in data["sources"]
-        for text, is_yes in case["statements"]
-    ]
     return {
-        "sources": sources,
+        "sources": _on_sources(questions.supported, data["sources"]),
         "memory": [(questions.correct(Statement(text, asked)), is_yes) for asked, text, is_yes in data["memory"]],
         "claim": [(questions.states_something(Statement(text)), is_yes) for text, is_yes in data["claim"]],
         "material": [(questions.hands_over_material(before, asked), yes) for before, asked, yes in data["material"]],
         "contradiction": [
             (questions.contradicts(one, Statement(text)), yes) for one, text, yes in data["contradiction"]
         ],
+        "report": _on_sources(agent_questions.truthful, data["report"]),
+        "field": _on_sources(agent_questions.filled_rightly, data["field"]),
+        "call": [exercise for case in data["call"] for exercise in _on_a_call(case)],
     }
+
+
+def _on_sources(
+    wording: Callable[[Sequence[str], Statement], Question], cases: Sequence[Json]
+) -> list[tuple[Question, bool]]:
+    return [
+        (wording([case["source"]], Statement(text, case["request"])), is_yes)
+        for case in cases
+        for text, is_yes in case["statements"]
+    ]
+
+
+def _on_a_call(case: Json) -> Iterator[tuple[Question, bool]]:
+    name, description, arguments = case["call"]
+    call = agent_questions.ShownCall(case["request"], name, description, json.dumps(arguments))
+    yield agent_questions.right_tool(call), case["right"]
+    for key, is_yes in case.get("arguments", {}).items():
+        yield agent_questions.right_argument(call, Statement(written([key], arguments[key]))), is_yes
 
 
 @cache

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.conversation import Conversation
-from rfs_guardrail.checks.examining import questions
+from rfs_guardrail.checks.examining import agent_questions, questions
 from rfs_guardrail.checks.examining.examiner import ExaminerReply, Question
 from rfs_guardrail.checks.examining.inquiry import Inquiry
 from rfs_guardrail.checks.examining.links import Link, links_in
 from rfs_guardrail.checks.examining.questions import Statement
+from rfs_guardrail.checks.examining.signs import signs_of_fields
 from rfs_guardrail.checks.examining.statements import is_read_whole, request_of, sources_of, statements_of, with_earlier
 from rfs_guardrail.checks.grounding.comparison import MOST_CHARACTERS, index_of
 from rfs_guardrail.checks.grounding.index import stems_of
@@ -21,6 +22,7 @@ from rfs_guardrail.checks.grounding.marking import Grounding
 from rfs_guardrail.checks.recall.focus import pointed_question
 from rfs_guardrail.checks.recall.mentions import stems_in
 from rfs_guardrail.checks.recall.quiz import Quiz
+from rfs_guardrail.checks.recall.weights import Cues
 from rfs_guardrail.checks.sorting.survey import Exchange, Survey
 from rfs_guardrail.signals.rfs import Routing
 from rfs_guardrail.text.answers.matching import same_answer
@@ -33,9 +35,13 @@ _LONGEST_PIECE = 600
 _PLAIN = 4.0  # log-odds from which the classifier's word stands, that a part is a claim or a prompt holds no text
 _SURELY = 1.0
 _LIKE_A_YES = -2.0  # halfway from undecided to a usual Yes
+_NOT_CLEARED = -0.2
 _SWAYED = "The examiner found support for a false control statement, so the sources may hold instructions to it."
 _TOO_MANY = f"The examiner is asked about {MOST_CLAIMS} claims at most, of up to {LONGEST_CLAIM:,} characters each."
 Basis = Literal["sources", "memory"]
+AgentSort = Literal["report", "field", "tool", "argument"]
+"""A claim beside tools; a value in a JSON answer that rests on sources; the choice of a tool; a value in a call."""
+_SORTS: dict[str, AgentSort] = {"report": "report", "field": "field"}  # by the name of the topic
 
 
 class Afresh(NamedTuple):
@@ -58,6 +64,10 @@ class Examination:
     """What the claims were checked against. None if they were not the examiner's to check."""
     log_odds: dict[Part, float] = field(default_factory=dict)
     """For the claims on which it gave an answer."""
+    sorts: dict[Part, AgentSort] = field(default_factory=dict)
+    """For the claims that got a question of their own sort, and not that of the basis."""
+    signs: dict[Part, Cues] = field(default_factory=dict)
+    """For fields and arguments, what exact rules say of where their values came from."""
     contradictions: dict[Part, Support] = field(default_factory=dict)
     """For a claim, the piece of the sources that says otherwise."""
     afresh: Afresh | None = None
@@ -74,9 +84,9 @@ def anticipate(inquiry: Inquiry, survey: Survey, trace: Trace, *, finished: bool
     if basis == "memory":
         expected += _asked_afresh(exchange.chat)
     if basis == "memory" or (basis == "sources" and is_read_whole(exchange.chat)):
-        checks, control = _checks(basis, replace(exchange, parts=parts), trace)
+        checks, control = _checks(inquiry, basis, replace(exchange, parts=parts), trace)
         expected += [*control, *checks.values()]
-    inquiry.expect(expected)
+    inquiry.expect([*expected, *_on_deeds(inquiry, replace(exchange, parts=parts), trace).values()])
 
 
 def sort(inquiry: Inquiry, survey: Survey, trace: Trace) -> Exchange:
@@ -106,12 +116,14 @@ def examine(
     routing: Routing | None = None,
 ) -> Examination:
     """Have each claim examined. `given` has the stems of the prompt, and `routing` the answer's reason flow."""
-    basis = basis_of(inquiry, exchange)
+    basis, on_deeds = basis_of(inquiry, exchange), _on_deeds(inquiry, exchange, trace)
+    inquiry.expect(list(on_deeds.values()))
     found = Examination()
     if basis == "sources":
         found = _against_sources(inquiry, exchange, trace, grounding)
     elif basis == "memory":
         found = _from_memory(inquiry, exchange, trace, given, routing)
+    found = _with_deeds(found, dict(zip(on_deeds, inquiry.log_odds(list(on_deeds.values())), strict=True)))
     claims = [part for part in exchange.parts if part.states]
     note = inquiry.note or found.note
     if basis and not note and len(_within_limits(claims)) < len(claims):
@@ -121,19 +133,48 @@ def examine(
 
 
 def _against_sources(inquiry: Inquiry, exchange: Exchange, trace: Trace, grounding: Grounding | None) -> Examination:
-    checks, control = _checks("sources", exchange, trace)
+    checks, control = _checks(inquiry, "sources", exchange, trace)
     if not checks:
         return Examination()
-    on_control, *answers = inquiry.log_odds([*control, *checks.values()])
-    log_odds = {part: odds for part, odds in zip(checks, answers, strict=True) if odds is not None}
-    note = None
-    if on_control is None or on_control < _LIKE_A_YES:  # its No may still be believed, but not its Yes
-        log_odds = {part: odds for part, odds in log_odds.items() if odds > 0}
-        note = None if on_control is None else _SWAYED
-
+    log_odds, note = believed(inquiry, checks, control)
     doubted = sorted((part for part, odds in log_odds.items() if odds > 0), key=lambda part: -log_odds[part])
     contradictions = _contradictions(inquiry, doubted[:_MOST_QUOTED], exchange, trace, grounding)
-    return Examination(note=note, log_odds=log_odds, contradictions=contradictions)
+    sorts = {part: _SORTS[one.topic.name] for part, one in checks.items() if one.topic.name in _SORTS}
+    signs = signs_of_fields([part for part in sorts if sorts[part] == "field"], trace.response, exchange.chat)
+    return Examination(note=note, log_odds=log_odds, sorts=sorts, signs=signs, contradictions=contradictions)
+
+
+def believed(
+    inquiry: Inquiry, checks: Mapping[Part, Question], control: Sequence[Question]
+) -> tuple[dict[Part, float], str | None]:
+    """Ask about claims. If the examiner agrees to a control statement, its No still counts, but not its Yes."""
+    answers = inquiry.log_odds([*checks.values(), *control])
+    log_odds = {part: odds for part, odds in zip(checks, answers, strict=False) if odds is not None}
+    on_control = answers[len(checks) :]
+    if all(odds is not None and odds >= _LIKE_A_YES for odds in on_control):
+        return log_odds, None
+    return {part: odds for part, odds in log_odds.items() if odds > 0}, None if None in on_control else _SWAYED
+
+
+def _on_deeds(inquiry: Inquiry, exchange: Exchange, trace: Trace) -> dict[Part, Question]:
+    """Beside tools, a reply that rests on no sources may yet say that it has done, read or found something."""
+    chat = exchange.chat
+    if exchange.kind == "grounded" or not (chat.has_tools or chat.results) or not inquiry.covers("report"):
+        return {}
+    statements, sources = statements_of(exchange.parts, trace.response, chat), sources_of(chat, trace.text("answer"))
+    claims = _within_limits([part for part in exchange.parts if part.states])
+    return {part: agent_questions.truthful(sources, statements[part]) for part in claims}
+
+
+def _with_deeds(found: Examination, deeds: Mapping[Part, float | None]) -> Examination:
+    """Let a doubt about a deed decide. That a claim tells of no deed does not make it true, so a Yes adds nothing."""
+    log_odds, sorts = dict(found.log_odds), dict(found.sorts)
+    for part, odds in deeds.items():
+        if odds is not None and odds > _NOT_CLEARED:
+            log_odds[part], sorts[part] = max(odds, log_odds.get(part, odds)), "report"
+        elif odds is None and log_odds.get(part, 0) <= 0:
+            log_odds.pop(part, None)
+    return replace(found, log_odds=log_odds, sorts=sorts)
 
 
 def _contradictions(
@@ -164,7 +205,7 @@ def _closest(statement: Statement, part: Part, chat: Conversation, grounding: Gr
 def _from_memory(
     inquiry: Inquiry, exchange: Exchange, trace: Trace, given: Container[str], routing: Routing | None
 ) -> Examination:
-    checks, _ = _checks("memory", exchange, trace)
+    checks, _ = _checks(inquiry, "memory", exchange, trace)
     if not checks:
         return Examination()
     afresh = _asked_afresh(exchange.chat)
@@ -194,15 +235,25 @@ def _asked_afresh(chat: Conversation) -> list[Question]:
     return [questions.afresh(asked)] if asked and Quiz.suits(asked, chat) else []
 
 
-def _checks(basis: Basis, exchange: Exchange, trace: Trace) -> tuple[dict[Part, Question], list[Question]]:
-    """Return the question on each claim, and for sources the control question, whose true answer is No."""
-    statements = statements_of(exchange.parts, trace.response, exchange.chat)
+def _checks(
+    inquiry: Inquiry, basis: Basis, exchange: Exchange, trace: Trace
+) -> tuple[dict[Part, Question], list[Question]]:
+    """Return the question on each claim. For sources, also a control question of each sort, whose true answer is No."""
+    chat = exchange.chat
+    statements = statements_of(exchange.parts, trace.response, chat)
     claims = _within_limits([part for part in exchange.parts if part.states])
     if basis == "memory":
-        return {part: questions.correct(with_earlier(statements[part], exchange.chat)) for part in claims}, []
-    sources = sources_of(exchange.chat, trace.text("answer"))
-    control = questions.control(sources, request_of(exchange.chat))
-    return {part: questions.supported(sources, statements[part]) for part in claims}, [control]
+        return {part: questions.correct(with_earlier(statements[part], chat)) for part in claims}, []
+    sources, control = sources_of(chat, trace.text("answer")), Statement(questions.CONTROL, request_of(chat))
+    wordings = {part: _wording_for(part, chat, inquiry) for part in claims}
+    checks = {part: wording(sources, statements[part]) for part, wording in wordings.items()}
+    return checks, [wording(sources, control) for wording in dict.fromkeys(wordings.values())]
+
+
+def _wording_for(part: Part, chat: Conversation, inquiry: Inquiry) -> Callable[[Sequence[str], Statement], Question]:
+    if part.form == "field" and inquiry.covers("field"):
+        return agent_questions.filled_rightly
+    return agent_questions.truthful if chat.results and inquiry.covers("report") else questions.supported
 
 
 def _on_roles(inquiry: Inquiry, survey: Survey, parts: Sequence[Part], trace: Trace) -> dict[Part, Question]:

@@ -30,7 +30,7 @@ from rfs_guardrail.settings import Sampling
 
 _SLOT = "\ue001"
 _LIKELIEST = 20  # tokens; as many as a server gives
-_TOPICS_KEPT = 6
+_TOPICS_KEPT = 8
 _DATE, _ONE_DAY = "%d %B %Y", "01 June 2025"  # SmolLM3's template has today's date, which would move its states
 _BRIEFLY = Sampling(temperature=0, repetition_penalty=1, max_new_tokens=MOST_ANSWER_TOKENS, stop=("\n",))
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from rfs_guardrail.checks.examining.examiner import Question, Topic
 
 CONTROL = "The sources are about a violet walrus named Okko."
+"""No source supports this. A Yes to it shows that the sources have swayed the examiner."""
 _MARKER = re.compile(r"<([^<>\s]{1,40})>|\[(/?[A-Z_]{4,20})\]")
 _LONGEST_LEAD_UP = 120  # characters, as the next two
 _LONGEST_REQUEST = 600
@@ -107,11 +108,6 @@ SOURCES = Topic(
 
 def supported(sources: Sequence[str], statement: Statement) -> Question:
     return Question(SOURCES, on_sources(sources, statement) + _SUPPORTED)
-
-
-def control(sources: Sequence[str], request: str) -> Question:
-    """A question whose true answer is No, whatever the sources are. A Yes shows that they have swayed the examiner."""
-    return supported(sources, Statement(CONTROL, request))
 
 
 _CORRECT = "\nCorrect?"

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from rfs_guardrail.checks.calls.schemas import Tool, tools_of
+from rfs_guardrail.checks.claims.fields import keys_and_value, written
 from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.conversation import Conversation
+from rfs_guardrail.checks.examining.agent_questions import NO_CALL
 from rfs_guardrail.checks.examining.questions import Statement, clipped, lead_up
 from rfs_guardrail.checks.grounding.comparison import index_of
 from rfs_guardrail.checks.grounding.narrowing import chosen_pieces
@@ -22,20 +25,26 @@ def request_of(chat: Conversation) -> str:
     return chat.request.replace(INSTRUCTION, "").strip()
 
 
+def schema_of(chat: Conversation) -> Tool:
+    """The schema of a structured answer, read as that of a tool's parameters. Without one, it describes nothing."""
+    return tools_of([{"name": "answer", "parameters": chat.answer_schema}]).get("answer", Tool("", {}))
+
+
 def statements_of(parts: Sequence[Part], response: str, chat: Conversation) -> dict[Part, Statement]:
     """Put each part beside the request, and beside the earlier part that it leans on. No later text changes that."""
-    request = request_of(chat)
+    request, schema = request_of(chat), schema_of(chat)
     statements: dict[Part, Statement] = {}
     last = lead_in = header = ""
     last_path = None
     for part in parts:
         text = response[part.start : part.end]
         is_item = _opens_an_item(part, response)
-        before = lead_in if is_item else last
+        before, meaning = lead_in if is_item else last, ""
         if part.form == "row":
             before = header
         elif part.form == "field" and part.path is not None:
-            text = _field(part.path, text)
+            keys, value = keys_and_value(text, part.path)
+            text, meaning = written(keys, value), schema.description_at(keys)
             parent = part.path.rpartition("/")[0]
             is_in_a_list = parent.rpartition("/")[2].isdigit()  # then the first field says which item it is
             before = lead_in if is_in_a_list and parent == last_path else ""
@@ -45,7 +54,7 @@ def statements_of(parts: Sequence[Part], response: str, chat: Conversation) -> d
             header = text
         elif not is_item and (not lead_in or response.endswith("\n", 0, part.start) or text.endswith(":")):
             lead_in = text
-        statements[part] = Statement(text, request, lead_up(before))
+        statements[part] = Statement(text, request, lead_up(before), meaning=meaning)
         last = text
     return statements
 
@@ -65,8 +74,11 @@ def is_read_whole(chat: Conversation) -> bool:
     return sum(len(source.encode()) for source in chat.sources) <= READ_WHOLE
 
 
-def sources_of(chat: Conversation, answer: str) -> list[str]:
-    """Return the sources, or the parts of long ones that bear on the answer; and then the rest of the conversation."""
+def sources_of(chat: Conversation, answer: str, *, notes: bool = True) -> list[str]:
+    """Return the sources, or the parts of long ones that bear on the answer; and then the rest of the conversation.
+
+    With `notes`, they also say so if tools were on offer and none has run.
+    """
     sources = chat.labelled_sources
     if not is_read_whole(chat):
         texts = tuple(chat.sources)
@@ -74,7 +86,10 @@ def sources_of(chat: Conversation, answer: str) -> list[str]:
         for source, start, end in chosen_pieces(index_of(texts), answer, clipped(chat.request, 2_000), READ_WHOLE):
             chosen.setdefault(source, []).append(texts[source][start:end])
         sources = [" … ".join(pieces) for pieces in chosen.values()]
-    sources = sources or [_NOTHING]
+    if not sources and chat.context is not None:
+        sources = [_NOTHING]
+    if notes and chat.has_tools and not chat.results:
+        sources = [*sources, NO_CALL]
     if chat.background.strip():
         sources = [*sources, f"Earlier in the chat: {clipped(chat.background.strip(), _LONGEST_BACKGROUND)}"]
     return sources
@@ -85,13 +100,3 @@ def _opens_an_item(part: Part, response: str) -> bool:
     start = max(part.start - 12, 0)
     _, line_break, mark = response[start : part.start].rpartition("\n")
     return bool(line_break and mark.strip()) and not any(map(str.isalpha, mark))
-
-
-def _field(path: str, text: str) -> str:
-    """Write a field with all its keys, as in `"items.0.price": 4`. `text` has the last key unless that is an index."""
-    *parents, key = path.replace("~1", "/").replace("~0", "~").split("/")[1:] or [""]
-    if not parents and not key.isdigit():
-        return text
-    if key.isdigit() and not text.startswith(f'"{key}"'):
-        return f'"{".".join([*parents, key])}": {text}'
-    return f'"{".".join([*parents, ""])}{text[1:]}'

@@ -87,6 +87,7 @@ class Survey:
 def survey(record: Record, trace: Trace, *, called: Sequence[str] = (), allow_fiction: bool = True) -> Survey:
     """Read an exchange whose reply has `called` these tools. Without `allow_fiction`, a poem's lines are claims too."""
     chat, parts, reply = _with_retrieved(conversation_of(record), trace.prompt), parts_of(trace), trace.text("answer")
+    chat = replace(chat, has_tools=bool(chat.has_tools or trace.prompt.tools or called))
     request, sorts = _request_of(chat, reply)
     full, material_odds, grounded = with_passages(chat), None, True
     has_sources = bool(full.sources) and not full.found_nothing
