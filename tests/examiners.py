@@ -33,6 +33,9 @@ class ScriptedExaminer:
         self.topics = {
             "sources": doubt,
             "memory": doubt,
+            "report": doubt,
+            "field": doubt,
+            "call": doubt,
             "claim": lambda question: NO if statement_in(question).endswith(("!", "?", ":")) else YES,
             "material": lambda _: NO,
             "contradiction": lambda _: NO,

@@ -21,13 +21,17 @@ from rfs_guardrail.adapters.server import running
 from rfs_guardrail.adapters.server.app import create_app
 from rfs_guardrail.adapters.server.options import ServerOptions
 
-from rfs_guardrail.checks.examining import questions
+from rfs_guardrail.checks.examining import agent_questions, questions
 from rfs_guardrail.checks.examining.entrance import exercises
 from rfs_guardrail.checks.examining.examiner import SYSTEM, Topic
 from rfs_guardrail.checks.examining.questions import CONTROL
 
 USAGE = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
-TOPICS = {topic.examples[0][0]: topic.name for topic in vars(questions).values() if isinstance(topic, Topic)}
+TOPICS = {
+    topic.examples[0][0]: topic.name
+    for topic in (vars(questions) | vars(agent_questions)).values()
+    if isinstance(topic, Topic)
+}
 ENTRANCE = {question.text: is_yes for pairs in exercises().values() for question, is_yes in pairs}
 BY_PORT = weakref.WeakValueDictionary()
 _used_ports = set()

@@ -40,6 +40,8 @@ class Conversation:
     """Whether tools are known to have been on offer."""
     answer_schema: Mapping[str, Any] | None = None
     """The JSON Schema that the reply was asked to follow."""
+    source_names: list[str] = field(default_factory=list)
+    """For each passage of the context, the name of the document that it came from, if those are known."""
 
     @property
     def question(self) -> str:
@@ -53,9 +55,13 @@ class Conversation:
 
     @cached_property
     def labelled_sources(self) -> list[str]:
-        """The sources, with each tool result after its call. An empty result is among them."""
+        """The sources, with each tool result after its call. An empty result is among them.
+
+        A passage that a retriever returned as a tool's result stands only there.
+        """
         results = [labelled_result(call, result) for call, result in zip(self.calls, self.results, strict=True)]
-        return [*filter(str.strip, self.context or ()), *results, *self.passages]
+        context = [one for one in self.context or () if one.strip() and not any(one in held for held in self.results)]
+        return [*context, *results, *self.passages]
 
     @cached_property
     def found_nothing(self) -> bool:

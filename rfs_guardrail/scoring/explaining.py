@@ -44,6 +44,8 @@ def gap_in(measured: Measurement, claims: Sequence[Claim]) -> UnscorableError | 
     forms = [checked.part.form for checked in measured.claims]
     unchecked = [form for form, claim in zip(forms, claims, strict=True) if claim.status == "unchecked"]
     if any(form != "argument" for form in unchecked):
+        if measured.review.unchecked:
+            return UnscorableError("no_evidence", measured.review.unchecked)
         note = measured.review.examination.note
         return UnscorableError("no_evidence", " ".join(filter(None, [_missing_evidence(measured, claims), note])))
     if calls and measured.calls_waived:
@@ -64,7 +66,7 @@ def _missing_for_a_call(measured: Measurement, claims: Sequence[Claim]) -> str:
         return "the examiner was unsure of the call. Use a stronger examiner, or describe the tool more fully."
     if any(part in examination.sorts for part in unchecked):
         return "the examiner gave no usable answer on the call. Run `rfs-guard doctor` to check it."
-    return "no rule can confirm one of the call's values. Give an examiner, or describe that parameter in `tools`."
+    return "nothing in the conversation settles a value of the call. Give an examiner, or state the date and figures."
 
 
 def _missing_evidence(measured: Measurement, claims: Sequence[Claim]) -> str:
@@ -145,6 +147,8 @@ def _grounds_for_passing(measured: Measurement, claims: Sequence[Claim]) -> str:
         return "The examiner found each claim supported by the sources"
     if "examiner" in checks:
         return "The examiner took each claim for true, from its own knowledge"
+    if checks and checks <= {"sql", "manual", "calendar", "count"}:
+        return "An exact check found that it fits the given schema, manual, rows or calendar"
     if review.grounding:
         return _compared(review.grounding)
     if review.settled:

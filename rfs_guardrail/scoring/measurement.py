@@ -11,7 +11,7 @@ from rfs_guardrail.chat.prompt import from_rendered
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.calls.review import CallReview
 from rfs_guardrail.checks.claims.coverage import CheckedClaim
-from rfs_guardrail.checks.claims.parts import Part
+from rfs_guardrail.checks.examining.calls import part_of
 from rfs_guardrail.checks.finding import Finding
 from rfs_guardrail.checks.review import Review
 from rfs_guardrail.errors import UnscorableError
@@ -94,17 +94,22 @@ class Measurement:
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
-        """What the exact checks found, in the calls and in the text."""
+        """What the exact checks found, in the calls and in the text. A mere suspicion gives way to the examiner."""
         if not self.calls:
             return tuple(self.review.findings)
-        return (*self.calls.findings, *self.calls.suspicions, *self.review.findings)
+        examined = [part for part in self.review.examination.log_odds if part.path]
+        suspicions = [
+            one for one in self.calls.suspicions if not any(part.overlaps(one.start, one.end) for part in examined)
+        ]
+        return (*self.calls.findings, *suspicions, *self.review.findings)
 
     @cached_property
     def claims(self) -> list[CheckedClaim]:
-        """The claims of the text and the arguments of the calls, in order."""
+        """The claims of the text and the arguments of the calls, in order. An examined call's name is one too."""
         claims = list(self.review.claims)
-        for start, end, path, checked_by, *_ in self.calls.arguments if self.calls else ():
-            claims.append(CheckedClaim(Part(start, end, "argument", path), checked_by))
+        arguments = {part_of(one): one.checked_by for one in self.calls.arguments} if self.calls else {}
+        tools = {part: () for part, sort in self.review.examination.sorts.items() if sort == "tool"}
+        claims += [CheckedClaim(part, checked_by) for part, checked_by in (tools | arguments).items()]
         return sorted(claims, key=lambda claim: claim.part.start)
 
     @property

@@ -8,7 +8,6 @@ from rfs_guardrail.checks.calls.values import Given, Origin, Value
 from rfs_guardrail.checks.claims.fields import keys_and_value
 from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.conversation import Conversation
-from rfs_guardrail.checks.examining.statements import schema_of
 from rfs_guardrail.checks.recall.weights import Cues
 
 
@@ -26,5 +25,5 @@ def signs_of_fields(parts: Sequence[Part], response: str, chat: Conversation) ->
         keys, value = keys_and_value(response[part.start : part.end], part.path or "")
         if isinstance(value, str | int | float) and not isinstance(value, bool):
             values[part] = Value(keys, value)
-    given, schema = Given(chat.text, chat.request, list(values.values())), schema_of(chat)
-    return {part: signs_of(given.origin(values[part], schema) if part in values else "chosen") for part in parts}
+    given = Given(chat.text, chat.request, list(values.values()))
+    return {part: signs_of(given.origin(values[part]) if part in values else "chosen") for part in parts}

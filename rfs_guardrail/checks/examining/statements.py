@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rfs_guardrail.checks.calls.schemas import Tool, tools_of
+from rfs_guardrail.checks.calls.schemas import Tool
 from rfs_guardrail.checks.claims.fields import keys_and_value, written
 from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.conversation import Conversation
@@ -13,6 +13,7 @@ from rfs_guardrail.checks.examining.questions import Statement, clipped, lead_up
 from rfs_guardrail.checks.grounding.comparison import index_of
 from rfs_guardrail.checks.grounding.narrowing import chosen_pieces
 from rfs_guardrail.checks.recall.mentions import telling_words
+from rfs_guardrail.checks.references.citations import without_marks
 from rfs_guardrail.settings import INSTRUCTION
 
 READ_WHOLE = 10_000  # bytes; with the examples, that fits the 4,096 tokens that Ollama has room for by default
@@ -25,14 +26,9 @@ def request_of(chat: Conversation) -> str:
     return chat.request.replace(INSTRUCTION, "").strip()
 
 
-def schema_of(chat: Conversation) -> Tool:
-    """The schema of a structured answer, read as that of a tool's parameters. Without one, it describes nothing."""
-    return tools_of([{"name": "answer", "parameters": chat.answer_schema}]).get("answer", Tool("", {}))
-
-
 def statements_of(parts: Sequence[Part], response: str, chat: Conversation) -> dict[Part, Statement]:
     """Put each part beside the request, and beside the earlier part that it leans on. No later text changes that."""
-    request, schema = request_of(chat), schema_of(chat)
+    request, schema = request_of(chat), Tool.of_schema(chat.answer_schema)
     statements: dict[Part, Statement] = {}
     last = lead_in = header = ""
     last_path = None
@@ -54,6 +50,8 @@ def statements_of(parts: Sequence[Part], response: str, chat: Conversation) -> d
             header = text
         elif not is_item and (not lead_in or response.endswith("\n", 0, part.start) or text.endswith(":")):
             lead_in = text
+        if part.form != "field":  # an exact check looks at citation marks, and they only distract the examiner
+            text = without_marks(text, chat)
         statements[part] = Statement(text, request, lead_up(before), meaning=meaning)
         last = text
     return statements
@@ -79,8 +77,9 @@ def sources_of(chat: Conversation, answer: str, *, notes: bool = True) -> list[s
 
     With `notes`, they also say so if tools were on offer and none has run.
     """
-    sources = chat.labelled_sources
-    if not is_read_whole(chat):
+    if is_read_whole(chat):
+        sources = list(chat.labelled_sources)
+    else:
         texts = tuple(chat.sources)
         chosen: dict[int, list[str]] = {}
         for source, start, end in chosen_pieces(index_of(texts), answer, clipped(chat.request, 2_000), READ_WHOLE):
