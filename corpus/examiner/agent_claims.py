@@ -31,7 +31,9 @@ class Scene(NamedTuple):
 
 
 def results_of(row: dict) -> list[str]:
-    return [called(call["name"], json.dumps(call["arguments"], ensure_ascii=False), call["result"]) for call in row["calls"]]
+    return [
+        called(call["name"], json.dumps(call["arguments"], ensure_ascii=False), call["result"]) for call in row["calls"]
+    ]
 
 
 def reports(data: Path) -> Iterator[Scene]:
@@ -117,16 +119,22 @@ def calls(data: Path) -> Iterator[Scene]:
         sources = results_of(row) + ([f"Earlier in the chat: {row['system']}"] if row.get("system") else [])
         right = row["right"]
         asked = [Labelled(asks.right_tool(shown_call(row, right, sources)), False, "tool")]
-        asked += [Labelled(on_argument(row, right, path, sources), False, "argument") for path in leaves(right["arguments"])]
+        asked += [
+            Labelled(on_argument(row, right, path, sources), False, "argument") for path in leaves(right["arguments"])
+        ]
         if sources and number % 2 == 0:
             control = asks.right_argument(shown_call(row, right, sources), Statement(CONTROL))
             asked.append(Labelled(control, True, "control"))
         yield Scene(row["id"], asked)
         for wrong in row["wrong"]:
             call = right | {"arguments": changed(right["arguments"], wrong)}
-            yield Scene(row["id"], [Labelled(on_argument(row, call, path_of(wrong["path"]), sources), True, "argument")])
+            yield Scene(
+                row["id"], [Labelled(on_argument(row, call, path_of(wrong["path"]), sources), True, "argument")]
+            )
         if number % 2:
-            yield Scene(row["id"], [Labelled(asks.right_tool(shown_call(row, row["wrong_tool"], sources)), True, "tool")])
+            yield Scene(
+                row["id"], [Labelled(asks.right_tool(shown_call(row, row["wrong_tool"], sources)), True, "tool")]
+            )
 
 
 def bfcl(data: Path) -> Iterator[Scene]:

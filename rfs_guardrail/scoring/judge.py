@@ -90,6 +90,7 @@ def _weighed(
 ) -> list[CheckedClaim]:
     """Add to each claim what the profile and the examiner make of it. Where there is an examiner, it must confirm."""
     review, claims = measured.review, []
+    text_is_examined = review.examination.basis and not review.settled
     for claim in measured.claims:
         if claim.answers and answer_checks:
             risk = fitted if claim.risk is None else claim.risk
@@ -100,9 +101,7 @@ def _weighed(
             found = examined[claim.part]
             is_open = not found.is_confirmed(threshold)
             claim = replace(claim, checked_by=("examiner", *claim.checked_by), risk=found.risk, disputed=is_open)
-        elif claim.part in review.examination.sorts:  # it was asked, and gave no answer
-            claim = replace(claim, disputed=True)
-        elif review.examination.basis and not review.settled and claim.part.form != "argument":
+        elif claim.part in review.examination.sorts or (text_is_examined and claim.part.form != "argument"):
             claim = replace(claim, disputed=True)
         claims.append(claim)
     return claims

@@ -194,9 +194,7 @@ def hands_over_material(earlier: str, request: str) -> Question:
 
 
 def _against(piece: str, statement: Statement) -> str:
-    return (
-        f'Source: "{as_data(piece)}"\n{shown(statement, _LONGEST_HINT_OF_A_REQUEST)}\nDo they contradict each other?'
-    )
+    return f'Source: "{as_data(piece)}"\n{shown(statement, _LONGEST_HINT_OF_A_REQUEST)}\nDo they contradict each other?'
 
 
 CONTRADICTION = Topic(

@@ -128,14 +128,14 @@ def test_of_long_sources_the_parts_that_bear_on_the_answer_are_shown(score):
         ("| Plan | Seats |\n|---|---|\n| Basic | 3 |\n| Team | 15 |", 'After: "| Plan | Seats |"\nStatement: "| Team'),
         ("Basic lacks these:\n\n- phone support\n- extra seats", 'After: "Basic lacks these:"\nStatement: "extra'),
         ("Team is larger. It has 15 seats.", 'After: "Team is larger."\nStatement: "It has 15 seats."'),
-        (json.dumps({"plans": [{"name": "Team", "seats": 15}]}), 'name": "Team""\nStatement: ""plans.0.seats": 15"'),
-        (json.dumps({"tags": ["a", "b"]}), 'Statement: ""tags.1": "b""'),
+        (json.dumps({"plans": [{"name": "Team", "seats": 15}]}), 'name: "Team""\nStatement: "plans.0.seats: 15"'),
+        (json.dumps({"tags": ["a", "b"]}), 'Statement: "tags.1: "b""'),
     ],
 )
 def test_a_claim_is_shown_with_what_it_leans_on(score, answer, shown):
     examiner = ScriptedExaminer()
     score(examiner, "Which plans?", answer, context="Basic has 3 seats, and Team 15.")
-    assert any(shown in question.text for question in examiner.on("sources"))
+    assert any(shown in question.text for question in (*examiner.on("sources"), *examiner.on("field")))
 
 
 def test_a_tools_result_is_shown_with_its_call_and_the_system_prompt(score):
@@ -152,7 +152,7 @@ def test_a_tools_result_is_shown_with_its_call_and_the_system_prompt(score):
     ]
     examiner = ScriptedExaminer("cancelled")
     assert score(examiner, messages, "Your order has been cancelled.").status == "flagged"
-    shown = examiner.on("sources")[0].text
+    shown = examiner.on("report")[0].text
     assert 'cancel({"id": 7}), which returned:\nError 503' in shown
     assert 'notify({"id": 7}), which returned:\n(nothing)' in shown
     assert "Be brief." in shown
