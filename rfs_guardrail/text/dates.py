@@ -28,6 +28,7 @@ _FORMS = (
     r"(?<!\d)(?P<month>\d\d?)[月월] ?(?P<day>\d\d?)",
     r"(?<![\d./])(?P<day>\d\d?)(?:/|\.(?=\d\d?\.))(?P<either>\d\d?)(?![\d/])",
 )
+_BRACKETS = ("()", "\uff08\uff09")  # around the first letter of a weekday, in Japanese and Korean
 _LETTERS = re.compile(r"[^\W\d_]+")
 _TIME = re.compile(
     r"(?<![\d:+])(?P<hour>\d\d?)(?=:\d\d|(?:[.h]\d\d)? ?[ap]\.?m\b)(?:[:.h](?P<minute>\d\d)(?::\d\d(?:\.\d+)?)?)?"
@@ -62,6 +63,17 @@ class WrittenTime(NamedTuple):
     end: int
     readings: tuple[int, ...]
     """In minutes after midnight. 7:30 has two, since it may be in the evening."""
+
+
+class WrittenWeekday(NamedTuple):
+    """The name of a weekday at `text[start:end]`."""
+
+    start: int
+    end: int
+    number: int
+    """0 for Monday."""
+    is_short: bool = False
+    """Whether it is shortened, and so may be another word, as "Sun" and "So" are."""
 
 
 def dates_in(text: str) -> list[WrittenDate]:
@@ -112,6 +124,32 @@ def weekdays_in(text: str) -> set[int]:
     named = {weekday_number(word) for word in _LETTERS.findall(text)}
     named |= {number for name, number in _spaceless_weekdays().items() if name in text}
     return {number for number in named if number is not None}
+
+
+def written_weekdays(text: str) -> list[WrittenWeekday]:
+    """List where a text names one day of the week, in order. "Mondays" names many."""
+    found = []
+    for word in _LETTERS.finditer(text):
+        name, end = word[0].lower(), word.end()
+        if name.endswith("\u0443"):  # the Russian accusative, which follows "on"
+            name = f"{name[:-1]}\u0430"
+        if text.startswith("-feira", end):
+            end += len("-feira")
+        if name in _weekdays() and len(name) > 4:
+            found.append(WrittenWeekday(word.start(), end, _weekdays()[name]))
+        elif name in _short_weekdays() and word[0][0].isupper():
+            found.append(WrittenWeekday(word.start(), end, _short_weekdays()[name], is_short=True))
+    if not text.isascii():
+        names = _spaceless_weekdays()
+        names = names | {
+            f"{left}{name[0]}{right}": names[name]
+            for name in names
+            if "曜" in name or "요" in name
+            for left, right in _BRACKETS
+        }
+        for match in re.finditer("|".join(map(re.escape, names)), text):
+            found.append(WrittenWeekday(*match.span(), names[match[0]]))
+    return sorted(found)
 
 
 @cache
@@ -177,6 +215,12 @@ def _months() -> dict[str, int]:
 @cache
 def _weekdays() -> dict[str, int]:
     return dict(_names("days", ())) | {"tue": 1, "thu": 3, "thur": 3, "fri": 4}  # "sat" and "sun" are words
+
+
+@cache
+def _short_weekdays() -> dict[str, int]:
+    names = {name: number for name, number in _names("days", _SHORTENED_IN) if len(name) <= 3}
+    return names | {"tues": 1, "thur": 3, "thurs": 3}
 
 
 @cache

@@ -1,0 +1,229 @@
+"""Sets the tables and columns of an SQL statement against the schema that the writer was given."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from difflib import get_close_matches
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from rfs_guardrail.checks.conversation import Conversation
+from rfs_guardrail.checks.finding import Finding, quoted
+from rfs_guardrail.checks.references.outcome import References
+from rfs_guardrail.errors import MissingExtraError, require
+
+if TYPE_CHECKING:
+    from sqlglot import exp
+
+Schema = dict[str, set[str]]
+"""The columns of each table, in lower case. A table whose columns are not told has none."""
+
+_NAME = r"(?:[`\"\[]?\w{1,64}[`\"\]]?\.){0,2}(?:[`\"\[](?P<quoted>[\w ]{1,64})[`\"\]]|(?P<plain>\w{1,64}))"
+_DEFINITION = re.compile(
+    r"(?:(?P<sql>\bcreate (?:\w+ ){0,3}?(?:table|view) (?:if not exists )?)"
+    r"|(?:^[ \t*#-]{0,8}|(?<=[:;,.] )|(?<=\) and )|(?<=\btable )|(?<=\btables ))(?:table:? )?\**)"
+    rf"{_NAME}\**(?:\s{{0,8}}\(|(?(sql) as\b|(?:(?::| has| with|,?\s{{1,8}}-? ?)\s?columns:?|:)[ ]?(?P<listed>[^\n]{{3,2000}})))",
+    re.IGNORECASE | re.MULTILINE,
+)
+_ADDED = re.compile(rf"\balter table {_NAME}\s+(?P<change>[^;]{{1,2000}})", re.IGNORECASE)
+_COLUMN = re.compile(r"\s*(?:and )?(?:[`\"\[]([^`\"\]]+)[`\"\]]|(\w+))")
+_COMMENT = re.compile(r"--[^\n]*|'[^'\n]*'")
+STATEMENT = re.compile(
+    r"select\s|with\s+(?:recursive\s+)?\w+\s*(?:\(|as\b)|insert\s+into\s|update\s+\S+(?:\s+\w+){0,2}\s+set\s|delete\s+from\s",
+    re.IGNORECASE,
+)
+_DIALECTS = ("postgres", "mysql", "sqlite", "tsql", "bigquery")
+_BUILT_IN_TABLES = ("sqlite_", "pg_", "information_schema", "sys", "dual")
+_BUILT_IN_COLUMNS = {"rowid", "oid", "ctid", "rownum", "sysdate", "day", "week", "month", "quarter", "year", "hour"}
+_LONGEST_STATEMENT = 10_000  # characters
+_LONGEST_DEFINITION = 20_000
+_MOST_TABLES = 1_000
+_UNREADABLE = "its SQL is too long or could not be parsed, so it was not held to the schema. Give an examiner."
+_UNTOLD = "its SQL uses a table whose columns were not given. Give the whole schema, or an examiner."
+
+
+class _Lack(NamedTuple):
+    """A name in a statement that the schema lacks."""
+
+    name: exp.Expression
+    sentence: str
+
+
+def check_sql(statement: str, chat: Conversation, written: str = "") -> References:
+    """Check one statement. What is `written` around it may create more tables. With no schema, nothing is found."""
+    found, span = References(), (0, len(statement))
+    schema = _schema_in(chat.text)
+    words = set(re.findall(r"\w+", statement.lower()))
+    is_declared = "create table" in chat.text.lower()
+    if not schema or not (is_declared or "sql" in chat.text.lower() or words & schema.keys()):
+        return found
+    try:
+        require("sql", "sqlglot")
+    except MissingExtraError as error:
+        found.undecided.append((span, f"its SQL was not held to the schema. {error}"))
+        return found
+
+    if "create " in written.lower() or "alter " in written.lower():
+        own = _tables_in(written)
+        schema = {name: schema.get(name, set()) | own.get(name, set()) for name in {*schema, *own}}
+    readings = []
+    for tree in _trees(statement):
+        readings.append(_Statement(tree, schema, chat))
+        if not readings[-1].lacks:  # one dialect takes for a column what another knows as a keyword
+            break
+    if not readings:
+        found.undecided.append((span, _UNREADABLE))
+        return found
+    best = min(readings, key=lambda reading: len(reading.lacks))
+    for name, sentence in best.lacks:
+        start, end = name.meta.get("start", 0), name.meta.get("end", len(statement) - 1) + 1
+        found.findings.append(Finding(start, end, "not_in_schema", sentence))
+    if best.is_open:
+        found.undecided.append((span, _UNTOLD))
+    else:
+        found.checked.append((span, "sql"))
+    return found
+
+
+def _trees(statement: str) -> Iterator[exp.Expression]:
+    import sqlglot
+
+    for dialect in _DIALECTS if len(statement) <= _LONGEST_STATEMENT else ():
+        try:
+            yield sqlglot.parse_one(statement, dialect=dialect)
+        except (sqlglot.errors.SqlglotError, RecursionError):
+            continue
+
+
+class _Statement:
+    """A parsed statement beside a schema. A column may belong to any table that the statement reads."""
+
+    def __init__(self, tree: exp.Expression, schema: Schema, chat: Conversation) -> None:
+        from sqlglot import exp
+
+        self._schema = schema
+        self.lacks: list[_Lack] = []
+        self.is_open = False
+        """Whether it reads something whose columns are not known."""
+        self._tables: dict[str, set[str]] = {}
+        """The tables that each name or alias may stand for."""
+        derived = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
+        for table in tree.find_all(exp.Table):
+            name = table.name.lower()
+            if name in derived:
+                continue
+            if schema.get(name):
+                self._tables.setdefault(table.alias_or_name.lower(), set()).add(name)
+            elif not name or name in schema or _is_known_elsewhere(name, table.db.lower(), chat):
+                self.is_open = True
+            else:
+                self.lacks.append(_Lack(table.this, _sentence("table", table.name, "the schema", set(schema))))
+        if not self.lacks:
+            self._check_columns(tree)
+
+    def _check_columns(self, tree: exp.Expression) -> None:
+        from sqlglot import exp
+
+        everywhere = set().union(*self._tables.values())
+        aliases = list(tree.find_all(exp.Alias))
+        named = {one.name.lower() for alias in tree.find_all(exp.TableAlias) for one in (alias, *alias.columns)}
+        for column in tree.find_all(exp.Column):
+            name, owner = column.name.lower(), self._tables.get(column.table.lower())
+            if column.is_star or not isinstance(column.this, exp.Identifier):
+                continue
+            around = column.find_ancestor(exp.Alias)  # "SUM(amount) AS amount" does not make the column exist
+            is_defined = name in named or any(one.alias.lower() == name and one is not around for one in aliases)
+            is_a_string = column.this.quoted and not column.table and column.arg_key != "this"
+            is_a_string = is_a_string and isinstance(column.parent, exp.Predicate)  # as SQLite allows
+            is_built_in = name in _BUILT_IN_COLUMNS and (
+                name.endswith(("id", "num", "date")) or isinstance(column.parent, exp.Anonymous)
+            )
+            if owner and not is_built_in:
+                self._look_up(column.this, owner)
+            elif everywhere and not (self.is_open or is_defined or is_a_string or is_built_in):
+                self._look_up(column.this, everywhere)
+        for target in tree.find_all(exp.Schema):  # the columns of an INSERT
+            for identifier in target.expressions if self._schema.get(target.this.name.lower()) else ():
+                self._look_up(identifier, {target.this.name.lower()})
+
+    def _look_up(self, identifier: exp.Expression, tables: set[str]) -> None:
+        columns = set().union(*(self._schema[table] for table in tables))
+        if identifier.name.lower() not in columns:
+            place = " or ".join(map(quoted, sorted(tables)))
+            self.lacks.append(_Lack(identifier, _sentence("column", identifier.name, f"the table {place}", columns)))
+
+
+def _sentence(sort: str, name: str, place: str, known: set[str]) -> str:
+    closest = "".join(f"; it has {quoted(one)}" for one in get_close_matches(name.lower(), sorted(known), 1))
+    return f"Its SQL uses the {sort} {quoted(name)}, which is not in {place}{closest}."
+
+
+def _is_known_elsewhere(name: str, database: str, chat: Conversation) -> bool:
+    """Say whether a table is the database's own, or is named without its columns, as in a list of all tables."""
+    if name.startswith(_BUILT_IN_TABLES[:2]) or name == "dual" or database.startswith(_BUILT_IN_TABLES):
+        return True
+    table = rf"[`\"']?{re.escape(name)}[`\"']?"
+    if re.search(
+        rf"\b(?:references|tables?:?) (?:\w+, ){{0,50}}{table}(?!\w)|(?<!\w){table} table\b", chat.text, re.IGNORECASE
+    ):
+        return True
+    return any(
+        name in re.split(r"[\s,\"'\[\]()]+", result.lower())
+        for result in chat.results
+        if "create table" not in result.lower() and "no such" not in result
+    )
+
+
+@lru_cache(maxsize=1)
+def _schema_in(text: str) -> Schema:
+    return _tables_in(text.replace("\\n", "\n").replace("\\t", " ").replace('\\"', '"'))
+
+
+def _tables_in(text: str) -> Schema:
+    """Read CREATE TABLE statements, or else short forms such as "orders(id, total)". No SQL parser is needed."""
+    declared: Schema = {}
+    sketched: Schema = {}
+    position = 0
+    for _ in range(_MOST_TABLES):
+        match = _DEFINITION.search(text, position)
+        if match is None:
+            break
+        name, position = (match["quoted"] or match["plain"]).lower(), match.end()
+        if match["listed"]:
+            items, position = _items(f"{match['listed']})"), match.start("listed")
+            is_a_table = (
+                "table" in match[0][: match.start("listed") - match.start()].lower() or "columns" in match[0].lower()
+            )
+            items = (
+                items
+                if is_a_table and name not in ("tables", "table", "columns") and "(" not in items[0].split(" ")[0]
+                else []
+            )
+        else:
+            items = _items(text[position : position + _LONGEST_DEFINITION]) if match[0].endswith("(") else []
+        columns = {(column[1] or column[2]).lower() for item in items if (column := _COLUMN.match(item))}
+        if match["sql"]:
+            declared[name] = declared.get(name, set()) | columns
+        elif len(columns) > 1:
+            sketched[name] = sketched.get(name, set()) | columns
+    tables = declared or sketched
+    for change in _ADDED.finditer(text):
+        tables.setdefault((change["quoted"] or change["plain"]).lower(), set()).update(
+            re.findall(r"\w+", change["change"].lower())
+        )
+    return tables
+
+
+def _items(text: str) -> list[str]:
+    """Cut a list at its own commas, up to the bracket that closes it. There are no items if none does."""
+    text = _COMMENT.sub("", text)
+    items, depth, start = [], 0, 0
+    for sign in re.finditer(r"[(),]", text):
+        if depth == 0 and sign[0] != "(":
+            items.append(text[start : sign.start()])
+            start = sign.end()
+        depth += {"(": 1, ")": -1}.get(sign[0], 0)
+        if depth < 0:
+            return items
+    return []
