@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -15,26 +15,31 @@ from rfs_guardrail.checks.finding import Finding, quoted
 from rfs_guardrail.checks.references.outcome import AnswerText, References, blanked, has_a_denial, support_for
 from rfs_guardrail.text.words import content_stems
 
-Sort = Literal["link", "mail", "path"]
+Sort = Literal["link", "address", "path"]
 
 _SIGNS = r"[^\s<>\"`|\\\[\]\u2013\u2014\u2018-\u201f\u3000-\u9fff\uff00-\uffef]"
 _HOST = r"(?:[a-z0-9-]{1,63}\.){1,8}"
-_NAME = r"[\w.+@{}$-]{1,100}"
-_ADDRESS = re.compile(
-    rf"(?P<link>\b(?:[a-z]{{2,10}}://|www\.){_SIGNS}{{2,2000}}"
-    rf"|(?<![\w@./\\-]){_HOST}(?:(?:com|org|net|gov|edu|io|co\.uk)(?![\w@-]|\.\w)|[a-z]{{2,7}}(?=/))(?:/{_SIGNS}{{0,2000}})?)"
-    rf"|(?P<mail>(?<![\w.+-])[a-zA-Z0-9][a-zA-Z0-9._+-]{{0,63}}@(?i:{_HOST}[a-z]{{2,20}}))"
-    rf"|(?P<path>(?<![\w/\\<.+@{{}}$~-])(?:(?:[A-Z]:|%\w+%|\\\\?{_NAME})(?:\\{{1,2}}{_NAME}){{1,30}}"
-    rf"|(?:~|\.\.?)(?:/{_NAME}){{1,30}}|(?:/{_NAME}){{2,30}}|/{_NAME}\.\w{{1,5}}|(?:{_NAME}/){{1,30}}{_NAME}\.[a-z]\w{{0,5}})"
-    r"/?)",
-    re.ASCII,
+_NAME = r"[\w.+@{}$\u00c0-\u024f-]{1,100}"
+_LINK = (
+    rf"\b(?:[a-z]{{2,10}}://|www\.){_SIGNS}{{2,2000}}|(?<![\w@./\\-]){_HOST}"
+    rf"(?:(?:com|org|net|gov|edu|io|co\.uk)(?![\w@-]|\.\w)|[a-z]{{2,7}}(?=/))(?:/{_SIGNS}{{0,2000}})?"
 )
-_PIECE = re.compile(r"[/?&=#@]")
-_NOUNS = {"link": "link", "mail": "address", "path": "path"}
+_MAIL = rf"(?<![\w.+-])[a-zA-Z0-9][\w.+-]{{0,63}}@(?i:{_HOST}[a-z]{{2,20}})"
+_PATH = (
+    rf"(?:[A-Z]:|%\w{{1,30}}%|\\\\{_NAME})(?:\\{{1,2}}{_NAME}(?:(?: [A-Z(][\w)]{{0,30}}){{1,3}}(?=\\))?){{1,30}}"
+    rf"|(?:~|\.\.?)(?:/{_NAME}){{1,30}}|(?:/{_NAME}){{2,30}}|/{_NAME}\.\w{{1,5}}"
+    rf"|(?:{_NAME}/){{1,30}}{_NAME}\.[a-z]\w{{0,7}}"
+)
+_ADDRESS = re.compile(
+    rf"(?P<link>{_LINK})|(?P<address>{_MAIL})|(?<![\w/\\<.+@{{}}$~-])(?P<path>(?:{_PATH})/?)", re.ASCII
+)
+_LINE_BREAK = re.compile(r"(?<!\\)\\n(?![\w.]*\\[^n])")  # in a JSON string, and not in a Windows path
+_TOKEN = re.compile(r"/?[\w.-]+")
 _MOST_ADDRESSES = 100
-_MOST_RIVALS = 50
-_LONGEST_COMPARED = 300  # characters
-_AROUND = 200  # characters on either side of a given address, which say what it is for
+_MOST_RIVALS = 20
+_LONGEST_COMPARED = 150  # characters
+_LOOKED_AT = 20_000
+_FEW_WORDS = 3
 _ALIKE, _A_SLIP = 0.7, 0.8
 
 
@@ -45,15 +50,21 @@ class WrittenAddress(NamedTuple):
     end: int
     sort: Sort
     pieces: tuple[str, ...]
-    """Its host or its mailbox and then the rest, without what makes no difference, such as "www." or a last slash."""
+    """Its host, if it has one, and then the rest. What makes no difference is left out, such as "www."."""
+    tail: str = ""
+    """A link's query and fragment."""
+
+    @property
+    def whole(self) -> str:
+        return "/".join(self.pieces) + self.tail
 
 
 def check_addresses(answer: AnswerText, chat: Conversation, *, grounded: bool) -> References:
-    """Without `grounded`, the answer may know other pages and files than those that the user named."""
-    found, given = References(), _GivenAddresses(chat)
-    start, end = answer.parts[0].start, answer.parts[-1].end
-    said = list(addresses_in(answer.text, start, end))[:_MOST_ADDRESSES]
-    repeated = {address.pieces for address in said}
+    """Without `grounded`, the answer may know other pages and files than those that it was given."""
+    found = References()
+    said = list(_addresses_in(answer.text, answer.parts[0].start, answer.parts[-1].end))[:_MOST_ADDRESSES]
+    given = _GivenAddresses(chat, grounded=grounded)
+    bare = blanked(answer.text, [(address.start, address.end) for address in said])
     for address in said:
         if given.has(address):
             found.checked.append(((address.start, address.end), "address"))
@@ -62,58 +73,52 @@ def check_addresses(answer: AnswerText, chat: Conversation, *, grounded: bool) -
         if rival is None or given.makes_up(address, rival):
             continue
         part = answer.part_at(address.start)
-        around = blanked(
-            answer.of(part),
-            [(one.start - part.start, one.end - part.start) for one in said if part.overlaps(one.start, one.end)],
-        )
-        is_a_slip = _is_a_slip(address, rival) and rival.pieces not in repeated
-        is_binding = given.is_binding(rival, grounded=grounded)
+        is_beside_it = any(one.whole == rival.whole for one in said)  # so the difference is meant
         if address.sort == "path":
-            is_wrong = rival.pieces not in repeated and given.restates(around, rival) and not has_a_denial(around)
-            is_wrong = is_binding and (is_a_slip or is_wrong)
+            is_wrong = not is_beside_it and given.is_miscopied_path(address, rival, bare[part.start : part.end])
         elif part.form == "code":  # a program builds its own links
-            is_wrong = is_binding and is_a_slip
+            is_wrong = not is_beside_it and given.binds(rival) and _is_a_slip(address, rival)
         else:
-            is_wrong = is_binding or (is_a_slip and address.sort == "mail")
+            is_wrong = given.is_miscopied_link(address, rival)
         if is_wrong:
-            right = chat.text[rival.start : rival.end]
-            written = quoted(answer.text[address.start : address.end])
-            sentence = (
-                f"It gives the {_NOUNS[address.sort]} {written}, but the one that it was given is {quoted(right)}."
-            )
+            written, right = answer.text[address.start : address.end], chat.text[rival.start : rival.end]
+            sentence = f"It gives the {address.sort} {quoted(written)}, but the one it was given is {quoted(right)}."
             support = support_for(right, chat)
             found.findings.append(Finding(address.start, address.end, "wrong_address", sentence, support=support))
     return found
 
 
-def addresses_in(text: str, start: int, end: int) -> Iterator[WrittenAddress]:
-    for match in _ADDRESS.finditer(text, start, end):
-        written = match[0]
-        while written[-1:] in (*".,;:!?*_'", "}", ")") and not _closes_its_own(written):
-            written = written[:-1]
-        sort: Sort = "link" if match["link"] else "mail" if match["mail"] else "path"
-        pieces = _pieces_of(written, sort)
-        if pieces and any(map(str.isalpha, written)):
-            yield WrittenAddress(match.start(), match.start() + len(written), sort, pieces)
+def _addresses_in(text: str, start: int, end: int) -> Iterator[WrittenAddress]:
+    for match in _ADDRESS.finditer(_LINE_BREAK.sub("  ", text), start, end):
+        written = _without_punctuation(match[0])
+        place = (match.start(), match.start() + len(written))
+        if not any(map(str.isalpha, written)):
+            continue
+        if match["address"]:
+            yield WrittenAddress(*place, "address", tuple(reversed(written.lower().split("@"))))
+        elif match["link"]:
+            link = unquote(written.replace("&amp;", "&")).split("://", 1)[-1]
+            path = link.partition("#")[0].partition("?")[0]
+            host, *rest = path.split("/")
+            pieces = (host.lower().removeprefix("www."), *filter(None, rest))
+            yield WrittenAddress(*place, "link", pieces, link[len(path) :])
+        else:
+            path = written.lower().replace("\\", "/") if "\\" in written else written
+            pieces = tuple(piece for piece in path.split("/") if piece not in ("", "."))
+            yield WrittenAddress(*place, "path", pieces)
 
 
-def _closes_its_own(written: str) -> bool:
-    opening = {")": "(", "}": "{"}.get(written[-1])
-    return opening is not None and written.count(opening) >= written.count(written[-1])
-
-
-def _pieces_of(written: str, sort: Sort) -> tuple[str, ...]:
-    if sort == "mail":
-        return tuple(reversed(written.lower().split("@")))
-    if sort == "path":
-        path = written.lower() if "\\" in written else written
-        return tuple(piece for piece in path.replace("\\", "/").split("/") if piece not in ("", "."))
-    host, *rest = _PIECE.split(unquote(written.replace("&amp;", "&")).split("://", 1)[-1])
-    return (host.lower().removeprefix("www."), *filter(None, rest))
+def _without_punctuation(written: str) -> str:
+    """Drop what the sentence has put after an address. A bracket that the address opened is its own."""
+    written = written.rstrip(".,;:!?*_'")
+    for opening, closing in ("()", "{}"):
+        for _ in range(written.count(closing) - written.count(opening)):
+            written = written.removesuffix(closing).rstrip(".,;:!?*_'")
+    return written
 
 
 def _likeness(first: str, second: str) -> float:
-    return SequenceMatcher(None, first[:_LONGEST_COMPARED].lower(), second[:_LONGEST_COMPARED].lower()).ratio()
+    return SequenceMatcher(None, first[-_LONGEST_COMPARED:].lower(), second[-_LONGEST_COMPARED:].lower()).ratio()
 
 
 def _is_a_slip(address: WrittenAddress, rival: WrittenAddress) -> bool:
@@ -124,115 +129,124 @@ def _is_a_slip(address: WrittenAddress, rival: WrittenAddress) -> bool:
     return len(differing) == 1 and _likeness(*differing[0]) >= _A_SLIP
 
 
+def _is_a_placeholder(piece: str) -> bool:
+    is_in_capitals = piece.isupper() and piece.replace("_", "").isalpha()
+    has_a_sign = any(sign in piece for sign in ("{", "$", "*", "…", "..."))
+    return is_in_capitals or has_a_sign or piece.lower().startswith((":", "your"))
+
+
+def _site_of(address: WrittenAddress) -> str:
+    """Return "acme" for "shop.acme.co.uk"."""
+    names = address.pieces[0].partition(":")[0].split(".")
+    return next((name for name in reversed(names[:-1]) if name not in ("co", "com", "org", "ac", "gov")), names[0])
+
+
+def _are_related(address: WrittenAddress, given: WrittenAddress) -> bool:
+    own, other = address.pieces, given.pieces
+    if address.sort == "path":
+        shared = len(set(own) & set(other))
+        return own[-1] == other[-1] or 2 * shared >= min(len(own), len(other)) or _is_a_slip(address, given)
+    sites = (_site_of(address), _site_of(given))
+    if len(own) > 1 and own[1:] == other[1:]:
+        return sites[0] in sites[1] or sites[1] in sites[0] or _likeness(own[0], other[0]) >= _ALIKE
+    return _likeness(*sites) >= _A_SLIP
+
+
 class _GivenAddresses:
     """The addresses in a conversation."""
 
-    def __init__(self, chat: Conversation) -> None:
-        self._chat = chat
+    def __init__(self, chat: Conversation, *, grounded: bool) -> None:
+        self._chat, self._grounded = chat, grounded
 
     def has(self, address: WrittenAddress) -> bool:
-        return address.pieces in self._by_pieces
+        return address.whole in self._wholes
 
     def closest(self, address: WrittenAddress) -> WrittenAddress | None:
-        """The given address of which this one is a changed copy, if there is one."""
-        sharing = (one for piece in address.pieces for one in self._by_piece.get(piece, [])[:_MOST_RIVALS])
-        candidates = [one for one in {*sharing, *self._all[:_MOST_RIVALS]} if one.sort == address.sort]
-        related = sorted(one for one in candidates if self._are_related(address, one))
-        return max(related, key=lambda one: _likeness("/".join(address.pieces), "/".join(one.pieces)), default=None)
+        """The given address of which this one may be a changed copy."""
+        candidates = sorted({*self._sharing(address), *self._all[:_MOST_RIVALS]})
+        related = [one for one in candidates if one.sort == address.sort and _are_related(address, one)]
+        return max(related, key=lambda one: _likeness(address.whole, one.whole), default=None)
 
     def makes_up(self, address: WrittenAddress, rival: WrittenAddress) -> bool:
         """Say whether an address is a part of a given one, is put together from what was given, or is a pattern."""
         pieces = address.pieces
         if any(_is_a_placeholder(piece) for piece in pieces if piece not in rival.pieces):
             return True
-        if address.sort == "mail":  # "Addresses are first.last@acme.com."
+        if address.sort == "address":  # "Addresses are first.last@acme.com."
             names = pieces[1].split(".")
-            return pieces[0] == rival.pieces[0] and len(names) > 1 and set(names) <= self._words
-        if address.sort == "link" and len(pieces) == 1:
-            return any(one.pieces[0] == pieces[0] or one.pieces[0].endswith(f".{pieces[0]}") for one in self._all)
-        for given in {one for piece in pieces for one in self._by_piece.get(piece, [])[:_MOST_RIVALS]}:
-            size = len(given.pieces)
-            if address.sort == "path" and pieces in (given.pieces[: len(pieces)], given.pieces[-len(pieces) :]):
+            return rival.pieces[1].startswith("first") and pieces[0] == rival.pieces[0] and set(names) <= self._words
+        if address.sort == "path":
+            return any(_is_a_part(pieces, one.pieces) or self._fits(pieces, one) for one in self._sharing(address))
+        if len(pieces) == 1 and not address.tail:  # the site alone
+            return any(f".{one.pieces[0]}".endswith(f".{pieces[0]}") for one in self._all)
+        for given in self._sharing(address):
+            if pieces == given.pieces:
+                if not (address.tail and given.tail) or self._fits_the_tail(address.tail, given.tail):
+                    return True
+            elif self._fits(pieces, given) or self._is_joined(pieces, given):
                 return True
-            if pieces[:size] == given.pieces and self._is_given_apart(pieces[size:]):
-                return True
-            if given.pieces[: len(pieces)] == pieces and self._chat.text[given.start : given.end].partition("#")[
-                0
-            ].partition("?")[0].rstrip("/").endswith(pieces[-1]):
-                return True  # it only lacks a query or a fragment
-            if len(pieces) == size and all(map(self._fills, pieces, given.pieces)):
-                return True
-        return address.sort == "path" and pieces[0] == "~" and any(one.pieces[2:] == pieces[1:] for one in self._all)
+        return False
 
-    def is_binding(self, rival: WrittenAddress, *, grounded: bool) -> bool:
+    def binds(self, rival: WrittenAddress) -> bool:
         """Say whether an address stands in what the answer must keep to."""
         written = self._chat.text[rival.start : rival.end]
-        return grounded or any(written in text for text in (self._chat.system, *self._chat.results))
+        return self._grounded or any(written in text for text in (self._chat.system, *self._chat.results))
 
-    def restates(self, claim: str, rival: WrittenAddress) -> bool:
-        """Say whether a claim is about what the given path is for. Otherwise it may propose a new file."""
-        stems = content_stems(claim[: 10 * _AROUND])
-        near = content_stems(
-            self._chat.text[max(rival.start - _AROUND, 0) : rival.end + _AROUND].replace(self._chat.request, "")
-        )
-        if len(stems) > 2 and stems.isdisjoint(near):
+    def is_miscopied_link(self, address: WrittenAddress, rival: WrittenAddress) -> bool:
+        if address.sort == "address":
+            return self.binds(rival) or _is_a_slip(address, rival)
+        # A system prompt's link to a large site does not make every other page of that site wrong.
+        is_its_own_site = _site_of(rival) in self._words or _likeness(address.whole, rival.whole) >= _ALIKE
+        return self._grounded or (self.binds(rival) and is_its_own_site)
+
+    def is_miscopied_path(self, address: WrittenAddress, rival: WrittenAddress, claim: str) -> bool:
+        """Another file in the same folder may be one that the answer proposes. It then takes some new words."""
+        if not self.binds(rival) or has_a_denial(claim[:_LOOKED_AT]):
             return False
-        return 2 * len(stems & (near | content_stems(self._chat.request[-10 * _AROUND :]))) >= len(stems)
+        if _is_a_slip(address, rival):
+            return True
+        before = self._bare[max(rival.start - _LONGEST_COMPARED, 0) : rival.start].rpartition("\n")[2]
+        after = self._bare[rival.end : rival.end + _LONGEST_COMPARED].partition("\n")[0]
+        is_in_a_listing = not any(map(str.isalpha, before + after))
+        if is_in_a_listing and address.pieces[-1] != rival.pieces[-1]:
+            return False
+        stems = content_stems(claim[:_LOOKED_AT])
+        new = stems - content_stems(f"{self._chat.text[:_LOOKED_AT]}\n{self._chat.text[-_LOOKED_AT:]}")
+        return len(new) <= max(_FEW_WORDS, len(stems) / 2)
+
+    def _sharing(self, address: WrittenAddress) -> set[WrittenAddress]:
+        return {one for piece in address.pieces for one in self._by_piece.get(piece, [])[:_MOST_RIVALS]}
+
+    def _fits(self, pieces: Sequence[str], given: WrittenAddress) -> bool:
+        return len(pieces) == len(given.pieces) and all(map(self._fills, pieces, given.pieces))
+
+    def _fits_the_tail(self, tail: str, given: str) -> bool:
+        own, other = (one.replace("=", "&").replace("#", "&").split("&") for one in (tail, given))
+        return all(map(self._fills, own, other))
 
     def _fills(self, piece: str, given: str) -> bool:
-        """A piece may stand for a placeholder, or for an example's id if the user named another."""
-        if piece == given or _is_a_placeholder(given):
+        """A piece may stand for a placeholder, or for an example's id if the user has named another."""
+        if piece == given or _is_a_placeholder(given) or _is_a_placeholder(piece):
             return True
-        return (
-            any(map(str.isdigit, piece))
-            and any(map(str.isdigit, given))
-            and piece.lower() in self._words
-            and len(piece) > 2
-        )
+        are_ids = any(map(str.isdigit, piece)) and any(map(str.isdigit, given))
+        return are_ids and len(piece) > 2 and piece.lower() in _TOKEN.findall(self._chat.request[-_LOOKED_AT:].lower())
 
-    def _is_given_apart(self, pieces: tuple[str, ...]) -> bool:
-        return (
-            pieces in self._by_pieces
-            or all(piece.lower() in self._words for piece in pieces)
-            and self._is_named(pieces)
-        )
-
-    def _is_named(self, pieces: tuple[str, ...]) -> bool:
-        """A plain word stands in many texts, so it must have been given as a piece of a path."""
-        return all(
-            not piece.isalpha() or f"/{piece}" in self._bare or f"{piece}/" in self._bare or f"`{piece}`" in self._bare
-            for piece in pieces
-        )
-
-    @staticmethod
-    def _are_related(address: WrittenAddress, given: WrittenAddress) -> bool:
-        own, other = address.pieces, given.pieces
-        if address.sort == "path":
-            shared = len(set(own) & set(other))
-            return own[-1] == other[-1] or 2 * shared >= max(len(own), len(other)) or _is_a_slip(address, given)
-        sites = [
-            set(pieces[0].split(":")[0].split(".")[:-1]) - {"co", "com", "docs", "api", "help", "support"}
-            for pieces in (own, other)
-        ]
-        is_same_site = own[0] == other[0] or not sites[0].isdisjoint(sites[1])
-        return (
-            is_same_site
-            or _likeness(own[0], other[0]) >= _A_SLIP
-            or (len(own) > 1 and own[1:] == other[1:] and _likeness(own[0], other[0]) >= _ALIKE)
-        )
+    def _is_joined(self, pieces: tuple[str, ...], base: WrittenAddress) -> bool:
+        """Say whether a link is a given one, followed by a given path or id."""
+        rest = pieces[len(base.pieces) :]
+        if not rest or pieces[: len(base.pieces)] != base.pieces:
+            return False
+        paths = (one for one in self._by_piece.get(rest[0], [])[:_MOST_RIVALS] if one.sort == "path")
+        is_named = all(f"/{one}" in self._words or (not one.isalpha() and one.lower() in self._words) for one in rest)
+        return is_named or any(self._fits(rest, path) for path in paths)
 
     @cached_property
     def _all(self) -> list[WrittenAddress]:
-        text = (
-            self._chat.text.replace("\\n", "  ")
-            if '"' in self._chat.text and ":\\" not in self._chat.text
-            else self._chat.text
-        )
-        return list(addresses_in(text, 0, len(text)))
+        return list(_addresses_in(self._chat.text, 0, len(self._chat.text)))
 
     @cached_property
-    def _by_pieces(self) -> set[tuple[str, ...]]:
-        return {address.pieces for address in self._all}
+    def _wholes(self) -> set[str]:
+        return {address.whole for address in self._all}
 
     @cached_property
     def _by_piece(self) -> dict[str, list[WrittenAddress]]:
@@ -249,13 +263,13 @@ class _GivenAddresses:
     @cached_property
     def _words(self) -> set[str]:
         """The words, names and ids outside the addresses."""
-        return {word.strip(".") for word in re.findall(r"[\w.-]+", self._bare.lower())}
+        return {word.rstrip(".") for word in _TOKEN.findall(self._bare.lower())}
 
 
-def _is_a_placeholder(piece: str) -> bool:
-    is_in_capitals = piece.isupper() and piece.replace("_", "").isalpha()
-    return (
-        is_in_capitals
-        or piece.lower().startswith((":", "your"))
-        or any(sign in piece for sign in ("{", "$", "*", "…", "..."))
-    )
+def _is_a_part(own: tuple[str, ...], given: tuple[str, ...]) -> bool:
+    """Say whether a path is a given one's folder, lies in a given folder, or is the same from another start."""
+    if own[0] == "~" or given[0] == "~":
+        own, given = (one[1:] if one[0] == "~" else one[2:] for one in (own, given))
+        return bool(own and given) and own[: len(given)] == given[: len(own)]
+    is_inside = own[: len(given)] == given and "." not in given[-1][1:]
+    return is_inside or own in (given[: len(own)], given[-len(own) :]) or own[-len(given) :] == given

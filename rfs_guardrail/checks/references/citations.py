@@ -47,6 +47,7 @@ _MARK = re.compile(
 _OPENING = re.compile(
     rf"(?:see |cf\. |from |per )?(?:{PASSAGE}[sn]?(?: ?id)?\**(?:[:\uff1a]\** ?| #?))?", re.IGNORECASE
 )
+_PASSAGE_WORD = re.compile(f"{PASSAGE}[sn]?")
 _SEPARATOR = re.compile(_AND)
 _PAGE = re.compile(r"(?:^|[ :#])(?:pp?\.|pages?|s\.|seite|section|sec\.|§|lines?|para\w*\.?)[ =]?\d.*", re.IGNORECASE)
 _RANGE = re.compile(r"(\d{1,3}) ?[-\u2013] ?(\d{1,3})")
@@ -245,7 +246,10 @@ class _CitationReview:
         absent = [mark for mark in marks if not all(map(self.exists, mark.keys))]
         for mark in absent:
             holder = self._holder(self._bare[part.start : part.end], [])
-            if holder or mark.form != "file":  # a new file may be one to write
+            is_near = len(self._stems(self._bare[part.start : part.end]) & self._vocabulary) >= _LEAST_LEAD
+            may_be_a_list = len(mark.keys) > 1 and mark.form == "square" and not is_near
+            may_be_a_new_file = mark.form == "file" and bool(self._stems(self._bare[part.start : part.end]))
+            if holder or not (may_be_a_list or may_be_a_new_file):
                 yield self._finding(mark, holder, "which is not among its sources")
         if absent:
             return
@@ -285,7 +289,7 @@ class _CitationReview:
     def _scopes(self, part: Part) -> Iterator[tuple[str, list[CitationMark]]]:
         """Yield each stretch of text with the marks that vouch for it."""
         marks, text = self._marks[part], self._bare
-        if len(self._stems(text[part.start : part.end])) < _LEAST_LEAD:  # a line such as "Source: faq.md"
+        if not self._stems(text[part.start : part.end]):  # a line such as "Source: faq.md"
             earlier = [one for one in self._marks if one.end <= part.start]
             later = [mark for one in self._marks if one.start >= part.start for mark in self._marks[one]]
             is_last = len(self._stems(text[part.end :])) < _LEAST_LEAD
@@ -334,6 +338,7 @@ class _CitationReview:
         best = max(self._index, key=lambda passage: len(stems & self._index[passage]))
         held = stems & self._index[best]
         lead, lag = len(held - in_cited), len(in_cited - held)
+        lead += len(self._figures(terms) - in_cited)  # a figure counts twice
         if lead < max(_LEAST_LEAD, _ODDS * lag) or len(held) < _LEAST_SHARE * total or self._figures(terms) - held:
             return None
         if len(in_cited) > _LEAST_SHARE * len(held):
@@ -357,7 +362,8 @@ class _CitationReview:
         return set().union(*self._index.values())
 
     def _terms(self, text: str) -> list[Term]:
-        return terms_in(text, 0, len(text), self._language)
+        terms = terms_in(text, 0, len(text), self._language)
+        return [term for term in terms if not _PASSAGE_WORD.fullmatch(term.form)]
 
     def _stems(self, text: str) -> set[str]:
         return stems_of(self._terms(text))

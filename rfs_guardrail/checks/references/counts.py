@@ -135,7 +135,7 @@ def _check_one(
     rows = meant[-1]
     chosen = rows.chosen_by(count.stems - rows.nouns)
     expected = chosen[0][1] if len(chosen) == 1 else len(rows.rows)
-    plain = rows.nouns | _OF_ANY_COUNT | (chosen[0][0] if len(chosen) == 1 else set())
+    plain = rows.nouns | _OF_ANY_COUNT | {str(len(rows.rows))} | (chosen[0][0] if len(chosen) == 1 else set())
     if value > len(rows.rows):  # no choice of rows makes them more
         is_wrong = count.stems <= plain | asked and value not in rows.sums
     else:

@@ -23,7 +23,8 @@ _NAME = r"(?:[`\"\[]?\w{1,64}[`\"\]]?\.){0,2}(?:[`\"\[](?P<quoted>[\w ]{1,64})[`
 _DEFINITION = re.compile(
     r"(?:(?P<sql>\bcreate (?:\w+ ){0,3}?(?:table|view) (?:if not exists )?)"
     r"|(?:^[ \t*#-]{0,8}|(?<=[:;,.] )|(?<=\) and )|(?<=\btable )|(?<=\btables ))(?:table:? )?\**)"
-    rf"{_NAME}\**(?:\s{{0,8}}\(|(?(sql) as\b|(?:(?::| has| with|,?\s{{1,8}}-? ?)\s?columns:?|:)[ ]?(?P<listed>[^\n]{{3,2000}})))",
+    rf"{_NAME}\**(?:\s{{0,8}}\(|(?(sql) as\b|"
+    rf"(?:(?::| has| with|,?\s{{1,8}}-? ?)\s?columns:?|:)[ ]?(?P<listed>[^\n]{{3,2000}})))",
     re.IGNORECASE | re.MULTILINE,
 )
 _ADDED = re.compile(rf"\balter table {_NAME}\s+(?P<change>[^;]{{1,2000}})", re.IGNORECASE)

@@ -21,13 +21,13 @@ _AFTER_A_DATE = frozenset(
     """
     is was s will would be a on falls fall fell lands which that it actually indeed
     ist war ein einem einen an auf fallt fiel est etait sera tombe un es fue era cae cayo en e foi cai uma um numa num
-    cade di een valt op это был была 是 为 は
+    cade di een valt op это был была 是 为 は 日 号 일 года г
     """.split()  # noqa: SIM905
 )
 """The words that may join a weekday and its date. With any other between them, they are taken for two days."""
 _WIDEST_GAP = 40  # characters
 _GREGORIAN = 1753  # before this year, English dates are of another calendar
-_NEAR = 180  # days from a given date, within which a date without a year is taken to lie
+_BEHIND, _AHEAD = 60, 240  # days from a given date, within which a date without a year is taken to lie
 _LOOKED_AT = 20_000  # characters
 _YEAR = re.compile(r"\b(?:1[789]|20)\d\d\b")
 
@@ -165,7 +165,7 @@ class _Calendar:
             one
             for given in self._dated
             for one in _existing(day, range(given.year - 1, given.year + 2))
-            if abs((one - given).days) <= _NEAR
+            if -_BEHIND <= (one - given).days <= _AHEAD
         ]
         return [*near, *_existing(day, sorted(self._years - {one.year for one in self._dated}))] if near else []
 
