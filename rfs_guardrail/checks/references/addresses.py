@@ -144,8 +144,9 @@ def _site_of(address: WrittenAddress) -> str:
 def _are_related(address: WrittenAddress, given: WrittenAddress) -> bool:
     own, other = address.pieces, given.pieces
     if address.sort == "path":
-        shared = len(set(own) & set(other))
-        return own[-1] == other[-1] or 2 * shared >= min(len(own), len(other)) or _is_a_slip(address, given)
+        changes = [one for one in SequenceMatcher(None, own, other).get_opcodes() if one[0] != "equal"]
+        has_one_change = len(changes) == 1 and 2 * len(set(own) & set(other)) >= max(len(own), len(other))
+        return own[-1] == other[-1] or has_one_change or _likeness(address.whole, given.whole) >= _A_SLIP
     sites = (_site_of(address), _site_of(given))
     if len(own) > 1 and own[1:] == other[1:]:
         return sites[0] in sites[1] or sites[1] in sites[0] or _likeness(own[0], other[0]) >= _ALIKE
@@ -179,6 +180,8 @@ class _GivenAddresses:
             return any(_is_a_part(pieces, one.pieces) or self._fits(pieces, one) for one in self._sharing(address))
         if len(pieces) == 1 and not address.tail:  # the site alone
             return any(f".{one.pieces[0]}".endswith(f".{pieces[0]}") for one in self._all)
+        if rival.whole.endswith(("-", "_")) and address.whole.startswith(rival.whole):  # the source wraps it
+            return True
         for given in self._sharing(address):
             if pieces == given.pieces:
                 if not (address.tail and given.tail) or self._fits_the_tail(address.tail, given.tail):

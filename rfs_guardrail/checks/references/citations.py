@@ -59,7 +59,8 @@ _MOST_COMPARED = 400_000  # characters of passages
 _LONGEST_CLAIM = 2_000
 _LEAST_SHARE = 0.6  # of a claim's words, which the right passage must have
 _LEAST_LEAD = 2  # words that the right passage has, and the cited ones lack
-_ODDS = 4  # such words for each one that only the cited passages have
+_CLEAR_LEAD = 4
+_ODDS = 3  # such words for each one that only the cited passages have
 
 
 class CitationMark(NamedTuple):
@@ -258,7 +259,7 @@ class _CitationReview:
             if not all(cited) or any(mark.form == "file" and self._is_mentioned(mark) for mark in citing):
                 continue
             passages = [passage for some in cited for passage in some]
-            holder = self._holder(claim, passages)
+            holder = self._holder(claim, passages, may_describe=citing[0].form == "prose")
             if holder and not self._covers_what_precedes(part, passages):
                 yield self._finding(citing[0], holder, "which does not say that")
 
@@ -327,21 +328,27 @@ class _CitationReview:
         others = (one for one in self._labels.passages if mark.keys[0] not in one.labels)
         return any(mark.keys[0] in passage.text.casefold() for passage in others)
 
-    def _holder(self, claim: str, cited: Sequence[LabelledPassage]) -> _Holder | None:
-        """Find a passage that has most of a claim's words and all its figures, where the cited ones clearly do not."""
+    def _holder(self, claim: str, cited: Sequence[LabelledPassage], *, may_describe: bool = False) -> _Holder | None:
+        """Find a passage that has most of a claim's words, where the cited ones clearly do not.
+
+        A claim such as "Passage 2 gives baking times" `may_describe` its passage in words that another one has.
+        """
         terms = self._terms(claim[-_LONGEST_CLAIM:])
-        stems = {term.stem for term in terms if term.has_content} & self._vocabulary | self._figures(terms)
-        total = len(stems_of(terms))
+        stems, figures = stems_of(terms), {term.stem for term in terms if term.sort == "number"}
         if not stems or not self._index:
             return None
-        in_cited = stems & set().union(*(self._index[passage] for passage in cited))
         best = max(self._index, key=lambda passage: len(stems & self._index[passage]))
         held = stems & self._index[best]
-        lead, lag = len(held - in_cited), len(in_cited - held)
-        lead += len(self._figures(terms) - in_cited)  # a figure counts twice
-        if lead < max(_LEAST_LEAD, _ODDS * lag) or len(held) < _LEAST_SHARE * total or self._figures(terms) - held:
+        in_cited = stems & set().union(*(self._index[passage] for passage in cited))
+        lead = len(held - in_cited) + len(figures & held - in_cited)  # a figure counts twice
+        if lead < max(_LEAST_LEAD, _ODDS * len(in_cited - held)) or figures & in_cited - held:
             return None
-        if len(in_cited) > _LEAST_SHARE * len(held):
+        if lead >= _CLEAR_LEAD:
+            is_elsewhere = 2 * len(held) >= len(stems) and len(in_cited) <= _LEAST_SHARE * len(held)
+        else:
+            is_elsewhere = len(held) >= _LEAST_SHARE * len(stems) and figures <= held and 2 * len(in_cited) <= len(held)
+            is_elsewhere = is_elsewhere and not (may_describe and in_cited)
+        if not is_elsewhere:
             return None
         sentences = [best.text[start:end] for start, end in sentence_spans(best.text)]
         sentence = max(sentences, key=lambda one: len(stems & self._stems(one)))
@@ -367,10 +374,6 @@ class _CitationReview:
 
     def _stems(self, text: str) -> set[str]:
         return stems_of(self._terms(text))
-
-    @staticmethod
-    def _figures(terms: Sequence[Term]) -> set[str]:
-        return {term.stem for term in terms if term.sort == "number"}
 
     def _finding(self, mark: CitationMark, holder: _Holder | None, fault: str) -> Finding:
         sentence = f"It cites {quoted(self._answer.text[mark.start : mark.end])}, {fault}"

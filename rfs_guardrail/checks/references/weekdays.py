@@ -27,7 +27,7 @@ _AFTER_A_DATE = frozenset(
 """The words that may join a weekday and its date. With any other between them, they are taken for two days."""
 _WIDEST_GAP = 40  # characters
 _GREGORIAN = 1753  # before this year, English dates are of another calendar
-_BEHIND, _AHEAD = 60, 240  # days from a given date, within which a date without a year is taken to lie
+_BEHIND, _AHEAD = 60, 180  # days from a given date, within which a date without a year is taken to lie
 _LOOKED_AT = 20_000  # characters
 _YEAR = re.compile(r"\b(?:1[789]|20)\d\d\b")
 
