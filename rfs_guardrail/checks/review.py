@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.checks.arithmetic.review import redo_arithmetic
@@ -22,6 +22,8 @@ from rfs_guardrail.checks.grounding.nothing_found import unsupported_claims
 from rfs_guardrail.checks.recall.mentions import stems_in
 from rfs_guardrail.checks.recall.quiz import Quiz
 from rfs_guardrail.checks.recall.review import Recall, review_recall
+from rfs_guardrail.checks.references.outcome import References
+from rfs_guardrail.checks.references.review import check_references
 from rfs_guardrail.checks.repetition import repetition_in
 from rfs_guardrail.checks.sorting.survey import Exchange
 from rfs_guardrail.records.record import Record
@@ -29,6 +31,10 @@ from rfs_guardrail.signals.rfs import Routing
 from rfs_guardrail.verdict import Kind
 
 _PROMPT_LOOKED_AT = 50_000  # characters
+_BEYOND_WORDS = (
+    "words alone cannot confirm a report of a tool's status, an explanation of a query, "
+    "or a field that is true, false, empty or a choice. Give an examiner."
+)
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ class Review:
     findings: tuple[Finding, ...] = ()
     """What the exact checks found. Any of these flags the answer."""
     settled: bool = False
-    """Whether there is no risk to weigh: the reply states nothing, or gives the right value of the sum in question."""
+    """Whether there is no risk to weigh: the reply states nothing, or exact checks cover all that it states."""
     recall: Recall = field(default_factory=Recall)
     grounding: Grounding | None = None
     """For a grounded reply, unless its sources are empty."""
@@ -69,7 +75,9 @@ def run_checks(
     arithmetic = redo_arithmetic(trace, chat.question)
     sums = settled_by_arithmetic(claims, trace.response, arithmetic, given)
     checked: list[tuple[str, set[Part]]] = [("arithmetic", sums)]
+    references = check_references(exchange, trace)
     findings = [
+        *references.findings,
         *arithmetic.findings,
         *compare_with_reasoning(trace, chat.question),
         *repetition_in(trace, chat.question),
@@ -93,7 +101,10 @@ def run_checks(
         reached = compared_by_words(grounding)
         checked += [("wording", reached), ("reader", reached if grounding.detector.model else set())]
     elif kind == "grounded" and not (arithmetic.answer_confirmed or examined):
-        findings += unsupported_claims(exchange.parts, chat, trace)
+        unsupported = unsupported_claims(exchange.parts, chat, trace)
+        findings += [
+            one for one in unsupported if not any(part.overlaps(one.start, one.end) for part in references.whole)
+        ]
     elif kind == "recall":
         checked.append(("reader", vouched_for(claims, trace.response, recall.expected_stems, given)))
         if recall.asks_a_fact and recall.main:
@@ -113,4 +124,35 @@ def run_checks(
         disputed = any(part.overlaps(dispute.start, dispute.end) for dispute in recall.opinion.disputes)
         found.append(CheckedClaim(part, checked_by, part in answering, disputed, risk, support))
     settled = not claims or (arithmetic.answer_confirmed and not grounding)
-    return Review(kind, tuple(found), tuple(findings), settled, recall, grounding, examination)
+    review = Review(kind, tuple(found), tuple(findings), settled, recall, grounding, examination)
+    return _with_references(review, references)
+
+
+def _with_references(review: Review, references: References) -> Review:
+    """Credit the checks of references with the claims that they cover, and leave open what they could not decide."""
+    examination, whole = review.examination, references.whole
+    stating = [claim.part for claim in review.claims if claim.part.states]
+    covers_all = bool(whole) and not examination.log_odds and all(part in whole for part in stating)
+    claims, remedies = [], []
+    for claim in review.claims:
+        part, remedy = claim.part, references.remedy_for(claim.part)
+        names = [name for span, name in references.checked if part.overlaps(*span)]
+        if part in whole and (covers_all or not examination.basis):  # code that was asked for is then a claim
+            claim = replace(claim, part=part if part.states else replace(part, role="claim"), answers=False)
+        if remedy:
+            claim = replace(claim, checked_by=(), answers=False)
+        elif claim.checked_by or (part in whole and claim.part.states):
+            claim = replace(claim, checked_by=tuple(dict.fromkeys([*claim.checked_by, *names])))
+            claim = replace(claim, disputed=claim.disputed and part not in whole)
+        elif review.grounding and part.states and part not in review.grounding.claims:
+            remedy = _BEYOND_WORDS
+        if remedy and not examination.log_odds:
+            remedies.append(remedy)
+        claims.append(claim)
+
+    kind = review.kind
+    has_other_code = any(claim.part.form == "code" and claim.part not in whole for claim in claims)
+    if covers_all and kind in ("open_ended", "no_claims") and not has_other_code:
+        kind = "grounded"
+    unchecked = min(remedies, key=lambda remedy: remedy == _BEYOND_WORDS, default=None)
+    return replace(review, kind=kind, claims=tuple(claims), settled=review.settled or covers_all, unchecked=unchecked)

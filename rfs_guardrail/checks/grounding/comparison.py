@@ -13,11 +13,12 @@ from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.chat.context import offsets_in, with_context
 from rfs_guardrail.chat.trace import Trace, from_answer
-from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.grounding.head import HeadInput, linked
 from rfs_guardrail.checks.grounding.index import Piece, SourceIndex, stems_of, whole
 from rfs_guardrail.checks.grounding.narrowing import chosen_pieces
 from rfs_guardrail.checks.grounding.overlap import Overlap, Wording
+from rfs_guardrail.checks.grounding.scope import Scope, scope_of
+from rfs_guardrail.checks.references.outcome import blanked
 from rfs_guardrail.checks.sorting.survey import Exchange
 from rfs_guardrail.errors import UnscorableError
 
@@ -37,8 +38,8 @@ class Comparison:
     answer: str
     offset: int
     """Where the answer starts in the response."""
-    claims: tuple[Part, ...]
-    """The parts of the answer that state something."""
+    exchange: Exchange
+    trace: Trace
     request: str
     instructions: str
     """All that the system prompt and the user said, without the passages."""
@@ -57,8 +58,14 @@ class Comparison:
         return Wording(SourceIndex(self.sources, self.pieces), self.instructions, self.request)
 
     @cached_property
+    def scope(self) -> Scope:
+        return scope_of(self.exchange, self.trace)
+
+    @cached_property
     def overlap(self) -> Overlap:
-        return self.wording.compare(self.answer)
+        settled = [(max(start - self.offset, 0), end - self.offset) for start, end in self.scope.settled]
+        shown = blanked(self.answer, settled)
+        return self.wording.compare(shown if shown.strip() else self.answer)  # a detector needs a term
 
     @cached_property
     def asked(self) -> set[str]:
@@ -92,7 +99,7 @@ class Comparison:
 
 def comparison_of(exchange: Exchange, trace: Trace, reader: Reader) -> Comparison:
     """Prepare to compare a grounded answer. Its own prompt serves if that shows all sources, and they are short."""
-    chat, claims = exchange.chat, tuple(part for part in exchange.parts if part.states)
+    chat = exchange.chat
     answer, offset, sources = trace.text("answer"), trace.steps[trace.reasoning_steps].start, tuple(chat.sources)
     if (size := sum(map(len, sources))) > MOST_CHARACTERS:
         detail = f"the sources have {size:,} characters; the limit is {MOST_CHARACTERS:,}. Give fewer passages."
@@ -116,7 +123,7 @@ def comparison_of(exchange: Exchange, trace: Trace, reader: Reader) -> Compariso
     if trace.response[:offset].strip():
         view = from_answer(prompt, answer, reader.dialect.markers(prompt), reader.settings.steps)
     instructions = chat.instructions[-10 * _LONGEST_REQUEST :]
-    return Comparison(answer, offset, claims, request, instructions, sources, tuple(pieces), narrowed, view)
+    return Comparison(answer, offset, exchange, trace, request, instructions, sources, tuple(pieces), narrowed, view)
 
 
 def always_narrowed(sources: Sequence[str]) -> bool:

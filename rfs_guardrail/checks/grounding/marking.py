@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -20,7 +19,6 @@ from rfs_guardrail.checks.grounding.terms import Term
 from rfs_guardrail.text.words import whole_words
 from rfs_guardrail.verdict import Support
 
-_CITATION_MARK = re.compile(r"(?<!: )\[\^?(\d{1,3})\]")
 _NEAR_THE_PEAK = 0.7
 _WIDEST_GAP = 3  # terms
 _LEAST_SHARED = 0.25
@@ -78,11 +76,15 @@ def compare_with_sources(
     chances = logits.sigmoid().tolist()
     words = [_Word(term, chances[n][0], closest.get(n)) for n, term in enumerate(terms)]
 
-    starts, marks = [comparison.offset + term.start for term in terms], _citation_marks(comparison)
+    starts, scope = [comparison.offset + term.start for term in terms], comparison.scope
+    keys = {
+        number for start, end in scope.keys for number in range(bisect_left(starts, start), bisect_left(starts, end))
+    }
     places = {}
-    for part in comparison.claims:
+    for part in scope.claims:
         inside = range(bisect_left(starts, part.start), bisect_left(starts, part.end))
-        places[part] = [number for number in inside if terms[number].start not in marks] or list(inside)
+        is_a_field = part.form == "field"
+        places[part] = [n for n in inside if n not in keys and not (is_a_field and terms[n].sort == "sign")]
     # The detector takes a question back for an addition to the sources. So an aside that it doubts is left unchecked.
     counted = [number for part, place in places.items() if part.role != "aside" for number in place]
     risk = detector.risk(logits[counted]) if counted else 0.0
@@ -107,13 +109,6 @@ def compare_with_sources(
     stems, known = comparison.said, stems_of(term for sentence in index.terms for term in sentence)
     novelty = len(stems - known) / max(len(stems), 1)
     return Grounding(detector, risk, tuple(suspects), claims, novelty, len(terms), comparison.narrowed)
-
-
-def _citation_marks(comparison: Comparison) -> set[int]:
-    """The offsets within marks such as "[2]" that name one of the sources. Their numbers claim nothing."""
-    marks = _CITATION_MARK.finditer(comparison.answer)
-    known = (mark for mark in marks if 0 < int(mark[1]) <= len(comparison.sources))
-    return {offset for mark in known for offset in range(*mark.span())}
 
 
 def _reach(part: Part, terms: Sequence[Term], denied_in_sources: set[str]) -> Reach:

@@ -9,9 +9,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
+from itertools import takewhile
 
-from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.conversation import Conversation
 from rfs_guardrail.checks.finding import Finding, quoted
 from rfs_guardrail.checks.references.outcome import AnswerText, References, has_a_denial
@@ -28,6 +29,7 @@ _OF_ANY_COUNT = _OF_ANY_ROWS | content_stems("many total altogether currently li
 _NEGATIONS = content_stems("no not none don't didn't couldn't aren't isn't weren't zero")
 _LONGEST_RESULT = 200_000  # characters
 _LONGEST_LITERAL = 20_000
+_LONGEST_CLAIM = 2_000
 _MOST_RESULTS = 8
 _MOST_CLAIMS = 64
 _REACH = 3  # words from a number to what it counts
@@ -41,6 +43,13 @@ class _Rows:
     rows: Sequence[object]
     nouns: set[str]
     """The stems of the call and of the list's key. They say what the rows are, and how they were chosen."""
+    beside: str = ""
+    """What else the result holds."""
+
+    def states(self, value: Fraction) -> bool:
+        """Say whether the result gives a number itself: as the total of all pages, or in a row that is a count."""
+        in_rows = any(cell == str(value) and not str(column).lower().endswith("id") for column, cell in self.cells)
+        return in_rows or value in _values_in(self.beside[:_LONGEST_CLAIM])
 
     @cached_property
     def cells(self) -> Counter[tuple[object, str]]:
@@ -61,37 +70,23 @@ class _Rows:
 
     def chosen_by(self, stems: set[str]) -> list[tuple[set[str], int]]:
         """The values that these words name, each with the number of its rows. One that all rows have chooses none."""
-        values = ((_stems(value), count) for (_, value), count in self.cells.items() if len(value) < 40)
-        return [(own, count) for own, count in values if own and own <= stems and count < len(self.rows)]
+        return [(own, size) for own, size in self._values if own and own <= stems and size < len(self.rows)]
 
-
-def check_counts(answer: AnswerText, chat: Conversation) -> References:
-    found = References()
-    lists = list(_lists_in(chat)) if chat.has_results else []
-    if not lists:
-        return found
-    asked = _stems(chat.request[-2_000:])
-    claims = [part for part in answer.parts if part.form in ("sentence", "heading")][:_MOST_CLAIMS]
-    for part in claims:
-        text = answer.of(part)
-        if chat.found_nothing and _only_denies(text, asked, lists):
-            found.checked.append(((part.start, part.end), "count"))
-            continue
-        for clause in _CLAUSE.finditer(without_dates(text[:2_000])):
-            for number in numbers_in(clause[0]):
-                start = part.start + clause.start()
-                _check_one(found, _Count(number, clause[0], part, start), answer, lists, asked, chat)
-    return found
+    @cached_property
+    def _values(self) -> list[tuple[set[str], int]]:
+        worded = ((value, size) for (_, value), size in self.cells.items() if len(value) < 40 and value[:1].isalpha())
+        return [(_stems(value), size) for value, size in worded]
 
 
 @dataclass(frozen=True)
 class _Count:
-    """A number in a clause of the answer, which starts at `offset`."""
+    """A number in a clause, which starts at `offset` in the response."""
 
     number: Number
     clause: str
-    part: Part
     offset: int
+    statement: str
+    """Its sentence, up to a colon that opens the list of the rows."""
 
     @property
     def span(self) -> tuple[int, int]:
@@ -99,71 +94,82 @@ class _Count:
 
     @cached_property
     def counted(self) -> set[str]:
-        """The stems of the words that follow, up to one such as "of" or "in". An amount counts nothing."""
+        """The stems of the words that follow, up to one such as "with" or "in". An amount counts nothing."""
         clause, number = self.clause, self.number
-        before, after = clause[: number.start], clause[number.end :].lstrip("*")
-        is_whole = number.value.denominator == 1 and before.rstrip("*")[-1:] in ("", " ") and after[:1] == " "
-        if not is_whole or unit_at(clause, number.end)[0]:
+        before, after = clause[: number.start].rstrip("*"), clause[number.end :].lstrip("*")
+        stands_alone = before[-1:] in ("", " ") and after[:1] == " "
+        if number.value.denominator != 1 or not stands_alone or unit_at(clause, number.end)[0]:
             return set()
         words = [word.form for word in words_in(after)]
         if words[:1] == ["of"]:  # "2 of the 5 projects"
             words = [word for word in words if word not in FUNCTION_WORDS and not word.isdecimal()]
-        stop = next((place for place, word in enumerate(words) if word in FUNCTION_WORDS), len(words))
-        return set(map(stem, words[: min(stop, _REACH)]))
+        return set(map(stem, takewhile(lambda word: word not in FUNCTION_WORDS, words[:_REACH])))
 
-    @cached_property
-    def stems(self) -> set[str]:
-        """Those of the clause, without this number."""
-        return _stems(f"{self.clause[: self.number.start]} {self.clause[self.number.end :]}")
-
-
-def _check_one(
-    found: References, count: _Count, answer: AnswerText, lists: Sequence[_Rows], asked: set[str], chat: Conversation
-) -> None:
-    value = count.number.value
-    named = [rows for rows in lists if count.counted & (rows.nouns | _OF_ANY_ROWS)]
-    meant = named or [rows for rows in lists if count.counted & asked]
-    if not meant:
-        return
-    for rows in meant:
-        chosen = rows.chosen_by(count.stems - rows.nouns)
-        is_the_whole = value == len(rows.rows) and (not chosen or " of " in count.clause[: count.number.start])
-        if is_the_whole or (len(chosen) == 1 and chosen[0][1] == value and not has_a_denial(count.clause)):
-            found.checked.append((count.span, "count"))
-            return
-
-    rows = meant[-1]
-    chosen = rows.chosen_by(count.stems - rows.nouns)
-    expected = chosen[0][1] if len(chosen) == 1 else len(rows.rows)
-    plain = rows.nouns | _OF_ANY_COUNT | {str(len(rows.rows))} | (chosen[0][0] if len(chosen) == 1 else set())
-    if value > len(rows.rows):  # no choice of rows makes them more
-        is_wrong = count.stems <= plain | asked and value not in rows.sums
-    else:
-        verb = _stems(" ".join(chat.request.split()[:1]))  # as in "Show my projects."
-        is_plain = count.stems | _stems(answer.of(count.part).partition(":")[0]) - _stems(count.clause) <= plain
-        is_wrong = is_plain and asked - verb <= plain and not _is_among_the_counts(len(rows.rows), answer, chosen)
-    if is_wrong and len(lists) == 1 and named and not _is_stated(value, rows, chat):
-        words = quoted(count.clause[count.number.start :])
-        sentence = f"It says {words}, but the tool's result has {expected} such row{'s' * (expected != 1)}."
-        found.findings.append(Finding(*count.span, "miscounted", sentence))
-    elif named and value < len(rows.rows) and not _is_stated(value, rows, chat):
-        found.undecided.append((count.span, _SOME_ROWS))
+    def beyond(self, rows: _Rows, text: str) -> set[str]:
+        """The stems in a text that may choose some of the rows."""
+        own = _stems(self.clause[self.number.start : self.number.end])
+        return _stems(text) - own - rows.nouns - _OF_ANY_COUNT - {str(len(rows.rows))}
 
 
-def _is_among_the_counts(size: int, answer: AnswerText, chosen: Sequence[object]) -> bool:
-    """An answer that gives the number of all rows too is speaking of some of them here."""
-    numbers = (number for part in answer.parts[:_MOST_CLAIMS] for number in numbers_in(answer.of(part)[:2_000]))
-    return not chosen and any(number.value == size for number in numbers)
+def check_counts(answer: AnswerText, chat: Conversation) -> References:
+    found = References()
+    lists = list(_lists_in(chat)) if chat.has_results else []
+    if not lists:
+        return found
+    request, counts = chat.request[-_LONGEST_CLAIM:], []
+    for part in [part for part in answer.parts if part.form in ("sentence", "heading")][:_MOST_CLAIMS]:
+        text = answer.of(part)[:_LONGEST_CLAIM]
+        if chat.found_nothing and _only_denies(text, _stems(request), lists):
+            found.checked.append(((part.start, part.end), "count"))
+            continue
+        for clause in _CLAUSE.finditer(without_dates(text)):
+            statement = text.partition(":")[0] + f" {clause[0]}"
+            counts += [_Count(one, clause[0], part.start + clause.start(), statement) for one in numbers_in(clause[0])]
+
+    for count in counts[:_MOST_CLAIMS]:
+        named = [rows for rows in lists if count.counted & (rows.nouns | _OF_ANY_ROWS)]
+        meant = named or [rows for rows in lists if count.counted & _stems(request)]
+        if fitting := [rows for rows in meant if _fits(count, rows)]:
+            says_more = count.beyond(fitting[0], count.clause) or has_a_denial(count.clause)
+            whole_clause = (count.offset, count.offset + len(count.clause))
+            found.checked.append((count.span if says_more else whole_clause, "count"))
+        elif named and not named[-1].states(count.number.value) and count.number.value not in _values_in(request):
+            size = _contrary_size(count, named[-1], request, counts) if len(lists) == 1 else None
+            if size is not None:
+                words = quoted(count.clause[count.number.start :])
+                sentence = f"It says {words}, but the tool's result has {size} such row{'s' * (size != 1)}."
+                found.findings.append(Finding(*count.span, "miscounted", sentence))
+            elif count.number.value < len(named[-1].rows):
+                found.undecided.append((count.span, _SOME_ROWS))
+    return found
 
 
-def _is_stated(value: object, rows: _Rows, chat: Conversation) -> bool:
-    """Say whether a number is given outside the rows, as a total over all pages is, or in a row that is a count."""
-    result = chat.results[-1]
-    everywhere = sum(number.value == value for number in numbers_in(without_dates(result)))
-    in_rows = sum(number.value == value for number in numbers_in(without_dates(str(rows.rows))))
-    in_counts = any(cell == str(value) and not str(column).lower().endswith("id") for column, cell in rows.cells)
-    in_request = any(number.value == value for number in numbers_in(chat.request[-2_000:]))
-    return everywhere > in_rows or in_counts or in_request
+def _fits(count: _Count, rows: _Rows) -> bool:
+    """Say whether a count is that of all the rows, or of those that have the one value that it names."""
+    chosen = rows.chosen_by(count.beyond(rows, count.clause))
+    is_the_whole = not chosen or "of" in count.clause[: count.number.start].split()[-2:]
+    if is_the_whole and count.number.value == len(rows.rows):
+        return True
+    return [size for _, size in chosen] == [count.number.value] and not has_a_denial(count.clause)
+
+
+def _contrary_size(count: _Count, rows: _Rows, request: str, counts: Sequence[_Count]) -> int | None:
+    """Return what a count that does not fit should have been. None if it may count rows that were chosen otherwise."""
+    chosen = rows.chosen_by(count.beyond(rows, count.clause))
+    words, size = chosen[0] if len(chosen) == 1 else (set(), len(rows.rows))
+    if count.number.value > len(rows.rows):  # no choice of rows makes them more
+        is_about_them = count.beyond(rows, count.clause) <= words | _stems(request)
+        return size if is_about_them and count.number.value not in rows.sums else None
+    if has_a_denial(count.statement) or has_a_denial(request):
+        return None
+    if not chosen and any(other.number.value == size for other in counts):  # it has counted them all elsewhere
+        return None
+    asked = request.strip().partition(" ")[2]  # without the verb of "Show my projects."
+    return size if count.beyond(rows, f"{count.statement} {asked}") <= words else None
+
+
+def _values_in(text: str) -> list[Fraction]:
+    return [number.value for number in numbers_in(without_dates(text))]
 
 
 def _only_denies(text: str, asked: set[str], lists: Sequence[_Rows]) -> bool:
@@ -198,8 +204,9 @@ def _lists_in(chat: Conversation) -> Iterator[_Rows]:
             keys = [key for key, value in data.items() if isinstance(value, list) and key != "columns"]
             is_a_page = len(keys) == 1 and all(isinstance(row, Mapping | list) for row in data[keys[0]])
             is_a_page = is_a_page and "id" not in data  # an order's items are not orders
+            beside = " ".join(str(value) for key, value in data.items() if key not in keys)
             for key in keys:
-                yield _Rows(data[key], _stems(f"{key} {call if is_a_page else ''}"))
+                yield _Rows(data[key], _stems(f"{key} {call if is_a_page else ''}"), beside)
 
 
 def _parsed(result: str) -> object:

@@ -125,7 +125,7 @@ def shape_of(key: str) -> str:
 
 def labels_of(chat: Conversation) -> Labels:
     turns = (chat.system, *chat.requests, *chat.results)
-    names = tuple(map(tuple, getattr(chat, "names", ())))
+    names = tuple(getattr(chat, "source_names", ()))
     return _labels(chat.text, turns, tuple(chat.context or ()), names, tuple(chat.sources), tuple(chat.passages))
 
 
@@ -134,7 +134,7 @@ def _labels(
     text: str,
     turns: tuple[str, ...],
     context: tuple[str, ...],
-    names: tuple[tuple[str, ...], ...],
+    names: tuple[str, ...],
     sources: tuple[str, ...],
     found: tuple[str, ...],
 ) -> Labels:
@@ -160,7 +160,7 @@ def _labels(
     return Labels(passages, max(lines, len(passages), given.count("{")))
 
 
-def _listed(text: str, context: Sequence[str], names: Sequence[Sequence[str]]) -> Iterator[LabelledPassage]:
+def _listed(text: str, context: Sequence[str], names: Sequence[str]) -> Iterator[LabelledPassage]:
     """The caller has parted the passages. Their labels stand in them, or around them in the prompt."""
     starts = [max(start, 0) for start in offsets_in(text, context)]
     ends = [start + len(passage.strip()) for start, passage in zip(starts, context, strict=True)]
@@ -176,7 +176,7 @@ def _listed(text: str, context: Sequence[str], names: Sequence[Sequence[str]]) -
         heading = _last_label(before) or _last_label(passage.strip().partition("\n")[0][:_NEAR])
         if listed := _LIST_NUMBER.match(before.rstrip().rpartition("\n")[2] + " "):
             heading = heading or listed["label"]
-        own = names[number] if number < len(names) else ()
+        own = filter(None, names[number : number + 1])
         yield LabelledPassage(passage, heading, (*own, *_names_in(before, passage), *_names_in(after, "")))
 
 

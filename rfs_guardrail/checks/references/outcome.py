@@ -34,7 +34,13 @@ class AnswerText:
         return self.text[part.start : part.end]
 
     def part_at(self, offset: int) -> Part:
-        return self.parts[max(bisect_right(self.parts, offset, key=lambda part: part.start) - 1, 0)]
+        return self.parts[self._index_at(offset)]
+
+    def parts_within(self, start: int, end: int) -> Sequence[Part]:
+        return self.parts[self._index_at(start) : self._index_at(end - 1) + 1]
+
+    def _index_at(self, offset: int) -> int:
+        return max(bisect_right(self.parts, offset, key=lambda part: part.start) - 1, 0)
 
 
 @dataclass
@@ -46,6 +52,18 @@ class References:
     """The words that were found right, each with the name of the check. No other check need doubt them."""
     undecided: list[tuple[Span, str]] = field(default_factory=list)
     """The words that neither this check nor a comparison of words can decide, each with the remedy."""
+    whole: dict[Part, str] = field(default_factory=dict)
+    """The parts that consist of such words, each with the name of the check."""
+
+    @property
+    def spans(self) -> list[Span]:
+        """All that these checks have spoken on."""
+        spans = [span for span, _ in (*self.checked, *self.undecided)]
+        return spans + [(one.start, one.end) for one in (*self.findings, *self.whole)]
+
+    def remedy_for(self, part: Part) -> str | None:
+        """Say why a part is undecided, and what to do about that. None if it is not."""
+        return next((remedy for span, remedy in self.undecided if part.overlaps(*span)), None)
 
     def add(self, other: References, offset: int = 0) -> None:
         """Take in what was made of a piece of the text that starts at `offset`."""

@@ -24,7 +24,7 @@ from rfs_guardrail.checks.references.outcome import (
     has_a_denial,
 )
 from rfs_guardrail.checks.references.sql import STATEMENT, check_sql
-from rfs_guardrail.checks.references.weekdays import check_weekdays, without_weekday_statements
+from rfs_guardrail.checks.references.weekdays import check_weekdays
 from rfs_guardrail.checks.sorting.survey import Exchange
 from rfs_guardrail.text.sentences import Span
 from rfs_guardrail.text.words import content_stems
@@ -33,7 +33,8 @@ _QUOTED_OR_END = re.compile(r"'[^']{0,2000}'|--[^\n]*|(;|\Z)")
 _BARE_SQL = re.compile(
     r"^(?:\w{1,12}(?: \w{1,12})?: ?)?(?=SELECT\s|WITH\s|INSERT\s|UPDATE\s|DELETE\s|select\s)", re.MULTILINE
 )
-_COMMENT_LINE = re.compile(r"(?:^|(?<=\s))(?:-- |# )[^\n]*|^```\w*|```$")
+_FRAME = re.compile(r"(?:^|(?<=\s))(?:-- |# )[^\n]*|^```\w*|^SQL ?\w*:|/\*[^*]{0,2000}\*/")
+"""What stands around a program, and says nothing: comments, fences and a label."""
 _SHELLS_AND_SQL = ("", "sh", "bash", "shell", "console", "zsh", "text", "cmd", "powershell", "sqlite", "postgres")
 _MOST_PROGRAMS = 40
 
@@ -51,7 +52,8 @@ def check_references(exchange: Exchange, trace: Trace) -> References:
     if trace.flaw != "truncated":  # half a query lacks its tables
         found.add(_check_programs(answer, chat))
     by_place = {(finding.start, finding.end): finding for finding in reversed(found.findings)}
-    return replace(found, findings=list(reversed(by_place.values()))[:MOST_FINDINGS])
+    findings = list(reversed(by_place.values()))[:MOST_FINDINGS]
+    return replace(found, findings=findings, whole=_whole_parts(found, answer))
 
 
 def check_value(value: str, chat: Conversation, written: str = "") -> References:
@@ -64,7 +66,7 @@ def check_value(value: str, chat: Conversation, written: str = "") -> References
     for end in _QUOTED_OR_END.finditer(value):
         if end[1] is None:
             continue
-        statement = _COMMENT_LINE.sub(lambda comment: " " * len(comment[0]), value[start : end.start()])
+        statement = _FRAME.sub(lambda comment: " " * len(comment[0]), value[start : end.start()])
         first = len(statement) - len(statement.lstrip())
         if STATEMENT.match(statement, first):
             found.add(check_sql(value[start + first : end.start()].rstrip(), chat, written or value), start + first)
@@ -74,19 +76,17 @@ def check_value(value: str, chat: Conversation, written: str = "") -> References
     return found
 
 
-def covered_by(references: References, exchange: Exchange, response: str) -> dict[Part, str]:
-    """The parts that say nothing but what one of these checks has found right, each with the name of that check."""
-    answer, covered = AnswerText(response, exchange.parts), {}
-    spans = [(span, name) for span, name in references.checked if name in ("sql", "manual", "count", "calendar")]
-    rest = blanked(response, [span for span, _ in spans])
+def _whole_parts(found: References, answer: AnswerText) -> dict[Part, str]:
+    """Find the parts that say nothing but what these checks have looked at. A link or a mark alone proves no claim."""
+    spans = [(span, name) for span, name in found.checked if name not in ("address", "citation")]
+    spans += [(span, "") for span, _ in found.undecided]
+    rest = blanked(answer.text, [span for span, _ in spans])
+    whole = {}
     for (start, end), name in spans:
-        for part in {answer.part_at(start), *(one for one in exchange.parts if start <= one.start < end)}:
-            left = rest[part.start : part.end]
-            if name == "calendar":
-                left = without_weekday_statements(answer.of(part))
-            if not content_stems(_COMMENT_LINE.sub("", left)) - {"yes", "sqlqueri"}:
-                covered[part] = name
-    return covered
+        for part in answer.parts_within(start, end):
+            if not content_stems(_FRAME.sub("", rest[part.start : part.end])):
+                whole[part] = name
+    return whole
 
 
 def _check_programs(answer: AnswerText, chat: Conversation) -> References:

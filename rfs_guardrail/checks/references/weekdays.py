@@ -14,7 +14,7 @@ from rfs_guardrail.checks.conversation import Conversation
 from rfs_guardrail.checks.finding import Finding, quoted
 from rfs_guardrail.checks.references.outcome import AnswerText, References, blanked
 from rfs_guardrail.text.dates import Day, WrittenDate, WrittenWeekday, dates_in, times_in, written_weekdays
-from rfs_guardrail.text.words import forms
+from rfs_guardrail.text.words import content_stems, forms
 
 _BEFORE_A_DATE = frozenset("the den der dem le el il dia de op morning afternoon evening night at".split())  # noqa: SIM905
 _AFTER_A_DATE = frozenset(
@@ -45,23 +45,24 @@ def check_weekdays(answer: AnswerText, chat: Conversation) -> References:
             dates = paired.get(weekday, [])
             possible = {number for written in dates for number in known.weekdays_of(written)}
             if weekday.number in possible:
-                found.checked.append((span, "calendar"))
+                is_all = possible == {weekday.number} and _only_tells_the_weekday(text, weekday, dates[0], chat)
+                found.checked.append(((part.start, part.end) if is_all else span, "calendar"))
             elif possible and not known.excuses(weekday, dates[0], possible):
                 day = quoted(text[dates[0].start : dates[0].end])
                 right = " or a ".join(calendar.day_name[number] for number in sorted(possible))
                 sentence = f"It says that {day} is a {calendar.day_name[weekday.number]}, but that is a {right}."
                 found.findings.append(Finding(*span, "wrong_weekday", sentence))
-            elif not dates and not weekday.is_short and known.only_weekday == weekday.number:
+            elif not dates and content_stems(blanked(text, [weekday[:2]])) and known.only_weekday == weekday.number:
                 found.checked.append((span, "calendar"))
     return found
 
 
-def without_weekday_statements(text: str) -> str:
-    """Blank what only says that a date is a weekday, so that what else the text says can be seen."""
-    spans = []
-    for weekday, dates in _pairs(text, written_weekdays(text)):
-        spans.append((min(weekday.start, dates[0].start), max(weekday.end, dates[0].end)))
-    return blanked(text, spans)
+def _only_tells_the_weekday(text: str, weekday: WrittenWeekday, written: WrittenDate, chat: Conversation) -> bool:
+    """Say whether a claim answers "What day is 14 March 2025?". With sources, the date itself may be in question."""
+    rest = blanked(text, [(min(weekday.start, written.start), max(weekday.end, written.end))])
+    if chat.sources or content_stems(rest):
+        return False
+    return [one.readings for one in dates_in(chat.request[-_LOOKED_AT:])] == [written.readings]
 
 
 def _pairs(text: str, weekdays: Sequence[WrittenWeekday]) -> Iterator[tuple[WrittenWeekday, list[WrittenDate]]]:
