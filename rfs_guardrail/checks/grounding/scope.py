@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from http import HTTPStatus
 from typing import NamedTuple
 
 from rfs_guardrail.chat.trace import Trace
@@ -18,8 +19,10 @@ from rfs_guardrail.checks.sorting.survey import Exchange
 from rfs_guardrail.text.sentences import Span
 from rfs_guardrail.text.words import content_stems
 
+_FAILURES = "|".join(f"{status.value}:? {status.phrase}" for status in HTTPStatus if status >= 400)
 _STATUS = re.compile(
-    r"\W*(?:(?:status|code|status_code|result|http)\W+)?(?:(?P<done>ok|success|done|true|20\d)|\w*error|\w*exception|[45]\d\d [a-z]|[45]\d\d,)",
+    r"\W*(?:(?:status|result)\W+)?(?:(?P<done>(?:ok|success|done|true)\b(?!\W+false))|\w{0,40}(?:error|exception)\b)"
+    rf"|\W*(?:(?:status|status_code|code|http)\W+[45]\d\d\b|{_FAILURES}|(?:ok|success)\W+false)",
     re.IGNORECASE,
 )
 _LONGEST_STATUS = 300  # characters

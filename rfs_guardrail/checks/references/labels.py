@@ -125,7 +125,7 @@ def shape_of(key: str) -> str:
 
 def labels_of(chat: Conversation) -> Labels:
     turns = (chat.system, *chat.requests, *chat.results)
-    names = tuple(getattr(chat, "source_names", ()))
+    names = tuple(chat.source_names)
     return _labels(chat.text, turns, tuple(chat.context or ()), names, tuple(chat.sources), tuple(chat.passages))
 
 

@@ -77,8 +77,8 @@ def check_value(value: str, chat: Conversation, written: str = "") -> References
 
 
 def _whole_parts(found: References, answer: AnswerText) -> dict[Part, str]:
-    """Find the parts that say nothing but what these checks have looked at. A link or a mark alone proves no claim."""
-    spans = [(span, name) for span, name in found.checked if name not in ("address", "citation")]
+    """Find the parts that say nothing but what these checks have looked at. A mark alone is no answer."""
+    spans = [(span, name) for span, name in found.checked if name != "citation" or len(answer.parts) > 1]
     spans += [(span, "") for span, _ in found.undecided]
     rest = blanked(answer.text, [span for span, _ in spans])
     whole = {}

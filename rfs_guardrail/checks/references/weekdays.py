@@ -21,7 +21,7 @@ _AFTER_A_DATE = frozenset(
     """
     is was s will would be a on falls fall fell lands which that it actually indeed
     ist war ein einem einen an auf fallt fiel est etait sera tombe un es fue era cae cayo en e foi cai uma um numa num
-    cade di een valt op это был была 是 为 は 日 号 일 года г
+    cade di een valt op это был была 是 为 は 日 号 일 года
     """.split()  # noqa: SIM905
 )
 """The words that may join a weekday and its date. With any other between them, they are taken for two days."""
