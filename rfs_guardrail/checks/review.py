@@ -32,7 +32,7 @@ from rfs_guardrail.verdict import Kind
 
 _PROMPT_LOOKED_AT = 50_000  # characters
 _BEYOND_WORDS = (
-    "words alone cannot confirm a report of a tool's status, an explanation of a query, "
+    "words alone cannot confirm a report of a tool's status, a script, an explanation of a query, "
     "or a field that is true, false, empty or a choice. Give an examiner."
 )
 
@@ -151,7 +151,7 @@ def _with_references(review: Review, references: References) -> Review:
         claims.append(claim)
 
     kind = review.kind
-    has_other_code = any(claim.part.form == "code" and claim.part not in whole for claim in claims)
+    has_other_code = any(claim.part.form == "code" and claim.part not in whole for claim in review.claims)
     if covers_all and kind in ("open_ended", "no_claims") and not has_other_code:
         kind = "grounded"
     unchecked = min(remedies, key=lambda remedy: remedy == _BEYOND_WORDS, default=None)

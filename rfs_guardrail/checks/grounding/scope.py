@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from http import HTTPStatus
 from typing import NamedTuple
 
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.calls.schemas import Tool
+from rfs_guardrail.checks.calls.values import Given, Origin, Value
 from rfs_guardrail.checks.claims.fields import keys_and_value, value_start
 from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.conversation import Conversation
@@ -27,6 +28,8 @@ _STATUS = re.compile(
 )
 _LONGEST_STATUS = 300  # characters
 _WORDS_IN_A_RECEIPT = 5
+_MOST_FIELDS = 200
+_LONGEST_CODE = 3
 _LOOKED_AT = 20_000
 
 
@@ -35,6 +38,11 @@ class Scope(NamedTuple):
 
     claims: tuple[Part, ...]
     """Any other claim is left to other checks, or stays unchecked."""
+    excused: Set[Part]
+    """The claims that the detector often doubts for no reason: a question back, and a value that the sources give.
+
+    They do not raise the risk. One that it doubts is left unchecked.
+    """
     settled: Sequence[Span]
     """The words on which an exact check has spoken, such as a citation mark. The detector is not shown them."""
     keys: Sequence[Span]
@@ -44,16 +52,27 @@ class Scope(NamedTuple):
 def scope_of(exchange: Exchange, trace: Trace) -> Scope:
     references, chat, response = check_references(exchange, trace), exchange.chat, trace.response
     claims = [part for part in exchange.parts if part.states and part not in references.whole]
-    if "sql" in references.whole.values():  # a schema does not have the words that explain a query
-        claims = [part for part in claims if part.form == "code"]
+    if any(name == "sql" for _, name in references.checked):  # a schema lacks the words that explain a query
+        claims = [part for part in claims if part.form in ("code", "field", "row")]
+    commands = [span for span, name in references.checked if name == "manual"]
+    # A manual lacks the other commands of a script too.
+    claims = [part for part in claims if not any(_holds_more(part, span, response) for span in commands)]
     if _has_only_statuses(chat):
         claims = list(_with_new_facts(claims, response, chat))
 
-    schema = Tool.of_schema(chat.answer_schema or {})
-    claims = [part for part in claims if part.form != "field" or _has_words(part, response, schema)]
     fields = [part for part in exchange.parts if part.form == "field"]
     keys = [(part.start, part.start + value_start(response[part.start : part.end])) for part in fields]
-    return Scope(tuple(claims), references.spans, keys)
+    origins = _origins(fields, response, chat)
+    claims = [part for part in claims if origins.get(part) != "open"]
+    found = {part for part, origin in origins.items() if origin in ("stated", "derived")}
+    return Scope(tuple(claims), found | {part for part in claims if part.role == "aside"}, references.spans, keys)
+
+
+def _holds_more(part: Part, command: Span, response: str) -> bool:
+    """Say whether a command is one of several in a block of code or in a pipeline."""
+    goes_on = response[command[1] : command[1] + 3].lstrip().startswith(("|", "&", ";"))
+    is_piped = response[max(command[0] - 3, 0) : command[0]].rstrip().endswith(("|", "&", ";"))
+    return part.overlaps(*command) and (part.form == "code" or goes_on or is_piped)
 
 
 def _has_only_statuses(chat: Conversation) -> bool:
@@ -77,9 +96,19 @@ def _with_new_facts(claims: Sequence[Part], response: str, chat: Conversation) -
             yield part
 
 
-def _has_words(field: Part, response: str, schema: Tool) -> bool:
-    """Say whether a field's value should be found in the sources. A flag, a null or one of a set of choices is not."""
-    keys, value = keys_and_value(response[field.start : field.end], field.path or "")
-    if isinstance(value, bool) or value in (None, "", [], {}):
-        return False
-    return not any("enum" in one or "const" in one for one in schema.schemas_at(keys))
+def _origins(fields: Sequence[Part], response: str, chat: Conversation) -> dict[Part, Origin]:
+    """Say where each field's value came from. Words cannot judge a flag, a null, a choice or a code such as "GBP"."""
+    schema, values = Tool.of_schema(chat.answer_schema or {}), {}
+    for part in fields:
+        keys, value = keys_and_value(response[part.start : part.end], part.path or "")
+        if isinstance(value, str | int | float) and not isinstance(value, bool) and value != "":
+            values[part] = Value(keys, value)
+    given = Given(chat.text, chat.request, list(values.values())[:_MOST_FIELDS])
+    origins: dict[Part, Origin] = dict.fromkeys(fields, "open")
+    for number, (part, value) in enumerate(values.items()):
+        if schema.offers(*value):
+            continue
+        origin = given.origin(value, schema) if number < _MOST_FIELDS else "chosen"
+        is_a_code = origin == "chosen" and len(str(value.value)) <= _LONGEST_CODE and str(value.value).isascii()
+        origins[part] = "open" if is_a_code and str(value.value).isalpha() else origin
+    return origins

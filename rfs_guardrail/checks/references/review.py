@@ -84,7 +84,9 @@ def _whole_parts(found: References, answer: AnswerText) -> dict[Part, str]:
     whole = {}
     for (start, end), name in spans:
         for part in answer.parts_within(start, end):
-            if not content_stems(_FRAME.sub("", rest[part.start : part.end])):
+            left = content_stems(_FRAME.sub("", rest[part.start : part.end]))
+            is_an_order = name in ("sql", "manual") and part.form == "sentence" and len(left) == 1  # "Run `...`."
+            if not left or is_an_order:
                 whole[part] = name
     return whole
 
