@@ -33,7 +33,7 @@ from rfs_guardrail.verdict import Kind
 _PROMPT_LOOKED_AT = 50_000  # characters
 _BEYOND_WORDS = (
     "words alone cannot confirm a report of a tool's status, a script, an explanation of a query, "
-    "or a field that is true, false, empty or a choice. Give an examiner."
+    "or that a value stands in the right field. Give an examiner."
 )
 
 
@@ -144,7 +144,7 @@ def _with_references(review: Review, references: References) -> Review:
         elif claim.checked_by or (part in whole and claim.part.states):
             claim = replace(claim, checked_by=tuple(dict.fromkeys([*claim.checked_by, *names])))
             claim = replace(claim, disputed=claim.disputed and part not in whole)
-        elif review.grounding and part.states and part not in review.grounding.claims:
+        elif review.grounding and part.states and (part.form == "field" or part not in review.grounding.claims):
             remedy = _BEYOND_WORDS
         if remedy and not examination.log_odds:
             remedies.append(remedy)

@@ -85,7 +85,9 @@ def compare_with_sources(
         inside = range(bisect_left(starts, part.start), bisect_left(starts, part.end))
         is_a_field = part.form == "field"
         places[part] = [n for n in inside if n not in keys and not (is_a_field and terms[n].sort == "sign")]
-    counted = [number for part, place in places.items() if part not in scope.excused for number in place]
+    # The detector takes a question back for an addition to the sources. So an aside that it doubts is left unchecked.
+    excused = {*scope.found, *(part for part in places if part.role == "aside")}
+    counted = [number for part, place in places.items() if part not in excused for number in place]
     risk = detector.risk(logits[counted]) if counted else 0.0
     worded = [number for number in counted if terms[number].sort != "sign"] or counted
     peak = max((words[number].risk for number in worded), default=1.0)
@@ -98,9 +100,9 @@ def compare_with_sources(
             continue
         near, shared = _support(comparison, sentence)
         worst, reach = max(word.risk for word in sentence), _reach(part, [word.term for word in sentence], negated)
-        if part in scope.excused and worst >= detector.span_threshold:
+        if part in scope.found or (part in excused and worst >= detector.span_threshold):
             reach = "none"
-        for run in _runs(sentence, threshold) if part not in scope.excused else ():
+        for run in _runs(sentence, threshold) if part not in excused else ():
             weight = max(word.risk for word in run) / peak
             suspects.append(_finding(comparison, trace, run, near, risk * min(weight, 1)))
         claims[part] = ComparedClaim(worst, near if shared >= _LEAST_SHARED else None, near, reach)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence, Set
 from http import HTTPStatus
+from itertools import islice
 from typing import NamedTuple
 
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.calls.schemas import Tool
-from rfs_guardrail.checks.calls.values import Given, Origin, Value
+from rfs_guardrail.checks.calls.values import Given, Value
 from rfs_guardrail.checks.claims.fields import keys_and_value, value_start
 from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.conversation import Conversation
@@ -29,7 +30,7 @@ _STATUS = re.compile(
 _LONGEST_STATUS = 300  # characters
 _WORDS_IN_A_RECEIPT = 5
 _MOST_FIELDS = 200
-_LONGEST_CODE = 3
+_LONGEST_CODE, _LONGEST_VALUE = 3, 60  # characters; a longer value is compared as prose is
 _LOOKED_AT = 20_000
 
 
@@ -38,11 +39,8 @@ class Scope(NamedTuple):
 
     claims: tuple[Part, ...]
     """Any other claim is left to other checks, or stays unchecked."""
-    excused: Set[Part]
-    """The claims that the detector often doubts for no reason: a question back, and a value that the sources give.
-
-    They do not raise the risk. One that it doubts is left unchecked.
-    """
+    found: Set[Part]
+    """The fields whose values the sources give. Words cannot tell whether each stands under the right key."""
     settled: Sequence[Span]
     """The words on which an exact check has spoken, such as a citation mark. The detector is not shown them."""
     keys: Sequence[Span]
@@ -62,10 +60,9 @@ def scope_of(exchange: Exchange, trace: Trace) -> Scope:
 
     fields = [part for part in exchange.parts if part.form == "field"]
     keys = [(part.start, part.start + value_start(response[part.start : part.end])) for part in fields]
-    origins = _origins(fields, response, chat)
-    claims = [part for part in claims if origins.get(part) != "open"]
-    found = {part for part, origin in origins.items() if origin in ("stated", "derived")}
-    return Scope(tuple(claims), found | {part for part in claims if part.role == "aside"}, references.spans, keys)
+    worded, found = _sorted_fields(fields, response, chat)
+    claims = [part for part in claims if part.form != "field" or part in worded]
+    return Scope(tuple(claims), found, references.spans, keys)
 
 
 def _holds_more(part: Part, command: Span, response: str) -> bool:
@@ -96,19 +93,24 @@ def _with_new_facts(claims: Sequence[Part], response: str, chat: Conversation) -
             yield part
 
 
-def _origins(fields: Sequence[Part], response: str, chat: Conversation) -> dict[Part, Origin]:
-    """Say where each field's value came from. Words cannot judge a flag, a null, a choice or a code such as "GBP"."""
+def _sorted_fields(fields: Sequence[Part], response: str, chat: Conversation) -> tuple[set[Part], set[Part]]:
+    """Return the fields whose values should be in the sources, and those among them whose values are.
+
+    Words cannot judge a flag, a null, a zero, one of a set of choices, or a code such as "GBP".
+    """
     schema, values = Tool.of_schema(chat.answer_schema or {}), {}
     for part in fields:
         keys, value = keys_and_value(response[part.start : part.end], part.path or "")
-        if isinstance(value, str | int | float) and not isinstance(value, bool) and value != "":
+        if value and value is not True and isinstance(value, str | int | float) and not schema.offers(keys, value):
             values[part] = Value(keys, value)
-    given = Given(chat.text, chat.request, list(values.values())[:_MOST_FIELDS])
-    origins: dict[Part, Origin] = dict.fromkeys(fields, "open")
-    for number, (part, value) in enumerate(values.items()):
-        if schema.offers(*value):
-            continue
-        origin = given.origin(value, schema) if number < _MOST_FIELDS else "chosen"
-        is_a_code = origin == "chosen" and len(str(value.value)) <= _LONGEST_CODE and str(value.value).isascii()
-        origins[part] = "open" if is_a_code and str(value.value).isalpha() else origin
-    return origins
+
+    first = dict(islice(values.items(), _MOST_FIELDS))
+    given = Given(chat.text, chat.request, list(first.values()))
+    worded, found = set(values), set()
+    for part, one in first.items():
+        text, origin = str(one.value), given.origin(one, schema)
+        if origin == "chosen" and len(text) <= _LONGEST_CODE and text.isascii() and text.isalpha():
+            worded.remove(part)
+        elif origin in ("stated", "derived") and len(text) <= _LONGEST_VALUE and len(fields) > 1:
+            found.add(part)
+    return worded, found
