@@ -63,6 +63,8 @@ def check_addresses(answer: AnswerText, chat: Conversation, *, grounded: bool) -
     """Without `grounded`, the answer may know other pages and files than those that it was given."""
     found = References()
     said = list(_addresses_in(answer.text, answer.parts[0].start, answer.parts[-1].end))[:_MOST_ADDRESSES]
+    if not said:
+        return found
     given = _GivenAddresses(chat, grounded=grounded)
     bare = blanked(answer.text, [(address.start, address.end) for address in said])
     for address in said:
@@ -81,7 +83,7 @@ def check_addresses(answer: AnswerText, chat: Conversation, *, grounded: bool) -
         else:
             is_wrong = given.is_miscopied_link(address, rival)
         if is_wrong:
-            written, right = answer.text[address.start : address.end], chat.text[rival.start : rival.end]
+            written, right = answer.text[address.start : address.end], given.text[rival.start : rival.end]
             sentence = f"It gives the {address.sort} {quoted(written)}, but the one it was given is {quoted(right)}."
             support = support_for(right, chat)
             found.findings.append(Finding(address.start, address.end, "wrong_address", sentence, support=support))
@@ -158,6 +160,7 @@ class _GivenAddresses:
 
     def __init__(self, chat: Conversation, *, grounded: bool) -> None:
         self._chat, self._grounded = chat, grounded
+        self.text = "\n".join([chat.text, *chat.source_names])
 
     def has(self, address: WrittenAddress) -> bool:
         return address.whole in self._wholes
@@ -192,7 +195,7 @@ class _GivenAddresses:
 
     def binds(self, rival: WrittenAddress) -> bool:
         """Say whether an address stands in what the answer must keep to."""
-        written = self._chat.text[rival.start : rival.end]
+        written = self.text[rival.start : rival.end]
         return self._grounded or any(written in text for text in (self._chat.system, *self._chat.results))
 
     def is_miscopied_link(self, address: WrittenAddress, rival: WrittenAddress) -> bool:
@@ -214,7 +217,7 @@ class _GivenAddresses:
         if is_in_a_listing and address.pieces[-1] != rival.pieces[-1]:
             return False
         stems = content_stems(claim[:_LOOKED_AT])
-        new = stems - content_stems(f"{self._chat.text[:_LOOKED_AT]}\n{self._chat.text[-_LOOKED_AT:]}")
+        new = stems - content_stems(f"{self.text[:_LOOKED_AT]}\n{self.text[-_LOOKED_AT:]}")
         return len(new) <= max(_FEW_WORDS, len(stems) / 2)
 
     def _sharing(self, address: WrittenAddress) -> set[WrittenAddress]:
@@ -245,7 +248,7 @@ class _GivenAddresses:
 
     @cached_property
     def _all(self) -> list[WrittenAddress]:
-        return list(_addresses_in(self._chat.text, 0, len(self._chat.text)))
+        return list(_addresses_in(self.text, 0, len(self.text)))
 
     @cached_property
     def _wholes(self) -> set[str]:
@@ -261,7 +264,7 @@ class _GivenAddresses:
 
     @cached_property
     def _bare(self) -> str:
-        return blanked(self._chat.text, [(address.start, address.end) for address in self._all])
+        return blanked(self.text, [(address.start, address.end) for address in self._all])
 
     @cached_property
     def _words(self) -> set[str]:

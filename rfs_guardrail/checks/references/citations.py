@@ -147,24 +147,30 @@ def _keys_of(match: re.Match[str], labels: Labels, chat: Conversation) -> tuple[
         keys = [key for item in items if item.strip() for key in _spread(key_of(item))]
         is_introduced = is_introduced or (key_of(content).isdecimal() and content[:1].isalpha())  # as "doc3" is
 
+    if not all(_may_be_a_label(key, match, labels, chat, is_introduced=is_introduced) for key in keys):
+        return ()
     numbers = [key for key in keys if key.isdecimal()]
-    for key in keys:
-        is_a_file = bool(_FILE.fullmatch(key))
-        if key.isdecimal():
-            fits = len(key) < 4 or labels.has(key)  # a year is none
-        elif labels.has(key):
-            fits = is_introduced or form != "round" or is_a_file or shape_of(key) != key
-        elif is_a_file:
-            fits = labels.has_files and (is_introduced or bool(_DOCUMENT.fullmatch(key))) and not _is_given(key, chat)
-            fits = fits and (is_introduced or form != "round")
-        else:
-            is_a_letter = is_introduced and len(key) == 1 and labels.has("a")
-            fits = is_a_letter or (shape_of(key) in labels.shapes and " " not in key and not _is_given(key, chat))
-        if not fits:
-            return ()
     if numbers and not _is_a_citation(match, numbers, labels, chat, is_introduced=is_introduced):
         return ()
     return tuple(keys)
+
+
+def _may_be_a_label(key: str, match: re.Match[str], labels: Labels, chat: Conversation, *, is_introduced: bool) -> bool:
+    """A word such as "Source:" introduces a label. Without one, brackets may also hold an aside or a link's text."""
+    if key.isdecimal():
+        return len(key) < 4 or labels.has(key)  # a year is none
+    is_square = match.lastgroup != "round"
+    if _FILE.fullmatch(key):
+        is_cited = is_introduced or (is_square and bool(_DOCUMENT.fullmatch(key)))
+        return labels.has(key) or (labels.has_files and is_cited and not _is_given(key, chat))
+    after = match.string[match.end() :][:3]
+    if not is_introduced and (after.startswith("(") or (not is_square and after.strip()[:1].isalnum())):
+        return False  # "Your ticket (T-12) is closed" needs its id
+    if labels.has(key):
+        return is_introduced or is_square or shape_of(key) != key
+    if len(key) == 1 and labels.has("a"):
+        return is_introduced or (is_square and key != "x")
+    return shape_of(key) in labels.shapes and " " not in key and not _is_given(key, chat)
 
 
 def _is_a_citation(
@@ -173,8 +179,8 @@ def _is_a_citation(
     """Tell numbers that cite from an index, a list, an interval, a footnote of the source, or a plain count."""
     before, after = match.string[max(match.start() - 40, 0) : match.start()], match.string[match.end() :][:40]
     known = [labels.has(number) for number in numbers]
-    bodies = [passage.text for passage in labels.passages] or chat.sources
-    if any(match[0] in body.lstrip()[1:] for body in bodies if match.lastgroup != "prose" or not all(known)):
+    others = [one.text for one in labels.passages if numbers[0] not in one.labels] if labels.passages else chat.sources
+    if (match.lastgroup != "prose" or not all(known)) and any(match[0] in text for text in others):
         return False
     if not all(known) and match[0].lower() in chat.request.lower() and not match[0].startswith("["):
         return False
@@ -291,11 +297,12 @@ class _CitationReview:
         """Yield each stretch of text with the marks that vouch for it."""
         marks, text = self._marks[part], self._bare
         if not self._stems(text[part.start : part.end]):  # a line such as "Source: faq.md"
-            earlier = [one for one in self._marks if one.end <= part.start]
-            later = [mark for one in self._marks if one.start >= part.start for mark in self._marks[one]]
-            is_last = len(self._stems(text[part.end :])) < _LEAST_LEAD
-            if is_last and earlier and not any(self._marks[one] for one in earlier):
-                yield text[earlier[0].start : part.start], later
+            if part != next(one for one in self._marks if self._marks[one]) or part == self._answer.parts[0]:
+                return
+            is_last = len(self._stems(text[part.end : part.end + _LONGEST_CLAIM])) < _LEAST_LEAD
+            if is_last:  # such lines vouch together for all that stands above them
+                every = [mark for some in self._marks.values() for mark in some]
+                yield text[self._answer.parts[0].start : part.start], every
             return
         runs: list[list[CitationMark]] = []
         for mark in marks:

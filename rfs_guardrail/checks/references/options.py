@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from difflib import get_close_matches
 from functools import lru_cache
+from itertools import takewhile
 from typing import NamedTuple
 
 from rfs_guardrail.checks.conversation import Conversation
@@ -34,7 +35,10 @@ class _Manual(NamedTuple):
 
 def check_command(script: str, chat: Conversation) -> References:
     """Check each command in a script for which a manual was given."""
-    found, manual = References(), _manual_in(chat.text)
+    found = References()
+    if " -" not in script:
+        return found
+    manual = _manual_in(chat.text)
     for words in _commands_in(script) if manual.commands else ():
         span = (words[0].start(), words[-1].end())
         while len(words) > 1 and (words[0][0] in _RUNNERS or "=" in words[0][0]):
@@ -119,19 +123,12 @@ def _manual_in(text: str) -> _Manual:
         words = (match["usage"] or match["asked"]).split()
         while len(words) > 1 and words[0] in _RUNNERS:
             words = words[1:]
-        size = next(
-            (
-                n
-                for n, word in enumerate(words[1:], 1)
-                if not word.replace("-", "").isalpha() or not word.islower() or word[0] == "-"
-            ),
-            len(words),
-        )
+        subcommands = takewhile(lambda word: word[0].islower() and word.replace("-", "").isalpha(), words[1:])
         if is_listed or (len(_OPTION.findall(match[0])) > 1 and "option" not in match[0].lower()):
-            commands[(_program(words[0]), *words[1:size])] = bool(_HAS_COMMANDS.search(match[0]))
+            commands[(_program(words[0]), *subcommands)] = bool(_HAS_COMMANDS.search(match[0]))
 
     options = set(_ALWAYS)
-    for option in _OPTION.finditer(text):
+    for option in _OPTION.finditer(text) if commands else ():
         dashes, negated, name = option.groups()
         options |= {f"{dashes}{name}", f"{dashes}no-{name}"} if negated else {option[0]}
         if dashes == "-" and text[option.start() - 1 : option.start()] == "[":  # as in "[-avz]"
