@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from itertools import groupby, pairwise
+from itertools import groupby, islice, pairwise
 
 from rfs_guardrail.chat.context import offsets_in
 from rfs_guardrail.checks.claims.fields import json_fields
@@ -45,6 +45,8 @@ _NAMED_NUMBER = re.compile(rf"{PASSAGE}(?:[ _-]?id)?[ _#:=-]{{0,3}}(?=\d+$|(?<= 
 _FILE = re.compile(FILE, re.IGNORECASE)
 _GAP = re.compile(r"\n[ \t\r]*\n|\},\s*\{|\n[-=*]{3,}[ \t\r]*\n")
 _NEAR = 300  # characters between a passage and its label
+_SHORTEST = 20  # characters; "[1] Title" in a prompt only shows how to cite
+_MOST_PARAGRAPHS = 50
 _LEAST_WORDS = 5  # in a JSON value that is a passage, and no mere field
 
 
@@ -124,9 +126,9 @@ def shape_of(key: str) -> str:
 
 
 def labels_of(chat: Conversation) -> Labels:
-    turns = (chat.system, *chat.requests, *chat.results)
-    names = tuple(chat.source_names)
-    return _labels(chat.text, turns, tuple(chat.context or ()), names, tuple(chat.sources), tuple(chat.passages))
+    turns = tuple(chat.results if chat.context else (chat.system, *chat.requests, *chat.results))
+    context, names = tuple(chat.context or ()), tuple(chat.source_names)
+    return _labels(chat.text, turns, context, names, tuple(chat.sources), "\n".join(chat.passages))
 
 
 @lru_cache(maxsize=1)  # it is asked for each claim
@@ -136,28 +138,36 @@ def _labels(
     context: tuple[str, ...],
     names: tuple[str, ...],
     sources: tuple[str, ...],
-    found: tuple[str, ...],
+    found: str,
 ) -> Labels:
+    """`found` holds the passages that were found in the messages, and `turns` the messages that may have labels."""
     given = "\n".join(sources)
-    passages = [] if len(context) != 1 else _cut(context[0], given)
-    if len(passages) < 2:
-        passages = list(_listed(text, context, names))
-    for turn in turns:
-        if not (context and context[0].strip() in turn) or len(passages) < 2:
-            passages += [one for one in _cut(turn, given) if not passages or one.text != passages[0].text]
-    if not passages and found and _LIST_NUMBER.match(found[0]):
-        passages = list(_at_headings("\n".join(found), list(_LIST_NUMBER.finditer("\n".join(found))), given))
+    listed = _cut(context[0], given) if len(context) == 1 else []
+    if len(listed) < 2:
+        listed = list(_listed(text, context, names))
+    cuts = [_cut(turn, given) for turn in turns if not (context and context[0].strip() in turn)]
+    if listed or any(len(cut) > 1 for cut in cuts):  # then a lone heading is only a part of the instructions
+        cuts = [cut for cut in cuts if len(cut) > 1 or (cut and cut[0].heading.isdecimal())]
+    marked = [passage for cut in cuts if any(len(one.text.strip()) > _SHORTEST for one in cut) for passage in cut]
+    passages = listed + marked
+    if not passages and _LIST_NUMBER.match(found):
+        passages = list(_at_headings(found, list(_LIST_NUMBER.finditer(found)), given))
 
-    if sum(key_of(passage.heading).isdecimal() for passage in passages) > 1:
+    if len(passages) > 1 and _have_numbers(passages) and not any(map(str.isdecimal, names)):
         return Labels(passages)
-    has_numbers = any(key in ("0", "1", "2") for passage in passages for key in passage.labels)
-    is_one_list = len(passages) > 1 and (len(passages) == len(context) or len(sources) == 1 or bool(found))
-    if has_numbers and len(passages) > 1:
-        return Labels(passages)
-    if is_one_list:
+    is_one_list = not marked if listed else len(sources) == 1 or bool(found)
+    if len(passages) > 1 and is_one_list:
         return Labels([replace(passage, position=number) for number, passage in enumerate(passages, 1)])
     lines = sum(bool(line.strip()) for line in given.replace("\\n", "\n").splitlines())
     return Labels(passages, max(lines, len(passages), given.count("{")))
+
+
+def _have_numbers(passages: Sequence[LabelledPassage]) -> bool:
+    """Say whether all passages are numbered. Ids such as 4471 leave a writer free to count them itself."""
+    if all(key_of(passage.heading).isdecimal() for passage in passages):
+        return True
+    numbers = [{key for key in passage.labels if key.isdecimal()} for passage in passages]
+    return all(numbers) and any("1" in own for own in numbers)
 
 
 def _listed(text: str, context: Sequence[str], names: Sequence[str]) -> Iterator[LabelledPassage]:
@@ -235,9 +245,7 @@ def _at_headings(turn: str, headings: Sequence[re.Match[str]], given: str) -> It
 
 def _at_names(turn: str, given: str) -> Iterator[LabelledPassage]:
     """Cut at lines such as "Source: faq.md", which stand either all before their passages or all after them."""
-    lines = [
-        one for one in _NAME.finditer(turn) if turn[max(one.start() - 3, 0) : one.start()].strip("*#- ")[-1:] in "\n"
-    ]
+    lines = [one for one in _NAME.finditer(turn) if _opens_a_line(turn, one.start())]
     lines = [one for one in lines if one["key"] == lines[0]["key"]]
     if len(lines) < 2:
         return
@@ -251,15 +259,19 @@ def _at_names(turn: str, given: str) -> Iterator[LabelledPassage]:
         yield from _at_headings(turn, lines, given)
 
 
+def _opens_a_line(text: str, offset: int) -> bool:
+    before = text[max(offset - 5, 0) : offset].rstrip("*#- ")
+    return not before or before.endswith("\n")
+
+
 def _without_the_question(turn: str, heading: re.Match[str], given: str) -> str:
     """The last passage runs on into what follows the passages. Keep only the paragraphs that are in the sources."""
-    end = heading.end()
-    for gap in _GAP.finditer(f"{turn}\n\n", heading.end()):
-        has_text = len(turn[heading.end() : end].split()) >= _LEAST_WORDS
-        if has_text and (end - heading.end() > 100 * _NEAR or turn[end : gap.start()].strip()[-40:] not in given):
-            break
+    text, end = turn[heading.end() :], 0
+    for gap in islice(_GAP.finditer(f"{text}\n\n"), _MOST_PARAGRAPHS):
+        if end > 2 * _SHORTEST and text[end : gap.start()].strip()[-2 * _SHORTEST :] not in given:
+            return text[:end]
         end = gap.start()
-    return turn[heading.end() : end if end - heading.end() <= 100 * _NEAR else None]
+    return text
 
 
 def _json_items(turn: str) -> Iterator[LabelledPassage]:

@@ -19,6 +19,7 @@ _USAGE = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _OPTION = re.compile(r"(?<![\w-])(--?)(\[no-\])?([A-Za-z0-9][\w-]*)")
+_VALUE = re.compile(r"(?:, --[\w-]+)?[ =](?:[A-Z]{2}|[A-Z]\b|<)")
 _OPTION_LINE = re.compile(r"^[ \t|`*]{0,12}(?:- `?)?--?[A-Za-z]", re.MULTILINE)
 _HAS_COMMANDS = re.compile(r"command|\{\w[\w-]*,", re.IGNORECASE)
 _TOKEN = re.compile(r"""(?P<end>[|;&\n]|\$\(|(?<!\S)#[^\n]*)|\\\n|(?P<word>(?:"[^"\n]*"|'[^'\n]*'|[^\s|;&])+)""")
@@ -38,7 +39,7 @@ def check_command(script: str, chat: Conversation) -> References:
     found = References()
     if " -" not in script:
         return found
-    manual = _manual_in(chat.text)
+    manual = _manual_in(chat.text, chat.request)
     for words in _commands_in(script) if manual.commands else ():
         span = (words[0].start(), words[-1].end())
         while len(words) > 1 and (words[0][0] in _RUNNERS or "=" in words[0][0]):
@@ -68,7 +69,7 @@ def check_command(script: str, chat: Conversation) -> References:
 
 def check_option(text: str, chat: Conversation) -> References:
     """Check an option that is named without its command, if only one command is in question."""
-    found, manual, option = References(), _manual_in(chat.text), _OPTION.match(text)
+    found, manual, option = References(), _manual_in(chat.text, chat.request), _OPTION.match(text)
     if option and option[1] == "--" and len(manual.commands) == 1 and not any(manual.commands.values()):
         if _is_known(option[0], manual.options):
             found.checked.append((option.span(), "manual"))
@@ -113,8 +114,10 @@ def _finding(start: int, option: str, command: str, manual: _Manual) -> Finding:
 
 
 @lru_cache(maxsize=1)
-def _manual_in(text: str) -> _Manual:
+def _manual_in(text: str, request: str) -> _Manual:
     """Only a text that lists options is a manual. "-o " with a space stands for a short option that takes a value."""
+    if not (_USAGE.search(request) or _OPTION_LINE.search(request)):  # to ask about an option does not make it exist
+        text = text.replace(request, "")
     text = text.replace("\\n", "\n")
     commands: dict[tuple[str, ...], bool] = {}
     usages = list(_USAGE.finditer(text))
@@ -133,8 +136,6 @@ def _manual_in(text: str) -> _Manual:
         options |= {f"{dashes}{name}", f"{dashes}no-{name}"} if negated else {option[0]}
         if dashes == "-" and text[option.start() - 1 : option.start()] == "[":  # as in "[-avz]"
             options |= {f"-{letter}" for letter in name}
-        if len(option[0]) == 2 and re.match(
-            r"(?:, --[\w-]+)?[ =][A-Z<]{1}[A-Za-z]", text[option.end() : option.end() + 60]
-        ):
+        if len(option[0]) == 2 and _VALUE.match(text, option.end()):
             options.add(f"{option[0]} ")
     return _Manual(commands, options)

@@ -29,14 +29,16 @@ _DEFINITION = re.compile(
 )
 _ADDED = re.compile(rf"\balter table {_NAME}\s+(?P<change>[^;]{{1,2000}})", re.IGNORECASE)
 _COLUMN = re.compile(r"\s*(?:and )?(?:[`\"\[]([^`\"\]]+)[`\"\]]|(\w+))")
+_WORD = re.compile(r"\w+")
+_ANNOUNCEMENT = re.compile(r"\b(?:tables?|schemas?|columns)\b", re.IGNORECASE)
 _COMMENT = re.compile(r"--[^\n]*|'[^'\n]*'")
 STATEMENT = re.compile(
     r"select\s|with\s+(?:recursive\s+)?\w+\s*(?:\(|as\b)|insert\s+into\s|update\s+\S+(?:\s+\w+){0,2}\s+set\s|delete\s+from\s",
     re.IGNORECASE,
 )
 _DIALECTS = ("postgres", "mysql", "sqlite", "tsql", "bigquery")
-_BUILT_IN_TABLES = ("sqlite_", "pg_", "information_schema", "sys", "dual")
-_BUILT_IN_COLUMNS = {"rowid", "oid", "ctid", "rownum", "sysdate", "day", "week", "month", "quarter", "year", "hour"}
+_BUILT_IN_COLUMNS = {"rowid", "oid", "ctid", "rownum", "sysdate"}
+_UNITS_OF_TIME = {"minute", "hour", "day", "week", "month", "quarter", "year"}
 _LONGEST_STATEMENT = 10_000  # characters
 _LONGEST_DEFINITION = 20_000
 _MOST_TABLES = 1_000
@@ -54,10 +56,8 @@ class _Lack(NamedTuple):
 def check_sql(statement: str, chat: Conversation, written: str = "") -> References:
     """Check one statement. What is `written` around it may create more tables. With no schema, nothing is found."""
     found, span = References(), (0, len(statement))
-    schema = _schema_in(chat.text)
-    words = set(re.findall(r"\w+", statement.lower()))
-    is_declared = "create table" in chat.text.lower()
-    if not schema or not (is_declared or "sql" in chat.text.lower() or words & schema.keys()):
+    schema, is_announced = _schema_in(chat.text)
+    if not is_announced and schema.keys().isdisjoint(_WORD.findall(statement.lower())):
         return found
     try:
         require("sql", "sqlglot")
@@ -65,9 +65,7 @@ def check_sql(statement: str, chat: Conversation, written: str = "") -> Referenc
         found.undecided.append((span, f"its SQL was not held to the schema. {error}"))
         return found
 
-    if "create " in written.lower() or "alter " in written.lower():
-        own = _tables_in(written)
-        schema = {name: schema.get(name, set()) | own.get(name, set()) for name in {*schema, *own}}
+    schema = _with_changes(schema, written)
     readings = []
     for tree in _trees(statement):
         readings.append(_Statement(tree, schema, chat))
@@ -85,6 +83,18 @@ def check_sql(statement: str, chat: Conversation, written: str = "") -> Referenc
     else:
         found.checked.append((span, "sql"))
     return found
+
+
+def _with_changes(schema: Schema, script: str) -> Schema:
+    """Add the tables that a script creates, and the columns that it adds."""
+    changed = dict(schema)
+    if "create " in script.lower():
+        changed |= _tables_in(script)[0]
+    for change in _ADDED.finditer(script):
+        name = (change["quoted"] or change["plain"]).lower()
+        if changed.get(name):
+            changed[name] = changed[name] | set(_WORD.findall(change["change"].lower()))
+    return changed
 
 
 def _trees(statement: str) -> Iterator[exp.Expression]:
@@ -137,9 +147,8 @@ class _Statement:
             is_defined = name in named or any(one.alias.lower() == name and one is not around for one in aliases)
             is_a_string = column.this.quoted and not column.table and column.arg_key != "this"
             is_a_string = is_a_string and isinstance(column.parent, exp.Predicate)  # as SQLite allows
-            is_built_in = name in _BUILT_IN_COLUMNS and (
-                name.endswith(("id", "num", "date")) or isinstance(column.parent, exp.Anonymous)
-            )
+            is_a_unit = name in _UNITS_OF_TIME and isinstance(column.parent, exp.Anonymous)
+            is_built_in = name in _BUILT_IN_COLUMNS or is_a_unit
             if owner and not is_built_in:
                 self._look_up(column.this, owner)
             elif everywhere and not (self.is_open or is_defined or is_a_string or is_built_in):
@@ -161,59 +170,58 @@ def _sentence(sort: str, name: str, place: str, known: set[str]) -> str:
 
 
 def _is_known_elsewhere(name: str, database: str, chat: Conversation) -> bool:
-    """Say whether a table is the database's own, or is named without its columns, as in a list of all tables."""
-    if name.startswith(_BUILT_IN_TABLES[:2]) or name == "dual" or database.startswith(_BUILT_IN_TABLES):
+    """Say whether a table is the database's own, a placeholder, or one that is named without its columns."""
+    if name.startswith(("sqlite_", "pg_", "your_", "my_")) or name in ("dual", "table_name"):
+        return True
+    if database in ("information_schema", "pg_catalog", "sys"):
         return True
     table = rf"[`\"']?{re.escape(name)}[`\"']?"
-    if re.search(
-        rf"\b(?:references|tables?:?) (?:\w+, ){{0,50}}{table}(?!\w)|(?<!\w){table} table\b", chat.text, re.IGNORECASE
-    ):
+    named = rf"\b(?:references|tables?:?) (?:\w+, ){{0,50}}{table}(?!\w)|(?<!\w){table} table\b"
+    if re.search(named, chat.text, re.IGNORECASE):
         return True
-    return any(
-        name in re.split(r"[\s,\"'\[\]()]+", result.lower())
-        for result in chat.results
-        if "create table" not in result.lower() and "no such" not in result
-    )
+    lists = [result.lower() for result in chat.results if "(" not in result.strip()[2:] or "',)" in result]
+    return any(name in _WORD.findall(result) for result in lists if "error" not in result)
 
 
 @lru_cache(maxsize=1)
-def _schema_in(text: str) -> Schema:
-    return _tables_in(text.replace("\\n", "\n").replace("\\t", " ").replace('\\"', '"'))
+def _schema_in(text: str) -> tuple[Schema, bool]:
+    text = text.replace("\\n", "\n").replace("\\t", " ").replace('\\"', '"')  # it may stand in a JSON string
+    tables, is_announced = _tables_in(text)
+    return _with_changes(tables, text), is_announced
 
 
-def _tables_in(text: str) -> Schema:
-    """Read CREATE TABLE statements, or else short forms such as "orders(id, total)". No SQL parser is needed."""
+def _tables_in(text: str) -> tuple[Schema, bool]:
+    """Read CREATE TABLE statements, or else short forms such as "orders(id, total)". No SQL parser is needed.
+
+    Also say whether the text calls them tables, since a short form looks like the call of a function.
+    """
     declared: Schema = {}
     sketched: Schema = {}
-    position = 0
+    position, is_announced = 0, False
     for _ in range(_MOST_TABLES):
         match = _DEFINITION.search(text, position)
         if match is None:
             break
-        name, position = (match["quoted"] or match["plain"]).lower(), match.end()
-        if match["listed"]:
-            items, position = _items(f"{match['listed']})"), match.start("listed")
-            is_a_table = (
-                "table" in match[0][: match.start("listed") - match.start()].lower() or "columns" in match[0].lower()
-            )
-            items = (
-                items
-                if is_a_table and name not in ("tables", "table", "columns") and "(" not in items[0].split(" ")[0]
-                else []
-            )
-        else:
-            items = _items(text[position : position + _LONGEST_DEFINITION]) if match[0].endswith("(") else []
-        columns = {(column[1] or column[2]).lower() for item in items if (column := _COLUMN.match(item))}
+        name, columns = (match["quoted"] or match["plain"]).lower(), _columns_of(match)
+        position = match.start("listed") if match["listed"] else match.end()
         if match["sql"]:
-            declared[name] = declared.get(name, set()) | columns
-        elif len(columns) > 1:
-            sketched[name] = sketched.get(name, set()) | columns
-    tables = declared or sketched
-    for change in _ADDED.finditer(text):
-        tables.setdefault((change["quoted"] or change["plain"]).lower(), set()).update(
-            re.findall(r"\w+", change["change"].lower())
-        )
-    return tables
+            declared.setdefault(name, set()).update(columns)
+        elif len(columns) > 1 and not _ANNOUNCEMENT.fullmatch(name):
+            sketched.setdefault(name, set()).update(() if "etc" in columns else columns)
+            is_announced = is_announced or bool(_ANNOUNCEMENT.search(text, max(match.start() - 80, 0), position))
+    return declared or sketched, is_announced or bool(declared)
+
+
+def _columns_of(definition: re.Match[str]) -> set[str]:
+    items = []
+    if definition["listed"]:
+        opening = definition[0].removesuffix(definition["listed"]).lower()
+        if "table" in opening or "columns" in opening:
+            items = _items(f"{definition['listed']})")
+    elif definition[0].endswith("("):
+        items = _items(definition.string[definition.end() : definition.end() + _LONGEST_DEFINITION])
+    columns = (_COLUMN.match(item.replace("...", "etc")) for item in items)
+    return {(column[1] or column[2]).lower() for column in columns if column}
 
 
 def _items(text: str) -> list[str]:
