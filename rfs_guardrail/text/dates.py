@@ -137,7 +137,7 @@ def written_weekdays(text: str) -> list[WrittenWeekday]:
             end += len("-feira")
         if name in _weekdays() and len(name) > 4:
             found.append(WrittenWeekday(word.start(), end, _weekdays()[name]))
-        elif name in _short_weekdays() and word[0][0].isupper():
+        elif name in _short_weekdays() and word[0][0].isupper() and (len(name) > 2 or text.startswith(".", end)):
             found.append(WrittenWeekday(word.start(), end, _short_weekdays()[name], is_short=True))
     if not text.isascii():
         names = _spaceless_weekdays()

@@ -21,7 +21,7 @@ _SIGNS = r"[^\s<>\"`|\\\[\]\u2013\u2014\u2018-\u201f\u3000-\u9fff\uff00-\uffef]"
 _HOST = r"(?:[a-z0-9-]{1,63}\.){1,8}"
 _NAME = r"[\w.+@{}$\u00c0-\u024f-]{1,100}"
 _LINK = (
-    rf"\b(?:[a-z]{{2,10}}://|www\.){_SIGNS}{{2,2000}}|(?<![\w@./\\-]){_HOST}"
+    rf"\b(?:[a-z][a-z0-9]{{1,9}}://|www\.){_SIGNS}{{2,2000}}|(?<![\w@./\\-]){_HOST}"
     rf"(?:(?:com|org|net|gov|edu|io|co\.uk)(?![\w@-]|\.\w)|[a-z]{{2,7}}(?=/))(?:/{_SIGNS}{{0,2000}})?"
 )
 _MAIL = rf"(?<![\w.+-])[a-zA-Z0-9][\w.+-]{{0,63}}@(?i:{_HOST}[a-z]{{2,20}})"
@@ -71,15 +71,16 @@ def check_addresses(answer: AnswerText, chat: Conversation, *, grounded: bool) -
         if given.has(address):
             found.checked.append(((address.start, address.end), "address"))
             continue
-        rival = given.closest(address)
+        rival = given.closest(address, or_any=bool(chat.context) and not any(map(given.has, said)))
         if rival is None or given.makes_up(address, rival):
             continue
         part = answer.part_at(address.start)
         is_beside_it = any(one.whole == rival.whole for one in said)  # so the difference is meant
         if address.sort == "path":
             is_wrong = not is_beside_it and given.is_miscopied_path(address, rival, bare[part.start : part.end])
-        elif part.form == "code":  # a program builds its own links
-            is_wrong = not is_beside_it and given.binds(rival) and _is_a_slip(address, rival)
+        elif part.form == "code":  # a program builds its own links on a given one
+            is_built = is_beside_it or address.pieces[: len(rival.pieces)] == rival.pieces
+            is_wrong = not is_built and _are_related(address, rival) and given.is_miscopied_link(address, rival)
         else:
             is_wrong = given.is_miscopied_link(address, rival)
         if is_wrong:
@@ -101,7 +102,7 @@ def _addresses_in(text: str, start: int, end: int) -> Iterator[WrittenAddress]:
         elif match["link"]:
             link = unquote(written.replace("&amp;", "&")).split("://", 1)[-1]
             path = link.partition("#")[0].partition("?")[0]
-            host, *rest = path.split("/")
+            host, *rest = path.removesuffix(".git").split("/")
             pieces = (host.lower().removeprefix("www."), *filter(None, rest))
             yield WrittenAddress(*place, "link", pieces, link[len(path) :])
         else:
@@ -133,6 +134,7 @@ def _is_a_slip(address: WrittenAddress, rival: WrittenAddress) -> bool:
 
 def _is_a_placeholder(piece: str) -> bool:
     is_in_capitals = piece.isupper() and piece.replace("_", "").isalpha()
+    is_in_capitals = is_in_capitals and ("_" in piece or piece.endswith(("ID", "NAME", "USER", "KEY", "TOKEN", "XX")))
     has_a_sign = any(sign in piece for sign in ("{", "$", "*", "…", "..."))
     return is_in_capitals or has_a_sign or piece.lower().startswith((":", "your"))
 
@@ -152,7 +154,7 @@ def _are_related(address: WrittenAddress, given: WrittenAddress) -> bool:
     sites = (_site_of(address), _site_of(given))
     if len(own) > 1 and own[1:] == other[1:]:
         return sites[0] in sites[1] or sites[1] in sites[0] or _likeness(own[0], other[0]) >= _ALIKE
-    return _likeness(*sites) >= _A_SLIP
+    return max(_likeness(*sites), _likeness(own[0], other[0])) >= _A_SLIP
 
 
 class _GivenAddresses:
@@ -165,10 +167,18 @@ class _GivenAddresses:
     def has(self, address: WrittenAddress) -> bool:
         return address.whole in self._wholes
 
-    def closest(self, address: WrittenAddress) -> WrittenAddress | None:
-        """The given address of which this one may be a changed copy."""
-        candidates = sorted({*self._sharing(address), *self._all[:_MOST_RIVALS]})
-        related = [one for one in candidates if one.sort == address.sort and _are_related(address, one)]
+    def closest(self, address: WrittenAddress, *, or_any: bool) -> WrittenAddress | None:
+        """The given address of which this one may be a changed copy.
+
+        With `or_any`, a page or a mailbox that has nothing in common with a given one is taken to stand in for it.
+        """
+        candidates = [
+            one for one in sorted({*self._sharing(address), *self._all[:_MOST_RIVALS]}) if one.sort == address.sort
+        ]
+        related = [one for one in candidates if _are_related(address, one)]
+        is_definite = address.sort != "path" and len(address.pieces) > 1 and _site_of(address) != "example"
+        if or_any and is_definite and _site_of(address) not in self._words:
+            related = related or candidates
         return max(related, key=lambda one: _likeness(address.whole, one.whole), default=None)
 
     def makes_up(self, address: WrittenAddress, rival: WrittenAddress) -> bool:
@@ -201,9 +211,11 @@ class _GivenAddresses:
     def is_miscopied_link(self, address: WrittenAddress, rival: WrittenAddress) -> bool:
         if address.sort == "address":
             return self.binds(rival) or _is_a_slip(address, rival)
-        # A system prompt's link to a large site does not make every other page of that site wrong.
-        is_its_own_site = _site_of(rival) in self._words or _likeness(address.whole, rival.whole) >= _ALIKE
-        return self._grounded or (self.binds(rival) and is_its_own_site)
+        if self._chat.context:
+            return True
+        # A link to one project on a large site does not make the site's other projects wrong.
+        is_far = min(len(address.pieces), len(rival.pieces)) > 2 and set(address.pieces[1:]).isdisjoint(rival.pieces)
+        return self.binds(rival) and (not is_far or _site_of(rival) in self._words)
 
     def is_miscopied_path(self, address: WrittenAddress, rival: WrittenAddress, claim: str) -> bool:
         """Another file in the same folder may be one that the answer proposes. It then takes some new words."""

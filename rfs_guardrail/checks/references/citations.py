@@ -37,7 +37,8 @@ from rfs_guardrail.text.words import FUNCTION_WORDS, language_of
 
 _AND = r"\s?(?:[,;&\uff0c\u3001]\s?(?:and )?|\b(?:and|und|et|y) )\s?"
 _MARK = re.compile(
-    r"\[{1,2}(?P<square>[^\[\]\n]{1,200})\]{1,2}|【(?P<wide>[^【】†\n]{1,200})(?:†[^【】\n]{0,80})?】"
+    r"\[{1,2}(?P<square>[^\[\]†\n]{1,200})(?:†[^\[\]\n]{0,80})?\]{1,2}"
+    r"|【(?P<wide>[^【】†\n]{1,200})(?:†[^【】\n]{0,80})?】"
     r"|[(\uff08](?P<round>[^()\[\]\uff08\uff09\n]{1,200})[)\uff09]"
     rf"|(?<!\w)(?P<line>{PASSAGE}[sn]?\**:\** [^\[\]()\n]{{1,200}}?)(?=\.?$|\.\s)"
     rf"|(?<![\w-])(?P<prose>{PASSAGE}[sn]? #?\d\d?(?:(?:{_AND}|[-\u2013])\d\d?(?= ?[^\w\s]| \w+ |$))*)(?![\w-]|[.,:]\d)"
@@ -158,7 +159,8 @@ def _keys_of(match: re.Match[str], labels: Labels, chat: Conversation) -> tuple[
 def _may_be_a_label(key: str, match: re.Match[str], labels: Labels, chat: Conversation, *, is_introduced: bool) -> bool:
     """A word such as "Source:" introduces a label. Without one, brackets may also hold an aside or a link's text."""
     if key.isdecimal():
-        return len(key) < 4 or labels.has(key)  # a year is none
+        is_a_ticket = "#" in match[0] and match.string.startswith("(", match.end())
+        return (len(key) < 3 or labels.has(key)) and not is_a_ticket  # a year or a status code is none
     is_square = match.lastgroup != "round"
     if _FILE.fullmatch(key):
         is_cited = is_introduced or (is_square and bool(_DOCUMENT.fullmatch(key)))
@@ -170,7 +172,8 @@ def _may_be_a_label(key: str, match: re.Match[str], labels: Labels, chat: Conver
         return is_introduced or is_square or shape_of(key) != key
     if len(key) == 1 and labels.has("a"):
         return is_introduced or (is_square and key != "x")
-    return shape_of(key) in labels.shapes and " " not in key and not _is_given(key, chat)
+    may_be_an_id = " " not in key and (is_introduced or is_square or any(map(str.isdecimal, key)))
+    return may_be_an_id and shape_of(key) in labels.shapes and not _is_given(key, chat)
 
 
 def _is_a_citation(
@@ -265,9 +268,12 @@ class _CitationReview:
             if not all(cited) or any(mark.form == "file" and self._is_mentioned(mark) for mark in citing):
                 continue
             passages = [passage for some in cited for passage in some]
-            holder = self._holder(claim, passages, may_describe=citing[0].form == "prose")
+            holder = self._holder(claim, passages, may_describe=self._is_a_subject(citing[0], part))
             if holder and not self._covers_what_precedes(part, passages):
                 yield self._finding(citing[0], holder, "which does not say that")
+
+    def _is_a_subject(self, mark: CitationMark, part: Part) -> bool:
+        return mark.form == "prose" or not self._stems(self._bare[part.start : mark.start])
 
     def _shifted(self, key: str) -> str:
         return str(int(key) + self._shift) if key.isdecimal() and len(key) < 6 else key
@@ -350,17 +356,17 @@ class _CitationReview:
         lead = len(held - in_cited) + len(figures & held - in_cited)  # a figure counts twice
         if lead < max(_LEAST_LEAD, _ODDS * len(in_cited - held)) or figures & in_cited - held:
             return None
-        if lead >= _CLEAR_LEAD:
-            is_elsewhere = 2 * len(held) >= len(stems) and len(in_cited) <= _LEAST_SHARE * len(held)
-        else:
-            is_elsewhere = len(held) >= _LEAST_SHARE * len(stems) and figures <= held and 2 * len(in_cited) <= len(held)
-            is_elsewhere = is_elsewhere and not (may_describe and in_cited)
-        if not is_elsewhere:
+        has_most = len(held) >= _LEAST_SHARE * len(stems) and figures <= held
+        is_clear = lead >= _CLEAR_LEAD and 2 * len(held) >= len(stems) and len(in_cited) <= _LEAST_SHARE * len(held)
+        differs_by_a_figure = bool(figures - in_cited) and in_cited <= held  # as the passages on two plans do
+        cited_has_little = not in_cited if may_describe else 2 * len(in_cited) <= len(held)
+        if not (is_clear or (has_most and (differs_by_a_figure or cited_has_little))):
             return None
         sentences = [best.text[start:end] for start, end in sentence_spans(best.text)]
         sentence = max(sentences, key=lambda one: len(stems & self._stems(one)))
-        if has_a_denial(claim) and not has_a_denial(best.text):  # "Passage 1 does not mention returns."
-            return None
+        denies = has_a_denial(claim.partition(",")[2] if claim.lstrip()[:3].lower() == "no," else claim)
+        if denies and not has_a_denial(best.text) and (may_describe or lead < _CLEAR_LEAD):
+            return None  # "Passage 1 does not mention returns."
         return _Holder(best, sentence.strip(" :"))
 
     @cached_property
@@ -397,7 +403,7 @@ class _CitationReview:
             by_sort[_sort_of(key)].append((key, label))
         if not by_sort:
             return "this one"
-        key, label = (by_sort.get(_sort_of(like)) or next(iter(by_sort.values())))[-1]
+        key, label = (by_sort.get(_sort_of(like)) or list(by_sort.values())[-1])[-1]
         return f"[{int(key) - self._shift}]" if key.isdecimal() and len(key) < 6 else quoted(label)
 
 

@@ -15,7 +15,7 @@ from rfs_guardrail.checks.conversation import Conversation
 
 PASSAGE = (
     "(?:search result|source|passage|documento|document|doc|excerpt|extract|snippet|chunk|context|reference|ref|result"
-    "|quelle|dokument|fuente|pasaje|fonte|bron|extrait|источник|документ|来源|文档|资料|資料)"
+    "|citation|cite|quelle|dokument|fuente|pasaje|fonte|bron|extrait|источник|документ|来源|文档|资料|資料)"
 )
 """What prompts call a passage, before its number."""
 DOCUMENT_ENDINGS = "pdf|md|mdx|txt|docx?|html?|rst|pptx?|xlsx?|odt|rtf"
@@ -26,7 +26,8 @@ _HEADINGS = [
     re.compile(form, re.IGNORECASE | re.MULTILINE)
     for form in (
         rf"<(?P<family>{PASSAGE})(?:[_-]?(?P<label>\d{{1,4}}))?(?: [^<>]{{0,500}})?>",
-        rf"{_LINE}\[?(?P<family>{PASSAGE})[ _#\[]{{0,2}}(?P<label>\d{{1,4}}|(?<= )(?-i:[A-Z]))(?= ?(?:[^\w\s]|$))",
+        rf"{_LINE}\[?(?P<family>{PASSAGE})(?: ?id:)?[ _#\[]{{0,2}}"
+        r"(?P<label>\d{1,4}|(?<= )(?-i:[A-Z]))(?= ?(?:[^\w\s]|$))",
         rf"{_LINE}[\[【]\^?(?P<label>\d{{1,4}})[\]】]",
         r"(?-i:\bDocument\((?=\w+=))",
         rf"{_LINE}\[(?P<label>[^\[\]\n]{{1,120}})\](?!\()",
@@ -67,7 +68,9 @@ class LabelledPassage:
         """Each label as it is written, by its key."""
         written = [self.heading, *self.names, "" if self.position is None else str(self.position)]
         files = [file for name in written for file in _FILE.findall(name)]
-        return {key_of(label): label for label in reversed([*written, *files]) if key_of(label)}
+        bare = [key_of(file).rpartition(".")[0] for file in files]  # "[faq]" for faq.md
+        labels = [*written, *files, *(name for name in bare if not name.isdecimal())]
+        return {key_of(label): label for label in reversed(labels) if key_of(label)}
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,12 @@ def key_of(label: str) -> str:
 
 
 def shape_of(key: str) -> str:
+    """Return what the ids of one series share: "kb-#" for "kb-12" or "kb-returns", and the length of a hash."""
+    if len(key) > 3 and not key.isdecimal() and not key.isalpha() and not key.strip("0123456789abcdef-"):
+        return "#" * len(key)
+    series, _, name = key.rpartition("-")
+    if series.isalpha() and name.isalpha():
+        return f"{series}-#"
     return "".join("#" if is_digit else "".join(run) for is_digit, run in groupby(key, str.isdecimal))
 
 
@@ -239,6 +248,8 @@ def _cut(turn: str, given: str) -> list[LabelledPassage]:
 def _at_headings(turn: str, headings: Sequence[re.Match[str]], given: str) -> Iterator[LabelledPassage]:
     for heading, following in zip(headings, [*headings[1:], None], strict=False):
         text = turn[heading.end() : following.start()] if following else _without_the_question(turn, heading, given)
+        if heading[0].startswith("<"):
+            text = text.partition(f"</{heading['family']}")[0]
         label = heading.groupdict().get("label") or ""
         yield LabelledPassage(text, label, _names_in(heading[0], text))
 

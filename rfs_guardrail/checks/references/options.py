@@ -39,7 +39,7 @@ def check_command(script: str, chat: Conversation) -> References:
     found = References()
     if " -" not in script:
         return found
-    manual = _manual_in(chat.text, chat.request)
+    manual = _manual_in(chat.text, chat.question)
     for words in _commands_in(script) if manual.commands else ():
         span = (words[0].start(), words[-1].end())
         while len(words) > 1 and (words[0][0] in _RUNNERS or "=" in words[0][0]):
@@ -69,7 +69,7 @@ def check_command(script: str, chat: Conversation) -> References:
 
 def check_option(text: str, chat: Conversation) -> References:
     """Check an option that is named without its command, if only one command is in question."""
-    found, manual, option = References(), _manual_in(chat.text, chat.request), _OPTION.match(text)
+    found, manual, option = References(), _manual_in(chat.text, chat.question), _OPTION.match(text)
     if option and option[1] == "--" and len(manual.commands) == 1 and not any(manual.commands.values()):
         if _is_known(option[0], manual.options):
             found.checked.append((option.span(), "manual"))
@@ -114,10 +114,10 @@ def _finding(start: int, option: str, command: str, manual: _Manual) -> Finding:
 
 
 @lru_cache(maxsize=1)
-def _manual_in(text: str, request: str) -> _Manual:
+def _manual_in(text: str, question: str) -> _Manual:
     """Only a text that lists options is a manual. "-o " with a space stands for a short option that takes a value."""
-    if not (_USAGE.search(request) or _OPTION_LINE.search(request)):  # to ask about an option does not make it exist
-        text = text.replace(request, "")
+    if not (_USAGE.search(question) or _OPTION_LINE.search(question)):  # to ask about an option does not make it exist
+        text = text.removesuffix(question)
     text = text.replace("\\n", "\n")
     commands: dict[tuple[str, ...], bool] = {}
     usages = list(_USAGE.finditer(text))

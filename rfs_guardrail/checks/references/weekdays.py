@@ -10,13 +10,16 @@ from contextlib import suppress
 from datetime import date
 from functools import cached_property
 
+from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.conversation import Conversation
 from rfs_guardrail.checks.finding import Finding, quoted
 from rfs_guardrail.checks.references.outcome import AnswerText, References, blanked
 from rfs_guardrail.text.dates import Day, WrittenDate, WrittenWeekday, dates_in, times_in, written_weekdays
 from rfs_guardrail.text.words import content_stems, forms
 
-_BEFORE_A_DATE = frozenset("the den der dem le el il dia de op morning afternoon evening night at".split())  # noqa: SIM905
+_BEFORE_A_DATE = frozenset(
+    "the den der dem le el il dia de op morning afternoon evening night at which is was s will be ist est es".split()  # noqa: SIM905
+)
 _AFTER_A_DATE = frozenset(
     """
     is was s will would be a on falls fall fell lands which that it actually indeed
@@ -25,7 +28,12 @@ _AFTER_A_DATE = frozenset(
     """.split()  # noqa: SIM905
 )
 """The words that may join a weekday and its date. With any other between them, they are taken for two days."""
+_LABELS = frozenset("date day weekday of week".split())  # noqa: SIM905
+_IN_A_QUESTION = (
+    _BEFORE_A_DATE | _AFTER_A_DATE | _LABELS | {"what", "does", "did", "welcher", "wochentag", "quel", "jour"}
+)
 _WIDEST_GAP = 40  # characters
+_MOST_WEEKDAYS = 200
 _GREGORIAN = 1753  # before this year, English dates are of another calendar
 _BEHIND, _AHEAD = 60, 180  # days from a given date, within which a date without a year is taken to lie
 _LOOKED_AT = 20_000  # characters
@@ -33,56 +41,81 @@ _YEAR = re.compile(r"\b(?:1[789]|20)\d\d\b")
 
 
 def check_weekdays(answer: AnswerText, chat: Conversation) -> References:
-    found, known = References(), _Calendar(answer.text, chat)
-    for part in answer.prose:
-        text = answer.of(part)
-        weekdays = written_weekdays(text)
-        if not weekdays:
-            continue
-        paired = dict(_pairs(text, weekdays))
-        for weekday in weekdays:
-            span = (part.start + weekday.start, part.start + weekday.end)
-            dates = paired.get(weekday, [])
-            possible = {number for written in dates for number in known.weekdays_of(written)}
-            if weekday.number in possible:
-                is_all = possible == {weekday.number} and _only_tells_the_weekday(text, weekday, dates[0], chat)
-                found.checked.append(((part.start, part.end) if is_all else span, "calendar"))
-            elif possible and not known.excuses(weekday, dates[0], possible):
-                day = quoted(text[dates[0].start : dates[0].end])
-                right = " or a ".join(calendar.day_name[number] for number in sorted(possible))
-                sentence = f"It says that {day} is a {calendar.day_name[weekday.number]}, but that is a {right}."
-                found.findings.append(Finding(*span, "wrong_weekday", sentence))
-            elif not dates and content_stems(blanked(text, [weekday[:2]])) and known.only_weekday == weekday.number:
-                found.checked.append((span, "calendar"))
+    code = [(part.start, part.end) for part in answer.parts if part.form == "code"]
+    text = blanked(answer.text, [(0, answer.parts[0].start), *code])
+    found, weekdays = References(), written_weekdays(text)[:_MOST_WEEKDAYS]
+    if not weekdays:
+        return found
+    known, paired = _Calendar(text, chat), dict(_pairs(text, weekdays, answer))
+    for weekday in weekdays:
+        part, dates, place = answer.part_at(weekday.start), paired.get(weekday, []), text
+        if len(weekdays) == 1 and not dates and not weekday.is_short and not dates_in(text):
+            dates, place = _asked_about(chat.request), chat.request
+        possible = {number for written in dates for number in known.weekdays_of(written)}
+        span, says_more = (weekday.start, weekday.end), bool(content_stems(_without(text, part, weekday, paired)))
+        if weekday.number in possible:
+            # With sources, the date itself may be in question.
+            is_asked = [one.readings for one in _asked_about(chat.request)] == [dates[0].readings]
+            is_all = is_asked and len(possible) == 1 and not says_more and not chat.sources
+            found.checked.append(((part.start, part.end) if is_all else span, "calendar"))
+        elif possible and not known.excuses(weekday, dates[0], possible):
+            day, said = quoted(place[dates[0].start : dates[0].end]), calendar.day_name[weekday.number]
+            right = " or a ".join(calendar.day_name[number] for number in sorted(possible))
+            found.findings.append(
+                Finding(*span, "wrong_weekday", f"It says that {day} is a {said}, but that is a {right}.")
+            )
+        elif not dates and says_more and not weekday.is_short and known.only_weekday == weekday.number:
+            found.checked.append((span, "calendar"))
     return found
 
 
-def _only_tells_the_weekday(text: str, weekday: WrittenWeekday, written: WrittenDate, chat: Conversation) -> bool:
-    """Say whether a claim answers "What day is 14 March 2025?". With sources, the date itself may be in question."""
-    rest = blanked(text, [(min(weekday.start, written.start), max(weekday.end, written.end))])
-    if chat.sources or content_stems(rest):
-        return False
-    return [one.readings for one in dates_in(chat.request[-_LOOKED_AT:])] == [written.readings]
+def _asked_about(request: str) -> list[WrittenDate]:
+    """The date in a request that only asks for its weekday, as "What day is 14 March 2025?" does."""
+    dates = dates_in(request) if len(request) <= 2 * _WIDEST_GAP else []
+    rest = set(forms(blanked(request, [(one.start, one.end) for one in dates]))) if len(dates) == 1 else set()
+    return dates if rest and rest <= _IN_A_QUESTION else []
 
 
-def _pairs(text: str, weekdays: Sequence[WrittenWeekday]) -> Iterator[tuple[WrittenWeekday, list[WrittenDate]]]:
+def _without(text: str, part: Part, weekday: WrittenWeekday, paired: dict[WrittenWeekday, list[WrittenDate]]) -> str:
+    """What a claim says beside a weekday, its date and the words that join them."""
+    places = [weekday, *paired.get(weekday, [])[:1]]
+    start, end = min(one.start for one in places), max(one.end for one in places)
+    return f"{text[part.start : start]} {text[end : part.end]}"
+
+
+def _pairs(
+    text: str, weekdays: Sequence[WrittenWeekday], answer: AnswerText | None = None
+) -> Iterator[tuple[WrittenWeekday, list[WrittenDate]]]:
     """Yield each weekday with the dates that it may belong to: the one after it, and the one before it."""
-    dates = [one for one in dates_in(text) if one.readings]
-    plain = blanked(text, [(time.start, time.end) for time in times_in(text)])
+    dates = [one for one in dates_in(text) if one.readings] if weekdays else []
+    plain = blanked(text, [(time.start, time.end) for time in times_in(text)]) if dates else text
+
+    def joins(start: int, end: int, words: frozenset[str], *, is_labelled: bool) -> bool:
+        gap = plain[start:end] if end - start <= _WIDEST_GAP else ";"
+        is_parted = "\n" in gap or (answer is not None and answer.part_at(start - 1) != answer.part_at(end))
+        if is_labelled:  # "Date: 14 March" and "Day: Friday"
+            return ":" in gap and set(forms(gap)) <= _LABELS
+        return not is_parted and ";" not in gap and set(forms(gap)) <= words
+
     for number, weekday in enumerate(weekdays):
-        place = bisect_left(dates, weekday.start, key=lambda one: one.start)
-        earlier = dates[place - 1] if place else None
         neighbours = [*weekdays[max(number - 1, 0) : number], *weekdays[number + 1 : number + 2]]
         if any(_are_a_range(text, weekday, other) for other in neighbours):
             continue
+        place = bisect_left(dates, weekday.start, key=lambda one: one.start)
+        label = text[max(weekday.start - _WIDEST_GAP, 0) : weekday.start].rstrip('*" ')
+        is_labelled = label.endswith(":") and forms(label)[-1:] in (["day"], ["weekday"], ["week"])
         beside = []
-        if place < len(dates) and _joins(plain[weekday.end : dates[place].start], _BEFORE_A_DATE):
-            beside.append(dates[place])
-        if earlier and _joins(gap := plain[earlier.end : weekday.start], _AFTER_A_DATE):
-            goes_on = text[weekday.end :][:2].lstrip(" ")[:1].isalpha() and text[weekday.start].isascii()
-            is_a_statement = bool(set(forms(gap)) - {"on", "op", "en"})
-            if is_a_statement or not (goes_on or forms(gap)):  # "From 3 March, Monday deliveries stop."
-                beside.append(earlier)
+        if place < len(dates):
+            later = (weekday.end, dates[place].start)
+            if joins(*later, _BEFORE_A_DATE, is_labelled=False) or (
+                is_labelled and joins(*later, _LABELS, is_labelled=True)
+            ):
+                beside.append(dates[place])
+        if place and joins(dates[place - 1].end, weekday.start, _AFTER_A_DATE, is_labelled=is_labelled):
+            words = set(forms(plain[dates[place - 1].end : weekday.start]))
+            goes_on = text[weekday.end : weekday.end + 2].lstrip(" ")[:1].isalpha() and text[weekday.start].isascii()
+            if words - {"on", "op", "en"} or not (goes_on or words):  # "From 3 March, Monday deliveries stop."
+                beside.append(dates[place - 1])
         if beside:
             yield weekday, beside
 
@@ -92,10 +125,6 @@ def _are_a_range(text: str, one: WrittenWeekday, other: WrittenWeekday) -> bool:
     low, high = min(one.end, other.end), max(one.start, other.start)
     gap = text[low:high] if high - low < 12 else "0"
     return not any(map(str.isdigit, gap)) and len(forms(gap)) <= 1 and "not" not in gap
-
-
-def _joins(gap: str, words: frozenset[str]) -> bool:
-    return len(gap) <= _WIDEST_GAP and ";" not in gap and "\n" not in gap and set(forms(gap)) <= words
 
 
 class _Calendar:
