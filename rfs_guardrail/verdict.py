@@ -44,7 +44,7 @@ class Span(Frozen, extra="ignore"):
     text: str
     risk: float
     why: str
-    """Such as "guessed", "disputed", "miscalculated", "unsupported" or "invalid_call". Allow for others."""
+    """Such as "guessed", "disputed", "miscalculated", "miscited", "unsupported" or "invalid_call". Allow for others."""
     support: Support | None = None
     origin: int | None = None
     """The index of the step where the claim first appeared."""
@@ -61,7 +61,7 @@ class Claim(Frozen, extra="ignore"):
     risk: float | None = None
     """None if no check has weighed it."""
     checked_by: tuple[str, ...] = ()
-    """Such as "examiner", "arithmetic", "wording", "reader", "writer", "schema" or "source". Allow for others."""
+    """Such as "examiner", "arithmetic", "wording", "reader", "citation", "sql" or "schema". Allow for others."""
     path: str | None = None
     """For a JSON field or an argument, its JSON Pointer, such as "/total"."""
 

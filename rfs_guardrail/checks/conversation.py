@@ -106,6 +106,7 @@ def conversation_of(record: Record, hint: str | None = None) -> Conversation:
         last_reply=replies[-1] if replies else "",
         has_tools=bool(record.tools and record.offered_tools),
         answer_schema=record.answer_schema,
+        source_names=record.source_names or [],
     )
 
 

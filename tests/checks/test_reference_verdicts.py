@@ -80,6 +80,25 @@ def test_without_sqlglot_the_reason_names_the_extra(guard, monkeypatch):
     assert "pip install '.[sql]'" in verdict.reason
 
 
+def called(guard, query, messages=SCHEMA, description=""):
+    parameters = {"type": "object", "properties": {"query": {"type": "string"}}}
+    tools = [{"name": "run_sql", "description": description, "parameters": parameters}]
+    return guard.score(messages, None, tools=tools, tool_calls=[{"name": "run_sql", "arguments": {"query": query}}])
+
+
+@pytest.mark.parametrize("given", [{}, {"messages": "Who are our customers?", "description": SCHEMA[0]["content"]}])
+def test_the_query_in_a_call_is_held_to_the_schema(guard, given):
+    sound, wrong = (called(guard, f"SELECT {column} FROM customers", **given) for column in ("name", "email"))
+    assert sound.status == "passed"
+    assert "sql" in sound.claims[-1].checked_by
+    assert [span.why for span in wrong.spans] == ["not_in_schema"]
+
+
+def test_without_sqlglot_a_call_names_the_extra(guard, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sqlglot", None)
+    assert "pip install '.[sql]'" in called(guard, "SELECT name FROM customers").reason
+
+
 @pytest.mark.parametrize(
     ("result", "answer"),
     [('{"ok": true}', "I've sent the email."), ("503 Service Unavailable", "The mail server is down, so it failed.")],

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.calls.reading import ParsedCall, Path, Place, calls_of, parts_of
 from rfs_guardrail.checks.calls.schemas import Tool, UnusableSchemaError, tools_of
 from rfs_guardrail.checks.calls.values import Given, Origin, values_in
-from rfs_guardrail.checks.conversation import conversation_of
+from rfs_guardrail.checks.conversation import Conversation, conversation_of
 from rfs_guardrail.checks.finding import Finding
+from rfs_guardrail.checks.references.review import check_value
+from rfs_guardrail.checks.references.sql import NO_PARSER
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.threads import check_deadline
 
@@ -45,6 +47,7 @@ class CheckedArgument(NamedTuple):
     """A JSON Pointer within the call's arguments, such as "/order_id". Empty for a whole call."""
     checked_by: tuple[str, ...] = ()
     """ "schema" if a usable schema validated it, and "source" if the conversation settles it.
+    A query or a command may have "sql" or "manual" too.
 
     It is empty for an open value that the tool requires, since nothing could have caught a wrong one.
     """
@@ -115,9 +118,11 @@ def review_calls(
         else:
             checked.append(call)
             room -= size
-    given = Given(*_evidence(record, trace, hint), [value for call in checked for value in values_in(call.arguments)])
+    chat = conversation_of(record, hint)
+    given = Given(*_evidence(chat, hint), [value for call in checked for value in values_in(call.arguments)])
+    described = _with_descriptions(chat, tools)
     for call in checked:
-        outcome.check(call, tools.get(call.name), given)
+        outcome.check(call, tools.get(call.name), given, described)
 
     by_place: dict[tuple[int, int], Finding] = {}
     for finding in sorted(outcome.findings, key=lambda finding: (finding.why != "invalid_call", finding.start)):
@@ -151,7 +156,7 @@ class _Outcome:
         self.gaps.append(reason)
         self.arguments.append(CheckedArgument(call.start, call.end, ""))
 
-    def check(self, call: ParsedCall, tool: Tool | None, given: Given) -> None:
+    def check(self, call: ParsedCall, tool: Tool | None, given: Given, chat: Conversation) -> None:
         places = call.places(self.response)
         validated = self._validate(call, tool, places)
         tool = tool or Tool("", {})
@@ -170,7 +175,17 @@ class _Outcome:
             if origin not in ("chosen", "open"):
                 checks.append("source")
             start, end = places[path].value
+            if isinstance(value, str) and len(self.arguments) < _FEW_VALUES:
+                checks += self._check_program(value, start, end, chat)
             self.arguments.append(CheckedArgument(start, end, _pointer(path), tuple(checks), origin, path, value))
+
+    def _check_program(self, value: str, start: int, end: int, chat: Conversation) -> list[str]:
+        """Hold a query to the given SQL schema, or a command to its manual. Return the checks that could do so."""
+        found = check_value(value, chat)
+        self.findings += [replace(finding, start=start, end=end) for finding in found.findings]
+        if any(remedy == NO_PARSER for _, remedy in found.undecided):
+            self.gaps.append(NO_PARSER)
+        return sorted({name for _, name in found.checked})
 
     def _validate(self, call: ParsedCall, tool: Tool | None, places: Mapping[Path, Place]) -> bool:
         """Hold a call to its tool's schema, and say whether that could be done."""
@@ -243,9 +258,18 @@ def _definitions(record: Record, defaults: Mapping[str, Any]) -> list[object]:
     return [tool for tools in lists if isinstance(tools, list | tuple) for tool in tools if not isinstance(tool, str)]
 
 
-def _evidence(record: Record, trace: Trace, hint: str | None) -> tuple[str, str]:
+def _with_descriptions(chat: Conversation, tools: Mapping[str, Tool]) -> Conversation:
+    """A database's schema or a command's manual may stand in the description of its tool."""
+    descriptions = []
+    for tool in tools.values():
+        properties = tool.schema.get("properties")
+        keys = properties if isinstance(properties, Mapping) else ()
+        descriptions += [tool.description, *(tool.description_at((key,)) for key in keys)]
+    return replace(chat, system="\n".join([chat.system, *descriptions]))
+
+
+def _evidence(chat: Conversation, hint: str | None) -> tuple[str, str]:
     """Return all that the writer was given by others, and the part of it that the user said."""
-    chat = conversation_of(record, hint)
     text, asked = chat.text, "\n".join(chat.requests)
     return (text.replace(hint, ""), asked.replace(hint, "")) if hint else (text, asked)
 

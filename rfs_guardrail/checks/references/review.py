@@ -44,7 +44,7 @@ def check_references(exchange: Exchange, trace: Trace) -> References:
     found, answer, chat = References(), AnswerText(trace.response, exchange.parts), exchange.chat
     if not answer.parts:
         return found
-    found.add(check_observations(answer, chat, has_tools=bool(trace.prompt.tools)))
+    found.add(check_observations(answer, chat, has_tools=chat.has_tools or bool(trace.prompt.tools)))
     found.add(check_citations(answer, chat))
     found.add(check_addresses(answer, chat, grounded=exchange.kind == "grounded"))
     found.add(check_weekdays(answer, chat))

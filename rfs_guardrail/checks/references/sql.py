@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterator
 from difflib import get_close_matches
 from functools import lru_cache
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
 from rfs_guardrail.checks.conversation import Conversation
 from rfs_guardrail.checks.finding import Finding, quoted
 from rfs_guardrail.checks.references.outcome import References
-from rfs_guardrail.errors import MissingExtraError, require
+from rfs_guardrail.errors import MissingExtraError
 
 if TYPE_CHECKING:
     from sqlglot import exp
@@ -42,6 +43,7 @@ _UNITS_OF_TIME = {"minute", "hour", "day", "week", "month", "quarter", "year"}
 _LONGEST_STATEMENT = 10_000  # characters
 _LONGEST_DEFINITION = 20_000
 _MOST_TABLES = 1_000
+NO_PARSER = f"its SQL was not held to the schema. {MissingExtraError('sqlglot', 'sql')}"
 _UNREADABLE = "its SQL is too long or could not be parsed, so it was not held to the schema. Give an examiner."
 _UNTOLD = "its SQL uses a table whose columns were not given. Give the whole schema, or an examiner."
 
@@ -59,10 +61,8 @@ def check_sql(statement: str, chat: Conversation, written: str = "") -> Referenc
     schema, is_announced = _schema_in(chat.text)
     if not is_announced and schema.keys().isdisjoint(_WORD.findall(statement.lower())):
         return found
-    try:
-        require("sql", "sqlglot")
-    except MissingExtraError as error:
-        found.undecided.append((span, f"its SQL was not held to the schema. {error}"))
+    if find_spec("sqlglot") is None:
+        found.undecided.append((span, NO_PARSER))
         return found
 
     schema = _with_changes(schema, written)
