@@ -1,18 +1,24 @@
 """The `calibrate` command, which fits a profile for a model."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from rfs_guardrail.errors import require
+from rfs_guardrail.errors import ProfileError, require
 from rfs_guardrail.records.files import read_records
+from rfs_guardrail.records.record import Record
 from rfs_guardrail.render.text import inert
 from rfs_guardrail.research.labelling.questions import made_up
 from rfs_guardrail.settings import Sampling, Settings, default_model
 
 from . import common, examples, grounding, options, sampling
+
+if TYPE_CHECKING:
+    from rfs_guardrail.scoring.profile import CallFit
+    from rfs_guardrail.scoring.scorer import Scorer
 
 _TOKENS, _BUDGET = 1_024, 512
 
@@ -25,6 +31,7 @@ def calibrate(
     ] = None,
     model: options.WriterOrScorer = None,
     upstream: options.UpstreamOptions,
+    examining: options.ExaminerOptions,
     out: Annotated[Path | None, Option("--out", "-o", help="The default is MODEL.profile.json.")] = None,
     false_alarm_rate: options.FalseAlarms = 0.1,
     split: examples.Split = "all",
@@ -46,7 +53,7 @@ def calibrate(
     steps: options.Steps = "paragraphs",
     loading: options.LoadingOptions,
 ) -> None:
-    """Fit a profile. Whatever the file lacks, answers or labels, is made first."""
+    """Fit a profile. Whatever the file lacks, answers or labels, is made first. Only calls are examined."""
     require("calibrate", "sklearn")
     server = upstream.client()
     model = model or default_model(bool(server))
@@ -76,14 +83,36 @@ def calibrate(
         sampling.draw(run, source, _limits(max_new_tokens, thinking_budget, in_process=not server), batch_size)
         records = [record for record in read_records(file) if run.includes(record)]
     records, rest = examples.labelled(records, "auto")
+    records, calls = examples.calls_apart(records)
     from rfs_guardrail.research.fitting.label_counts import check_labels
 
-    check_labels([bool(record.wrong) for record in records], rate)
+    try:
+        check_labels([bool(record.wrong) for record in records], rate)
+    except ProfileError as error:
+        if not calls:
+            raise
+        if records:
+            common.note(f"Only the calls are used. {error}")
+        records = []
+    examiner = common.chosen_examiner(examining, server) if calls else None
     reader = reader or common.load_reader(model, loading, settings)
     from rfs_guardrail.research.fitting.classes import class_shortfall
     from rfs_guardrail.research.fitting.profiles import fit_profile
     from rfs_guardrail.scoring.profile import shipped
     from rfs_guardrail.scoring.scorer import Scorer
+
+    for_calls = None
+    if calls:
+        examined = Scorer(reader, None, common.load_examiners(examiner, reader, loading, server))
+        if not records:
+            profile = grounding.profile_at(out, name, reader)
+            profile.model_copy(update={"calls": _fit_calls(examined, calls, rate)}).save(out)
+            print(inert(f"Wrote {out}. Use it with --profile, or Guard(profile=...)."))
+            return
+        try:
+            for_calls = _fit_calls(examined, calls, rate)
+        except ProfileError as error:
+            common.note(inert(f"Only the answers are used. {error}"))
 
     detector = grounding.kept_detector(out, reader)
     scorer = Scorer(reader, shipped()["portable"].model_copy(update={"grounding": detector}) if detector else None)
@@ -101,8 +130,26 @@ def calibrate(
             helpers=settings.helpers,
         )
     detector = grounding.kept_detector(out, reader) or detector  # a `--grounded` run may have ended meanwhile
-    profile.model_copy(update={"grounding": detector}).save(out)
+    profile.model_copy(update={"grounding": detector, "calls": for_calls or grounding.kept_calls(out)}).save(out)
     print(inert(f"Wrote {out}. Use it with --profile, or Guard(profile=...).\n{profile.describe()}"))
+
+
+def _fit_calls(scorer: "Scorer", records: Sequence[Record], rate: float) -> "CallFit":
+    """Set the examiner's threshold for calls, and print what it and the exact checks flag among these."""
+    from rfs_guardrail.research.fitting.calls import fit_calls
+
+    found = examples.measured_calls(scorer, records)
+    fit = fit_calls(scorer.assessor, found, rate)
+    flagged = [example for example in found if scorer.judge(example.measured, fit.threshold()).status == "flagged"]
+    wrong, caught = (sum(bool(example.wrong) for example in some) for some in (found, flagged))
+    print(
+        inert(
+            f"Threshold for the calls that {fit.examiner} examines: {fit.threshold():.3g}, for a false-alarm rate of "
+            f"{rate:g}.\nWith the exact checks, it flags {caught} of {wrong} wrong calls, and "
+            f"{len(flagged) - caught} of {len(found) - wrong} right ones."
+        )
+    )
+    return fit
 
 
 def _limits(tokens: int, budget: int | None, *, in_process: bool) -> Sampling:

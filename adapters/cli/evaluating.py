@@ -37,7 +37,7 @@ def evaluate(
     loading: options.LoadingOptions,
     as_json: options.AsJson = False,
 ) -> None:
-    """Measure how well wrong answers and wrong steps are caught, beside length and other baselines."""
+    """Measure how well wrong answers, steps and calls are caught, beside length and other baselines."""
     require("calibrate", "sklearn", *(["matplotlib"] if html else []))
     if html:
         for source in (file, reference, Path(scoring.profile) if scoring.profile else None):
@@ -57,12 +57,16 @@ def evaluate(
     settings = replace(scoring, signal=scoring.signal or (list(SIGNALS) if strategies else None)).settings()
     fitted = common.load_profile(scoring.profile, settings)
     scorer = common.load_scorer(model, loading, settings, fitted, common.chosen_examiner(examining))
-    found = examples.gathered(scorer, records, usable + rest, file, evidence)
-    for note in sorted({example.measured.review.examination.note or "" for example in found} - {""}):
+    answers, calls = examples.calls_apart(records)
+    checked = examples.measured_calls(scorer, calls)
+    found = []
+    if answers or not checked:
+        found = examples.gathered(scorer, answers, usable + rest, file, evidence)
+    for note in sorted({example.measured.review.examination.note or "" for example in found + checked} - {""}):
         common.note(inert(note))
     references = examples.gathered(scorer, known, known, reference, evidence) if reference else []
     with common.stderr_console().status("Measuring"):
-        measured = report.evaluate(scorer.assessor, found, len(records) - len(found))
+        measured = report.evaluate(scorer.assessor, found + checked, len(records) - len(found) - len(checked))
         if strategies:
             measured = measured.model_copy(update={"classes": compare_classes(found, strategies, references)})
     if html:

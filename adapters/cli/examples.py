@@ -44,6 +44,26 @@ def labelled(records: list[Record], by: str) -> tuple[list[Record], list[Record]
     return [record for record in records if record.wrong is not None], rest
 
 
+def calls_apart(records: list[Record]) -> tuple[list[Record], list[Record]]:
+    """Split records into the answers, and the turns that call tools."""
+    from rfs_guardrail.research.fitting.calls import calls_tool
+
+    answers: list[Record] = []
+    calls: list[Record] = []
+    for record in records:
+        (calls if calls_tool(record) else answers).append(record)
+    return answers, calls
+
+
+def measured_calls(scorer: Scorer, records: Sequence[Record]) -> list[Example]:
+    from rfs_guardrail.research.fitting.calls import measure_calls
+
+    found = list(filter(None, common.tracked(measure_calls(scorer, records), "Checking calls", len(records))))
+    if unread := len(records) - len(found):
+        common.note(f"Left out: {unread} turns whose calls cannot be read. `rfs-guard score` says why.")
+    return found
+
+
 def gathered(
     scorer: Scorer, records: Sequence[Record], every: Sequence[Record], file: Path, folder: Path | None
 ) -> list[Example]:

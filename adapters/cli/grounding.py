@@ -16,7 +16,7 @@ from . import common
 if TYPE_CHECKING:
     from rfs_guardrail.capture.reader import Reader
     from rfs_guardrail.checks.grounding.detector import GroundingDetector
-    from rfs_guardrail.scoring.profile import Profile
+    from rfs_guardrail.scoring.profile import CallFit, Profile
 
 FEWEST_SCENES = 40
 
@@ -30,7 +30,7 @@ def fit_detector(reader: Reader, own: Sequence[Record], scenes: int | None, out:
     from rfs_guardrail.scoring.profile import shipped_grounding
 
     name = out.name.removesuffix(".json").removesuffix(".profile")
-    _profile_at(out, name, reader)
+    profile_at(out, name, reader)
     chosen = Random(0).sample(pairs.scenes(), len(pairs.scenes()))[:scenes]
     records = [*own, *(record for scene in chosen for record in pairs.made_answers(scene))]
     store = EvidenceStore(evidence) if evidence else None
@@ -42,21 +42,31 @@ def fit_detector(reader: Reader, own: Sequence[Record], scenes: int | None, out:
         by_wording = shipped_grounding()[-1].heads[0]
         detector = fit_grounding(list(filter(None, read)), reader.card, by_wording, name=name, description=description)
     # The file is read again, since another `calibrate` may have written it meanwhile.
-    _profile_at(out, name, reader).model_copy(update={"grounding": detector}).save(out)
+    profile_at(out, name, reader).model_copy(update={"grounding": detector}).save(out)
     quality = ", ".join(f"{key.replace('_', ' ')} {value:.3g}" for key, value in detector.quality.items())
     print(
         inert(f"Wrote {out}. Use it with --profile, or Guard(profile=...).\nData: {description}.\nQuality: {quality}.")
     )
 
 
-def _profile_at(out: Path, name: str, reader: Reader) -> Profile:
-    """Return the profile that gets the detector: the one at `out`, or else the portable one under this name."""
+def profile_at(out: Path, name: str, reader: Reader) -> Profile:
+    """Return the profile that gets a new part: the one at `out`, or else the portable one under this name."""
     from rfs_guardrail.scoring.profile import Profile, shipped
 
     profile = Profile.load(out) if out.is_file() else shipped()["portable"].model_copy(update={"name": name})
     if not profile.fits(reader.card):
         raise InputError(f"{out} is a profile for another model, and would be lost. Name another file with --out.")
     return profile
+
+
+def kept_calls(out: Path) -> CallFit | None:
+    """The threshold for calls that an earlier run wrote to `out`. It is the examiner's, whichever model reads."""
+    from rfs_guardrail.scoring.profile import Profile
+
+    try:
+        return Profile.load(out).calls if out.is_file() else None
+    except GuardError:
+        return None
 
 
 def kept_detector(out: Path, reader: Reader) -> GroundingDetector | None:

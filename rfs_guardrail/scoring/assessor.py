@@ -28,7 +28,10 @@ class Assessor:
             _check_that_it_fits(given, card, settings)
         self.grounding = own_grounding or next(one for one in shipped_grounding() if is_fitted_for(one.model, card))
         """The detector for grounded answers."""
-        if given and own_grounding and given.model is None:  # it brings only that detector
+        self._calls = given.calls if given else None
+        if self._calls:
+            self._calls.threshold(settings.false_alarm_rate)  # refuses a rate that it cannot promise
+        if given and (own_grounding or self._calls) and given.model is None:  # it brings only those
             given = None
         self._given = given
         self._portable = shipped()["portable"]
@@ -41,7 +44,7 @@ class Assessor:
     @cached_property
     def fingerprint(self) -> str:
         """A hash that changes whenever a profile that may judge an answer does."""
-        fitted = [*self.profiles, self.grounding]
+        fitted = [*self.profiles, self.grounding, *filter(None, [self._calls])]
         return hashlib.sha256("".join(one.model_dump_json() for one in fitted).encode()).hexdigest()[:16]
 
     @property
@@ -69,7 +72,8 @@ class Assessor:
         others = sorted(self.profiles, key=lambda one: (one.model is None, not one.has_seen(reasoning=has_reasoning)))
         lenders = [profile, *others] if profile.model else others
         step = next(lender.step for lender in lenders if lender.step)
-        return profile.model_copy(update={"step": step, "agreement": profile.agreement or self._portable.agreement})
+        agreement = profile.agreement or self._portable.agreement
+        return profile.model_copy(update={"step": step, "agreement": agreement, "calls": self._calls})
 
     def _shipped_for(self, measured: Measurement) -> Profile:
         """The first profile that was fitted on answers like this one, or else the portable one."""

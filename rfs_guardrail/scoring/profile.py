@@ -84,6 +84,18 @@ class Agreement(Frozen):
     differs: float
 
 
+class CallFit(Frozen):
+    """Sets the threshold for the tool calls that one examiner is asked about."""
+
+    examiner: str
+    false_alarm_rate: Annotated[float, Field(gt=0, lt=1)]
+    right_risks: tuple[Share, ...]
+    """The risks of the right calls in which no exact check found a fault."""
+
+    def threshold(self, false_alarm_rate: float | None = None) -> float:
+        return threshold_for(false_alarm_rate or self.false_alarm_rate, self.right_risks, "the fit for calls")
+
+
 class Profile(Frozen):
     """Turns one scoring model's features into a risk and a threshold. `rfs-guard calibrate` makes one."""
 
@@ -114,6 +126,8 @@ class Profile(Frozen):
     """Tells CLAWS's three classes apart."""
     grounding: GroundingDetector | None = None
     """Compares answers with their sources. None takes the shipped one that suits the scoring model."""
+    calls: CallFit | None = None
+    """None leaves calls to the threshold for whatever else is examined."""
 
     @model_validator(mode="before")
     @classmethod

@@ -14,7 +14,7 @@ from rfs_guardrail.chat.splitter import Step
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.errors import Cause, InputError, UnscorableError, UpstreamError
 from rfs_guardrail.policies import Flag, Policy, as_policy
-from rfs_guardrail.records.record import Given, Record, Response, check_many, single_record
+from rfs_guardrail.records.record import Given, Record, Response, check_many, single_record, with_source_names
 from rfs_guardrail.records.tracing import plain_trace
 from rfs_guardrail.scoring.submission import Scored, Submission, bad_record, id_in, too_late
 from rfs_guardrail.settings import Settings, as_threshold, validated
@@ -182,8 +182,14 @@ def _batches(records: Iterable[Given]) -> Iterator[tuple[int, list[object]]]:
     check_many(records)
     rest, first = iter(records), 0
     while batch := list(islice(rest, BATCH)):
-        yield first, [Record.keys_of(record) for record in batch]
+        yield first, list(map(_with_names, batch))
         first += len(batch)
+
+
+def _with_names(record: object) -> object:
+    """Documents are sent as their text alone, so their names go beside them."""
+    keys = Record.keys_of(record)
+    return with_source_names(dict(keys)) if isinstance(keys, Mapping) else keys
 
 
 def _json(body: object) -> str:

@@ -50,6 +50,8 @@ def fitted_risk(measured: Measurement, profile: Profile) -> float:
 
 def threshold_of(measured: Measurement, profile: Profile, false_alarm_rate: float | None = None) -> float:
     """The threshold of the detector that suits the answer: its default, or the one for this rate."""
+    if measured.calls and profile.calls and profile.calls.examiner == measured.review.examination.examiner:
+        return profile.calls.threshold(false_alarm_rate)
     sorts = {claim.sort for claim in examined_claims(measured, profile).values()}
     if sorts and false_alarm_rate is None:
         return _EVEN_ODDS

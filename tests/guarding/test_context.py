@@ -213,4 +213,5 @@ def test_the_names_of_given_documents_reach_the_record(lenient, behind, scored):
     guard.generate(ASKED, context=documents)
     with proxy(guard) as url:
         RemoteScorer(url).score(ASKED, "30 days.", context=documents)
-    assert [record.source_names for record, _ in scored] == [["returns.md", "doc7", ""]] * 4
+        RemoteScorer(url).score_batch([{"messages": ASKED, "response": "30 days.", "context": documents}])
+    assert [record.source_names for record, _ in scored] == [["returns.md", "doc7", ""]] * 5

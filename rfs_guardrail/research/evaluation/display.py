@@ -16,7 +16,7 @@ from rfs_guardrail.render.text import inert
 from rfs_guardrail.research.evaluation.plots import overview
 
 if TYPE_CHECKING:
-    from rfs_guardrail.research.evaluation.report import Report
+    from rfs_guardrail.research.evaluation.report import Report, Section
     from rfs_guardrail.research.fitting.metrics import Measures
 
 _HEADINGS = {
@@ -66,9 +66,10 @@ def print_report(report: Report, console: Console) -> None:
 
 def report_page(report: Report) -> str:
     parts = [f"<p>{escape(line)}</p>" for line in _notes(report)]
-    picture = base64.b64encode(overview(report)).decode()
-    described = "Risk against share wrong; accuracy against coverage; AUROC against seconds"
-    parts.append(f'<img alt="{described}" src="data:image/png;base64,{picture}">')
+    if report.overall:
+        picture = base64.b64encode(overview(report, report.overall)).decode()
+        described = "Risk against share wrong; accuracy against coverage; AUROC against seconds"
+        parts.append(f'<img alt="{described}" src="data:image/png;base64,{picture}">')
     for grid in _grids(report):
         head = "".join(f"<th>{cell}</th>" for cell in grid.header)
         body = "".join("<tr>" + "".join(f"<td>{escape(cell)}</td>" for cell in row) + "</tr>" for row in grid.rows)
@@ -78,9 +79,15 @@ def report_page(report: Report) -> str:
 
 
 def _notes(report: Report) -> Iterator[str]:
-    yield f"Read by {report.model}, with the profile {' and '.join(report.profiles)}."
-    yield f"The stated false-alarm rate is {report.false_alarm_rate:.0%}. Brackets hold 95% intervals over questions."
-    if not report.calibrated:
+    if report.overall:
+        yield f"Read by {report.model}, with the profile {' and '.join(report.profiles)}."
+        yield f"The stated false-alarm rate is {report.false_alarm_rate:.0%}."
+    if report.calls and report.calls.examiners:
+        yield f"The calls were examined by {' and '.join(report.calls.examiners)}."
+    elif report.calls:
+        yield "The calls had no examiner, and so only the exact checks."
+    yield "Brackets hold 95% intervals over questions."
+    if report.overall and not report.calibrated:
         yield "The risk is an uncalibrated ranking score for some or all of these answers."
     if report.unscored:
         yield f"Left out: {report.unscored} that could not be checked in full, and so never pass."
@@ -89,16 +96,24 @@ def _notes(report: Report) -> Iterator[str]:
 
 
 def _grids(report: Report) -> Iterator[_Grid]:
-    for name, section in [("All", report.overall), *report.domains.items()]:
+    if report.overall:
+        yield from _answer_grids(report, report.overall)
+    if report.calls:
+        rows = [[_heading(key).replace("answers", "calls"), str(one)] for key, one in report.calls.decisions.items()]
+        yield _Grid(f"Tool calls: {report.calls.turns} turns, {report.calls.wrong} wrong", ["Measure", "Value"], rows)
+
+
+def _answer_grids(report: Report, overall: Section) -> Iterator[_Grid]:
+    for name, section in [("All", overall), *report.domains.items()]:
         counts = f"{section.answers} answers, {section.wrong} wrong, to {section.questions} questions"
         mixed = f", {section.mixed_questions} with both kinds" if section.mixed_questions else ""
         yield _comparison(f"{name}: {counts}{mixed}", section.ranking, lambda key: key not in _BESIDE_COSTS)
         decisions = [[_heading(key), str(value)] for key, value in section.decisions.items()]
         yield _Grid(f"{name}: the risk and its threshold", ["Measure", "Value"], decisions)
-    points = report.overall.accuracy_by_coverage["risk"]
+    points = overall.accuracy_by_coverage["risk"]
     rows = [[f"{coverage:.0%}", f"{accuracy:.0%}"] for coverage, accuracy in points[::-2]]
     yield _Grid("All: withholding the riskiest answers", ["Coverage", "Accuracy"], rows)
-    costly = _comparison("All: quality and cost for one answer", report.overall.ranking, _BESIDE_COSTS.__contains__)
+    costly = _comparison("All: quality and cost for one answer", overall.ranking, _BESIDE_COSTS.__contains__)
     for row in costly.rows:
         cost = report.costs.get(row[0], {"seconds": 0, "tokens": 0})
         row += [f"{cost['seconds']:.3f}", f"{cost['tokens']:,.0f}"]

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from rfs_guardrail.research.evaluation.report import Report
+    from rfs_guardrail.research.evaluation.report import Report, Section
 
 _LEAST_SECONDS = 1e-4
 
 
-def overview(report: Report) -> bytes:
+def overview(report: Report, section: Section) -> bytes:
     """Draw calibration, accuracy against coverage, and quality against cost, as one PNG."""
     from matplotlib.figure import Figure
 
-    figure, section = Figure(figsize=(10, 9), layout="constrained"), report.overall
+    figure = Figure(figsize=(10, 9), layout="constrained")
     left, right = figure.add_subplot(2, 2, 1), figure.add_subplot(2, 2, 2)
     risks, rates, counts = zip(*section.reliability, strict=True)
     left.plot([0, 1], [0, 1], color="grey", linestyle=":")
@@ -34,7 +34,8 @@ def overview(report: Report) -> bytes:
 
 
 def quality_against_cost(axes: Axes, report: Report) -> None:
-    ranking, placed = report.overall.ranking, list[tuple[float, float]]()
+    ranking = report.overall.ranking if report.overall else {}
+    placed: list[tuple[float, float]] = []
     names = (name for name in report.costs if not name.startswith("rfs:"))  # its variants would hide one another
     aurocs = {name: found for name in names if (found := ranking.get(name, {}).get("auroc"))}
     for name, found in sorted(aurocs.items(), key=lambda item: -item[1].value):

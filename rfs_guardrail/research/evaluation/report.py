@@ -33,6 +33,16 @@ class Section(Frozen):
     accuracy_by_coverage: dict[str, list[tuple[float, float]]]
 
 
+class CallSection(Frozen):
+    """The figures for the turns that call tools. The baselines read an answer's text, so calls have none."""
+
+    turns: int
+    wrong: int
+    examiners: list[str]
+    """Empty if only the exact checks had a say."""
+    decisions: Measures
+
+
 class ClassTable(Frozen):
     """How well each signal and strategy tells CLAWS's classes apart, in one of the paper's settings."""
 
@@ -53,10 +63,12 @@ class Report(Frozen):
     """Records that could not be checked in full. They never pass, and are in no figure."""
     seen_in_fit: int
     """Answers to questions that a profile was fitted on. They make every figure too good."""
-    overall: Section
-    domains: dict[str, Section]
-    labelled_steps: int
-    steps: dict[str, Measures]
+    overall: Section | None
+    """For the answers. None if there are only calls."""
+    calls: CallSection | None = None
+    domains: dict[str, Section] = Field(default_factory=dict)
+    labelled_steps: int = 0
+    steps: dict[str, Measures] = Field(default_factory=dict)
     step_tests: dict[str, RankTest] = Field(default_factory=dict)
     costs: dict[str, dict[str, float]] = Field(default_factory=dict)
     """The mean `seconds` and `tokens` for one answer, beyond the forward pass."""
@@ -64,6 +76,55 @@ class Report(Frozen):
 
 
 def evaluate(assessor: Assessor, examples: Sequence[Example], unscored: int = 0) -> Report:
+    """Measure the answers and the calls among the examples, each by themselves."""
+    calls = [example for example in examples if example.measured.calls]
+    answers = [example for example in examples if not example.measured.calls]
+    if answers or not calls:
+        report = _of_answers(assessor, answers, unscored)
+    else:
+        report = Report(
+            model=assessor.card.name,
+            profiles=[],
+            calibrated=False,
+            false_alarm_rate=assessor.settings.false_alarm_rate or assessor.profiles[0].false_alarm_rate,
+            unscored=unscored,
+            seen_in_fit=0,
+            overall=None,
+        )
+    return report.model_copy(update={"calls": _of_calls(assessor, calls)}) if calls else report
+
+
+def _of_calls(assessor: Assessor, examples: Sequence[Example]) -> CallSection:
+    verdicts = [assessor.verdict(example.measured) for example in examples]
+    wrong, groups = np.array([example.wrong for example in examples]), np.array([example.group for example in examples])
+    flagged = np.array([verdict.status == "flagged" for verdict in verdicts])
+    unchecked = np.array([verdict.status == "unscored" for verdict in verdicts])
+    exact = np.array([bool(example.measured.findings) for example in examples])
+    risks = np.array([verdict.risk or 0 for verdict in verdicts])
+    further: dict[str, Callable[[Indices], float]] = {
+        "recall_of_exact_checks": lambda rows: metrics.share(exact[rows][wrong[rows]]),
+        "false_alarms_of_exact_checks": lambda rows: metrics.share(exact[rows][~wrong[rows]]),
+        "auroc": lambda rows: metrics.auroc(wrong[rows], risks[rows]),
+    }
+    return CallSection(
+        turns=len(examples),
+        wrong=int(wrong.sum()),
+        examiners=sorted({verdict.examiner for verdict in verdicts if verdict.examiner}),
+        decisions=metrics.estimates(_decisions(wrong, flagged, unchecked) | further, groups),
+    )
+
+
+def _decisions(wrong: Labels, flagged: Labels, unchecked: Labels) -> dict[str, Callable[[Indices], float]]:
+    return {
+        "recall": lambda rows: metrics.share(flagged[rows][wrong[rows]]),
+        "false_alarms": lambda rows: metrics.share(flagged[rows][~wrong[rows]]),
+        "wrong_without_evidence": lambda rows: metrics.share(unchecked[rows][wrong[rows]]),
+        "right_without_evidence": lambda rows: metrics.share(unchecked[rows][~wrong[rows]]),
+        "f1": lambda rows: metrics.f1(wrong[rows], flagged[rows]),
+    }
+
+
+def _of_answers(assessor: Assessor, examples: Sequence[Example], unscored: int) -> Report:
     examples = sorted(examples, key=lambda example: (example.group, str(example.record.id)))
     judged = [(example, assessor.verdict(example.measured)) for example in examples]
     examples = [example for example, verdict in judged if verdict.risk is not None]  # an open-ended reply has none
@@ -122,12 +183,7 @@ def _section(
 ) -> Section:
     risks = scores["risk"]
     ranking = {name: _ranking(wrong, values, risks, groups) for name, values in scores.items()}
-    decisions: dict[str, Callable[[Indices], float]] = {
-        "recall": lambda rows: metrics.share(flagged[rows][wrong[rows]]),
-        "false_alarms": lambda rows: metrics.share(flagged[rows][~wrong[rows]]),
-        "wrong_without_evidence": lambda rows: metrics.share(unchecked[rows][wrong[rows]]),
-        "right_without_evidence": lambda rows: metrics.share(unchecked[rows][~wrong[rows]]),
-        "f1": lambda rows: metrics.f1(wrong[rows], flagged[rows]),
+    further: dict[str, Callable[[Indices], float]] = {
         "calibration_error": lambda rows: metrics.calibration_error(wrong[rows], risks[rows]),
         "auroc_over_length": lambda rows: (
             metrics.auroc(wrong[rows], risks[rows]) - metrics.auroc(wrong[rows], scores["length"][rows])
@@ -139,7 +195,9 @@ def _section(
         questions=len(set(groups)),
         mixed_questions=len(list(metrics.mixed_questions(wrong, groups))),
         ranking=ranking,
-        decisions=metrics.estimates(decisions | span_measures(characters), groups),
+        decisions=metrics.estimates(
+            _decisions(wrong, flagged, unchecked) | further | span_measures(characters), groups
+        ),
         reliability=metrics.reliability(wrong, risks),
         accuracy_by_coverage={name: metrics.accuracy_by_coverage(wrong, values) for name, values in scores.items()},
     )
