@@ -17,6 +17,7 @@ from rfs_guardrail.settings import Sampling, Settings, default_model
 from . import common, examples, grounding, options, sampling
 
 if TYPE_CHECKING:
+    from rfs_guardrail.research.fitting.example import Example
     from rfs_guardrail.scoring.profile import CallFit
     from rfs_guardrail.scoring.scorer import Scorer
 
@@ -139,17 +140,18 @@ def _fit_calls(scorer: "Scorer", records: Sequence[Record], rate: float) -> "Cal
     from rfs_guardrail.research.fitting.calls import fit_calls
 
     found = examples.measured_calls(scorer, records)
+    print(f"The exact checks flag {_counted([one for one in found if one.measured.findings], found)}.")
     fit = fit_calls(scorer.assessor, found, rate)
-    flagged = [example for example in found if scorer.judge(example.measured, fit.threshold()).status == "flagged"]
-    wrong, caught = (sum(bool(example.wrong) for example in some) for some in (found, flagged))
-    print(
-        inert(
-            f"Threshold for the calls that {fit.examiner} examines: {fit.threshold():.3g}, for a false-alarm rate of "
-            f"{rate:g}.\nWith the exact checks, it flags {caught} of {wrong} wrong calls, and "
-            f"{len(flagged) - caught} of {len(found) - wrong} right ones."
-        )
-    )
+    threshold = fit.threshold()
+    flagged = [one for one in found if scorer.judge(one.measured, threshold).status == "flagged"]
+    print(inert(f"Threshold for calls, with {fit.examiner}: {threshold:.3g}, for a false-alarm rate of {rate:g}."))
+    print(f"Together they flag {_counted(flagged, found)}.")
     return fit
+
+
+def _counted(flagged: "Sequence[Example]", calls: "Sequence[Example]") -> str:
+    caught, wrong = (sum(bool(example.wrong) for example in some) for some in (flagged, calls))
+    return f"{caught} of {wrong} wrong calls, and {len(flagged) - caught} of {len(calls) - wrong} right ones"
 
 
 def _limits(tokens: int, budget: int | None, *, in_process: bool) -> Sampling:
