@@ -38,7 +38,7 @@ def structured(
         chain = inner.with_structured_output(schema, **options)
         if not isinstance(chain, RunnableSequence) or not isinstance(chain.first, RunnableBinding):
             raise InputError(f"{type(inner).__name__}'s structured output cannot be wrapped. Guard it with @guard(g).")
-        model = guarded.bind(**chain.first.kwargs, **{ANSWER_SCHEMA: described})
+        model = guarded.bind(**{**chain.first.kwargs, ANSWER_SCHEMA: described})
         parser = RunnableSequence(*chain.steps[1:]) if chain.middle else chain.last
     if not include_raw:
         return model | parser

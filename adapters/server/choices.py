@@ -113,7 +113,9 @@ class Choice:
         if self._replaced:
             text = self.loop.result.answer
             parts = {"content": text} if self._request.admits(text) else {"content": None, "refusal": text}
-            return own | {"message": {"role": "assistant", **parts}, "finish_reason": "stop"}
+            # ChatOpenAI drops the refusal from a stream of calls, and would end with nothing and no error.
+            finish = "content_filter" if self._request.forces_a_call else "stop"
+            return own | {"message": {"role": "assistant", **parts}, "finish_reason": finish}
         whole = self.loop.value.choice
         noted = {"content": (whole["message"]["content"] or "") + self.note} if self.note else {}
         return whole | own | {"message": whole["message"] | noted}

@@ -105,9 +105,13 @@ class ChatRequest:
     def choices(self) -> int:
         return self.body.get("n") or 1
 
+    @property
+    def forces_a_call(self) -> bool:
+        return _forces_a_call(self.body)
+
     def admits(self, fallback: str) -> bool:
         """Whether the client could read this text as the answer that it asked for."""
-        if _forces_a_call(self.body):
+        if self.forces_a_call:
             return False
         form = format_in(self.body)
         return fits_format(fallback, form) if form else not _wants_data(self.body)

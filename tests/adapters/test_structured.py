@@ -165,6 +165,13 @@ def test_all_methods_get_the_same_verdict_in_each_way_in(g, chat, server, record
     assert not any(record.tools or record.tool_calls for record in records)
 
 
+def test_guarded_models_nest_and_stream_structured_output(g, chat, server):
+    server.script[:] = [reply(SOUND, "function_calling")]
+    nested = GuardedChatModel(g, GuardedChatModel(g, chat), policy=Block())
+    extract = nested.with_structured_output(Invoice, method="function_calling")
+    assert list(extract.stream(ASKED, CONFIG))[-1] == Invoice(**SOUND)
+
+
 def test_a_call_to_a_real_tool_stays_a_call(g, chat, server, records):
     model = GuardedChatModel(g, chat)
     beside_a_schema = model.with_structured_output(Invoice, include_raw=True, strict=True, tools=[pay])
@@ -306,6 +313,13 @@ def test_chat_openai_raises_a_refusal_behind_the_proxy(url, server, method):
     model = ChatOpenAI(base_url=f"{url}/v1", api_key="none", **ASKING)
     with pytest.raises(ModelRefusalError, match="Not sure"):
         model.with_structured_output(Invoice, method=method).invoke(ASKED)
+
+
+def test_a_stream_of_a_forced_call_does_not_end_in_silence(url, server):
+    server.script[:] = [{"call": ("Invoice", {"total": "all"})}]
+    model = ChatOpenAI(base_url=f"{url}/v1", api_key="none", **ASKING)
+    with pytest.raises(ModelRefusalError):
+        list(model.with_structured_output(Invoice, method="function_calling").stream(ASKED))
 
 
 def test_ollamas_clients_get_an_error_in_place_of_json(url, server):
