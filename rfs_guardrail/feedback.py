@@ -17,8 +17,26 @@ _REASONS = {
     "unsupported": "Nothing that you were given says so.",
     "contradicted": "That contradicts the sources.",
     "invalid_call": "That makes the tool call invalid.",
+    "miscited": "That cites the wrong passage.",
+    "wrong_address": "That differs from the one that you were given.",
+    "wrong_weekday": "That is not the weekday of that date.",
+    "miscounted": "That is not the number of rows.",
+    "not_in_schema": "That is not in the schema.",
+    "unknown_option": "That option is not in the manual.",
+    "invented_result": "No tool returned that. Call the tool and wait.",
 }
-_TOLD_BY_THE_CHECK = ("miscalculated", "inconsistent", "disputed")
+# For these, the verdict's explanation names what would be right.
+_TOLD_BY_THE_CHECK = (
+    "miscalculated",
+    "inconsistent",
+    "disputed",
+    "miscited",
+    "wrong_address",
+    "wrong_weekday",
+    "miscounted",
+    "not_in_schema",
+    "unknown_option",
+)
 _TASKS = {
     "grounded": "Answer the question again, with only what the sources say. If they do not tell, say so.",
     "tool_call": "The call was not run. Correct it, or if something is missing, ask for it.",

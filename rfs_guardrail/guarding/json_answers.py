@@ -4,7 +4,7 @@ import json
 
 from rfs_guardrail.chat.fields import Json
 from rfs_guardrail.chat.structured import schema_in
-from rfs_guardrail.checks.calls.schemas import UnusableSchemaError, tools_of
+from rfs_guardrail.checks.calls.schemas import Tool, UnusableSchemaError
 from rfs_guardrail.errors import UnscorableError
 from rfs_guardrail.verdict import Verdict
 
@@ -22,8 +22,8 @@ def fits_format(text: str, form: Json) -> bool:
             return isinstance(value, dict)
         if not isinstance(value, dict) and "properties" in schema:
             return False
-        return not tools_of([{"name": "answer", "parameters": schema}])["answer"].violations(value)
-    except (KeyError, ValueError, RecursionError, UnusableSchemaError):
+        return not Tool.of_schema(schema).violations(value)
+    except (ValueError, RecursionError, UnusableSchemaError):
         return False
 
 
