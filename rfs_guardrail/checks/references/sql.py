@@ -41,7 +41,7 @@ _DIALECTS = ("postgres", "mysql", "sqlite", "tsql", "bigquery")
 _BUILT_IN_COLUMNS = {"rowid", "oid", "ctid", "rownum", "sysdate"}
 _UNITS_OF_TIME = {"minute", "hour", "day", "week", "month", "quarter", "year"}
 _LONGEST_STATEMENT = 10_000  # characters
-_LONGEST_DEFINITION = 20_000
+_LONGEST_DEFINITION, _LONGEST_SKETCH = 20_000, 2_000
 _MOST_TABLES = 1_000
 NO_PARSER = f"its SQL was not held to the schema. {MissingExtraError('sqlglot', 'sql')}"
 _UNREADABLE = "its SQL is too long or could not be parsed, so it was not held to the schema. Give an examiner."
@@ -219,7 +219,8 @@ def _columns_of(definition: re.Match[str]) -> set[str]:
         if "table" in opening or "columns" in opening:
             items = _items(f"{definition['listed']})")
     elif definition[0].endswith("("):
-        items = _items(definition.string[definition.end() : definition.end() + _LONGEST_DEFINITION])
+        size = _LONGEST_DEFINITION if definition["sql"] else _LONGEST_SKETCH
+        items = _items(definition.string[definition.end() : definition.end() + size])
     columns = (_COLUMN.match(item.replace("...", "etc")) for item in items)
     return {(column[1] or column[2]).lower() for column in columns if column}
 
