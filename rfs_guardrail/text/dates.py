@@ -10,6 +10,7 @@ from itertools import product
 from typing import NamedTuple
 
 from rfs_guardrail.text.numbers import LANGUAGES, ordinal
+from rfs_guardrail.text.words import blanked
 
 _NAMED_IN = (*LANGUAGES, "ru")
 _SHORTENED_IN = ("en", "de")  # in the others, short names are everyday words: "ago", "set", "out"
@@ -28,7 +29,7 @@ _FORMS = (
     r"(?<!\d)(?P<month>\d\d?)[月월] ?(?P<day>\d\d?)",
     r"(?<![\d./])(?P<day>\d\d?)(?:/|\.(?=\d\d?\.))(?P<either>\d\d?)(?![\d/])",
 )
-_BRACKETS = ("()", "\uff08\uff09")  # around the first letter of a weekday, in Japanese and Korean
+_BRACKETS = (("(", ")"), ("\uff08", "\uff09"))  # around the first letter of a weekday, in Japanese and Korean
 _LETTERS = re.compile(r"[^\W\d_]+")
 _TIME = re.compile(
     r"(?<![\d:+])(?P<hour>\d\d?)(?=:\d\d|(?:[.h]\d\d)? ?[ap]\.?m\b)(?:[:.h](?P<minute>\d\d)(?::\d\d(?:\.\d+)?)?)?"
@@ -82,7 +83,7 @@ def dates_in(text: str) -> list[WrittenDate]:
     words = set(_LETTERS.findall(text.lower()))
     for form in _forms(tuple(sorted(words & _months().keys()))):
         dates = [date for date in map(_date, form.finditer(text)) if date]
-        text = _blanked(text, dates)
+        text = blanked(text, [date[:2] for date in dates])
         found += dates
     return sorted(found)
 
@@ -104,8 +105,8 @@ def times_in(text: str) -> list[WrittenTime]:
 
 def without_dates(text: str) -> str:
     """Put spaces in place of dates and times of day. What may be a fraction stays."""
-    text = _blanked(text, [date for date in dates_in(text) if not date.may_be_fraction])
-    return _blanked(text, times_in(text))
+    text = blanked(text, [date[:2] for date in dates_in(text) if not date.may_be_fraction])
+    return blanked(text, [time[:2] for time in times_in(text)])
 
 
 def month_number(word: str) -> int | None:
@@ -190,14 +191,6 @@ def _date(match: re.Match[str]) -> WrittenDate | None:
 def _day_number(written: str) -> int | None:
     digits = "".join(filter(str.isdecimal, written))
     return int(digits) if digits else ordinal(written)
-
-
-def _blanked(text: str, places: list[WrittenDate] | list[WrittenTime]) -> str:
-    pieces, position = [], 0
-    for place in places:
-        pieces += [text[position : place.start], " " * (place.end - place.start)]
-        position = place.end
-    return "".join([*pieces, text[position:]])
 
 
 @lru_cache(maxsize=256)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -161,6 +162,17 @@ def _word_at(text: str, offset: int) -> tuple[int, int]:
     else:
         spans = [match.span() for match in WORD.finditer(text, low, high)]
     return next(((first, last) for first, last in spans if first <= offset < last), (offset, offset + 1))
+
+
+def blanked(text: str, spans: Iterable[tuple[int, int]]) -> str:
+    """Put spaces in place of some spans, which may overlap. The offsets stay."""
+    pieces, position = [], 0
+    for start, end in sorted(spans):
+        start = max(start, position)
+        end = max(end, start)
+        pieces += [text[position:start], " " * (end - start)]
+        position = end
+    return "".join([*pieces, text[position:]])
 
 
 def script_of(char: str) -> str:

@@ -18,7 +18,7 @@ from rfs_guardrail.checks.grounding.figures import Derivation, derivation, figur
 from rfs_guardrail.checks.grounding.head import linked
 from rfs_guardrail.checks.grounding.index import SourceIndex
 from rfs_guardrail.checks.grounding.narrowing import chosen_pieces
-from rfs_guardrail.checks.grounding.overlap import FEATURES, Wording
+from rfs_guardrail.checks.grounding.overlap import FEATURES, SourceWording
 from rfs_guardrail.checks.grounding.terms import sentence_spans, terms_in
 from rfs_guardrail.checks.sorting.survey import survey
 from rfs_guardrail.records.record import Record
@@ -82,7 +82,7 @@ def test_a_number_follows_from_those_given(source, answer, ways):
 
 @given(texts, texts, texts)
 def test_any_text_gives_one_finite_row_for_each_term(source, request_, answer):
-    found = Wording(SourceIndex([source]), request_, request_).compare(answer)
+    found = SourceWording(SourceIndex([source]), request_, request_).compare(answer)
     assert found.features.reshape(-1, FEATURES).shape[0] == len(found.terms) == len(found.entries)
     assert np.isfinite(found.features).all()
     edges = [edge for term in found.terms for edge in term[:2]]

@@ -16,11 +16,11 @@ from rfs_guardrail.chat.trace import Trace, from_answer
 from rfs_guardrail.checks.grounding.head import HeadInput, linked
 from rfs_guardrail.checks.grounding.index import Piece, SourceIndex, stems_of, whole
 from rfs_guardrail.checks.grounding.narrowing import chosen_pieces
-from rfs_guardrail.checks.grounding.overlap import Overlap, Wording
+from rfs_guardrail.checks.grounding.overlap import Overlap, SourceWording
 from rfs_guardrail.checks.grounding.scope import Scope, scope_of
-from rfs_guardrail.checks.references.outcome import blanked
 from rfs_guardrail.checks.sorting.survey import Exchange
 from rfs_guardrail.errors import UnscorableError
+from rfs_guardrail.text.words import blanked
 
 MOST_CHARACTERS = 2_000_000
 _READ_WHOLE = 12_000  # bytes; the detector was fitted on sources up to this size
@@ -54,8 +54,8 @@ class Comparison:
     """
 
     @cached_property
-    def wording(self) -> Wording:
-        return Wording(SourceIndex(self.sources, self.pieces), self.instructions, self.request)
+    def wording(self) -> SourceWording:
+        return SourceWording(SourceIndex(self.sources, self.pieces), self.instructions, self.request)
 
     @cached_property
     def scope(self) -> Scope:

@@ -48,7 +48,7 @@ class _Place(NamedTuple):
     negated: bool
 
 
-class Wording:
+class SourceWording:
     """The words of the sources and of the request, ready to be compared with answers."""
 
     def __init__(self, index: SourceIndex, instructions: str, question: str) -> None:

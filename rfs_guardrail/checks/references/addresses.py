@@ -12,8 +12,8 @@ from urllib.parse import unquote
 
 from rfs_guardrail.checks.conversation import Conversation
 from rfs_guardrail.checks.finding import Finding, quoted
-from rfs_guardrail.checks.references.outcome import AnswerText, References, blanked, has_a_denial, support_for
-from rfs_guardrail.text.words import content_stems
+from rfs_guardrail.checks.references.outcome import AnswerText, References, has_a_denial, support_for
+from rfs_guardrail.text.words import blanked, content_stems
 
 Sort = Literal["link", "address", "path"]
 
@@ -114,7 +114,7 @@ def _addresses_in(text: str, start: int, end: int) -> Iterator[WrittenAddress]:
 def _without_punctuation(written: str) -> str:
     """Drop what the sentence has put after an address. A bracket that the address opened is its own."""
     written = written.rstrip(".,;:!?*_'")
-    for opening, closing in ("()", "{}"):
+    for opening, closing in (("(", ")"), ("{", "}")):
         for _ in range(written.count(closing) - written.count(opening)):
             written = written.removesuffix(closing).rstrip(".,;:!?*_'")
     return written

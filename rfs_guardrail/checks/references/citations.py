@@ -28,12 +28,11 @@ from rfs_guardrail.checks.references.outcome import (
     MOST_FINDINGS,
     AnswerText,
     References,
-    blanked,
     has_a_denial,
     support_for,
 )
 from rfs_guardrail.text.units import unit_at
-from rfs_guardrail.text.words import FUNCTION_WORDS, language_of
+from rfs_guardrail.text.words import FUNCTION_WORDS, blanked, language_of
 
 _AND = r"\s?(?:[,;&\uff0c\u3001]\s?(?:and )?|\b(?:and|und|et|y) )\s?"
 _MARK = re.compile(
@@ -288,7 +287,9 @@ class _CitationReview:
 
     def _references(self, marks: Sequence[CitationMark]) -> dict[str, list[LabelledPassage]]:
         """An answer may number its sources anew, in a list at its end: "[1] faq.md"."""
-        text, found, used = self._answer.text, {}, set()
+        text = self._answer.text
+        found: dict[str, list[LabelledPassage]] = {}
+        used: set[str] = set()
         for mark in marks:
             opens_a_line = not text[text.rfind("\n", 0, mark.start) + 1 : mark.start].strip(" -*")
             line = text[mark.end : mark.end + _LONGEST_CLAIM].partition("\n")[0].casefold()

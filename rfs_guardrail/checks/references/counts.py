@@ -61,7 +61,7 @@ class _Rows:
         return found
 
     @cached_property
-    def sums(self) -> set[float]:
+    def sums(self) -> set[int]:
         sums: Counter[object] = Counter()
         for column, value in (cell for row in self.rows for cell in _cells_of(row)):
             if isinstance(value, int) or (isinstance(value, str) and value.isdecimal() and len(value) < 10):
@@ -150,7 +150,7 @@ def _fits(count: _Count, rows: _Rows) -> bool:
     is_the_whole = not chosen or "of" in count.clause[: count.number.start].split()[-2:]
     if is_the_whole and count.number.value == len(rows.rows):
         return True
-    return [size for _, size in chosen] == [count.number.value] and not has_a_denial(count.clause)
+    return [size for _, size in chosen] == [int(count.number.value)] and not has_a_denial(count.clause)
 
 
 def _contrary_size(count: _Count, rows: _Rows, request: str, counts: Sequence[_Count]) -> int | None:
@@ -159,7 +159,7 @@ def _contrary_size(count: _Count, rows: _Rows, request: str, counts: Sequence[_C
     words, size = chosen[0] if len(chosen) == 1 else (set(), len(rows.rows))
     if count.number.value > len(rows.rows):  # no choice of rows makes them more
         is_about_them = count.beyond(rows, count.clause) <= words | _stems(request)
-        return size if is_about_them and count.number.value not in rows.sums else None
+        return size if is_about_them and int(count.number.value) not in rows.sums else None
     if has_a_denial(count.statement) or has_a_denial(request):
         return None
     if not chosen and any(other.number.value == size for other in counts):  # it has counted them all elsewhere

@@ -6,7 +6,8 @@ import re
 
 from rfs_guardrail.checks.conversation import Conversation
 from rfs_guardrail.checks.finding import Finding, quoted
-from rfs_guardrail.checks.references.outcome import INLINE_CODE, AnswerText, References, blanked
+from rfs_guardrail.checks.references.outcome import INLINE_CODE, AnswerText, References
+from rfs_guardrail.text.words import blanked
 
 _MARKER = re.compile(
     r"<\|?(?:tool_response|tool_result|function_results|observation\|)>|\[TOOL_RESULTS\]"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -59,7 +59,8 @@ class References:
     def spans(self) -> list[Span]:
         """All that these checks have spoken on."""
         spans = [span for span, _ in (*self.checked, *self.undecided)]
-        return spans + [(one.start, one.end) for one in (*self.findings, *self.whole)]
+        spans += [(finding.start, finding.end) for finding in self.findings]
+        return spans + [(part.start, part.end) for part in self.whole]
 
     def remedy_for(self, part: Part) -> str | None:
         """Say why a part is undecided, and what to do about that. None if it is not."""
@@ -73,17 +74,6 @@ class References:
             )
         self.checked += [((start + offset, end + offset), name) for (start, end), name in other.checked]
         self.undecided += [((start + offset, end + offset), why) for (start, end), why in other.undecided]
-
-
-def blanked(text: str, spans: Iterable[Span]) -> str:
-    """Put spaces in place of some spans, which may overlap. The offsets stay."""
-    pieces, position = [], 0
-    for start, end in sorted(spans):
-        start = max(start, position)
-        end = max(end, start)
-        pieces += [text[position:start], " " * (end - start)]
-        position = end
-    return "".join([*pieces, text[position:]])
 
 
 def has_a_denial(text: str) -> bool:

@@ -20,14 +20,13 @@ from rfs_guardrail.checks.references.outcome import (
     MOST_FINDINGS,
     AnswerText,
     References,
-    blanked,
     has_a_denial,
 )
 from rfs_guardrail.checks.references.sql import STATEMENT, check_sql
 from rfs_guardrail.checks.references.weekdays import check_weekdays
 from rfs_guardrail.checks.sorting.survey import Exchange
 from rfs_guardrail.text.sentences import Span
-from rfs_guardrail.text.words import content_stems
+from rfs_guardrail.text.words import blanked, content_stems
 
 _QUOTED_OR_END = re.compile(r"'[^']{0,2000}'|--[^\n]*|(;|\Z)")
 _BARE_SQL = re.compile(

@@ -51,7 +51,7 @@ _UNTOLD = "its SQL uses a table whose columns were not given. Give the whole sch
 class _Lack(NamedTuple):
     """A name in a statement that the schema lacks."""
 
-    name: exp.Expression
+    name: exp.Expr
     sentence: str
 
 
@@ -97,7 +97,7 @@ def _with_changes(schema: Schema, script: str) -> Schema:
     return changed
 
 
-def _trees(statement: str) -> Iterator[exp.Expression]:
+def _trees(statement: str) -> Iterator[exp.Expr]:
     import sqlglot
 
     for dialect in _DIALECTS if len(statement) <= _LONGEST_STATEMENT else ():
@@ -110,7 +110,7 @@ def _trees(statement: str) -> Iterator[exp.Expression]:
 class _Statement:
     """A parsed statement beside a schema. A column may belong to any table that the statement reads."""
 
-    def __init__(self, tree: exp.Expression, schema: Schema, chat: Conversation) -> None:
+    def __init__(self, tree: exp.Expr, schema: Schema, chat: Conversation) -> None:
         from sqlglot import exp
 
         self._schema = schema
@@ -133,12 +133,12 @@ class _Statement:
         if not self.lacks:
             self._check_columns(tree)
 
-    def _check_columns(self, tree: exp.Expression) -> None:
+    def _check_columns(self, tree: exp.Expr) -> None:
         from sqlglot import exp
 
         everywhere = set().union(*self._tables.values())
         aliases = list(tree.find_all(exp.Alias))
-        named = {one.name.lower() for alias in tree.find_all(exp.TableAlias) for one in (alias, *alias.columns)}
+        named = {one.name.lower() for alias in tree.find_all(exp.TableAlias) for one in [alias, *alias.columns]}
         for column in tree.find_all(exp.Column):
             name, owner = column.name.lower(), self._tables.get(column.table.lower())
             if column.is_star or not isinstance(column.this, exp.Identifier):
@@ -157,7 +157,7 @@ class _Statement:
             for identifier in target.expressions if self._schema.get(target.this.name.lower()) else ():
                 self._look_up(identifier, {target.this.name.lower()})
 
-    def _look_up(self, identifier: exp.Expression, tables: set[str]) -> None:
+    def _look_up(self, identifier: exp.Expr, tables: set[str]) -> None:
         columns = set().union(*(self._schema[table] for table in tables))
         if identifier.name.lower() not in columns:
             place = " or ".join(map(quoted, sorted(tables)))

@@ -13,9 +13,9 @@ from functools import cached_property
 from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.conversation import Conversation
 from rfs_guardrail.checks.finding import Finding, quoted
-from rfs_guardrail.checks.references.outcome import AnswerText, References, blanked
+from rfs_guardrail.checks.references.outcome import AnswerText, References
 from rfs_guardrail.text.dates import Day, WrittenDate, WrittenWeekday, dates_in, times_in, written_weekdays
-from rfs_guardrail.text.words import content_stems, forms
+from rfs_guardrail.text.words import blanked, content_stems, forms
 
 _BEFORE_A_DATE = frozenset(
     "the den der dem le el il dia de op morning afternoon evening night at which is was s will be ist est es".split()  # noqa: SIM905
@@ -78,8 +78,9 @@ def _asked_about(request: str) -> list[WrittenDate]:
 
 def _without(text: str, part: Part, weekday: WrittenWeekday, paired: dict[WrittenWeekday, list[WrittenDate]]) -> str:
     """What a claim says beside a weekday, its date and the words that join them."""
-    places = [weekday, *paired.get(weekday, [])[:1]]
-    start, end = min(one.start for one in places), max(one.end for one in places)
+    start, end = weekday.start, weekday.end
+    for written in paired.get(weekday, [])[:1]:
+        start, end = min(start, written.start), max(end, written.end)
     return f"{text[part.start : start]} {text[end : part.end]}"
 
 
