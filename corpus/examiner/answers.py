@@ -12,6 +12,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent))
 
+from agent_answers import AGENT_SETS
 from asking import Recorded
 from claims import HERE, LEFT_OUT, grouped, read
 from claims import SETS as CLAIMS
@@ -164,6 +165,7 @@ TESTED_ON = {
     "ragtruth-data": ragtruth("data", 2, 4),
     "long-answers": long_answers,
     **{f"memerag-{language}": memerag(language) for language in ("en", "de", "hi")},
+    **AGENT_SETS,
 }
 SETS = FITTED_ON | TESTED_ON
 

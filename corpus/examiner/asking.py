@@ -29,6 +29,7 @@ MODELS = {
     "smollm2-135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
 }
 DEPTH = 0.6  # of the state that is kept
+PROBED = ("sources", "claim", "report", "field", "call")  # the topics whose token is not needed
 
 
 def key_of(question: Question) -> str:

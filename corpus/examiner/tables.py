@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from answers import TESTED_ON, measured, scorer_with
-from asking import Recorded
+from asking import PROBED, Recorded
 from measure import heading, row
 
 from rfs_guardrail.checks.examining.entrance import shipped_entrances, take_test
@@ -19,17 +19,25 @@ def scorer_for(name: str, work: Path, queue: str) -> tuple:
     if name == "none":
         return scorer_with(None), None
     if name == "probe":
-        examiner = Recorded(work, "smollm3-3b", queue, shallow=("sources", "claim"))
+        examiner = Recorded(work, "smollm3-3b", queue, shallow=PROBED)
         return scorer_with(examiner, shipped_entrances()[0]), examiner
     examiner = Recorded(work, name, queue)
     return scorer_with(examiner, take_test(examiner)), examiner
+
+
+def is_flagged(record, verdict) -> bool:
+    """A wrong extraction counts only if one of its wrong fields is among those that are doubted."""
+    paths = getattr(record, "wrong_paths", None)
+    if paths:
+        return any(claim.status == "doubted" and claim.path in paths for claim in verdict.claims)
+    return verdict.status == "flagged"
 
 
 def set_row(name: str, records: list, verdicts: list) -> None:
     wrong = np.array([record.wrong for record in records])
     groups = np.array([record.group or record.id for record in records])
     risks = np.array([verdict.risk or 0 for verdict in verdicts])
-    flagged = np.array([verdict.status == "flagged" for verdict in verdicts])
+    flagged = np.array([is_flagged(*pair) for pair in zip(records, verdicts, strict=True)])
     unchecked = np.array([verdict.cause == "no_evidence" and verdict.status != "flagged" for verdict in verdicts])
     ranking = ["", ""]
     if 0 < wrong.mean() < 1:
