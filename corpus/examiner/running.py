@@ -60,9 +60,16 @@ def run_agents(reader: Reader, tasks: list[dict]) -> None:
         tasks = going_on
 
 
+def describe(schema: dict) -> str:
+    """Shown a schema as JSON, the model copies parts of it into most of its answers."""
+    types = schema.get("enum") or schema["type"]
+    return "; ".join(filter(None, [types if isinstance(types, str) else " or ".join(types), schema.get("description")]))
+
+
 def extract(reader: Reader, documents: list[dict]) -> None:
     for row in documents:
-        system = f"Reply with one line of JSON that has these fields: {json.dumps(row['schema']['properties'])}"
+        keys = [f"{key} ({describe(schema)})" for key, schema in row["schema"]["properties"].items()]
+        system = f"Reply with one line of flat JSON that has these keys: {', '.join(keys)}."
         asked = f"{row['question']}\n\n{row['document']}"
         row |= {"calls": [], "shown": [{"role": "system", "content": system}, {"role": "user", "content": asked}]}
     for row, response in zip(documents, write(reader, documents), strict=True):
