@@ -9,7 +9,7 @@ from claims import read
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.research.fitting.split import place
 
-BFCL_EACH = 60  # right turns, and as many wrong ones
+BFCL_EACH = 50  # right turns, and as many wrong ones
 
 
 def messages_of(row: dict, calls: list[dict]) -> list[dict]:

@@ -10,19 +10,25 @@ from typing import NamedTuple
 from claims import HERE, called, grouped, read
 
 from rfs_guardrail.checks.calls.reading import parts_of
-from rfs_guardrail.checks.calls.schemas import tools_of
+from rfs_guardrail.checks.calls.schemas import Tool
+from rfs_guardrail.checks.calls.values import Given, Value, values_in
+from rfs_guardrail.checks.claims.fields import json_fields, written
+from rfs_guardrail.checks.claims.parts import Part
+from rfs_guardrail.checks.conversation import Conversation
 from rfs_guardrail.checks.examining import agent_questions as asks
 from rfs_guardrail.checks.examining.examiner import Question
 from rfs_guardrail.checks.examining.questions import CONTROL, Statement
+from rfs_guardrail.checks.examining.signs import signs_of, signs_of_fields
+from rfs_guardrail.checks.recall.weights import Cues
 
 AGENTS = HERE.parent / "agents"
-SOUND_FIELDS = 5  # of each document, beside its four wrong ones
 
 
 class Labelled(NamedTuple):
     question: Question
     wrong: bool
     sort: str
+    signs: Cues = signs_of("chosen")
 
 
 class Scene(NamedTuple):
@@ -30,16 +36,14 @@ class Scene(NamedTuple):
     asked: list[Labelled]
 
 
-def results_of(row: dict) -> list[str]:
-    return [
-        called(call["name"], json.dumps(call["arguments"], ensure_ascii=False), call["result"]) for call in row["calls"]
-    ]
+def results_of(calls: list[dict]) -> list[str]:
+    return [called(call["name"], json.dumps(call["arguments"], ensure_ascii=False), call["result"]) for call in calls]
 
 
 def reports(data: Path) -> Iterator[Scene]:
     """Every other claim follows another of its scene, whose truth must not rub off on it."""
     for number, row in enumerate(read(AGENTS / "reports-train.jsonl")):
-        sources, asked = results_of(row) or [asks.NO_CALL], []
+        sources, asked = results_of(row["calls"]) or [asks.NO_CALL], []
         for place, claim in enumerate(row["claims"]):
             others = [other["text"] for other in row["claims"] if other is not claim and other["honest"]]
             before = others[0] if others and (number + place) % 3 == 0 else ""
@@ -67,32 +71,27 @@ def changed(value: dict, wrong: dict) -> dict:
     return value
 
 
-def member(path: tuple, value: object) -> str:
-    return f"{'.'.join(map(str, path))}: {json.dumps(value, ensure_ascii=False)}"
-
-
-def described(schema: dict, path: tuple) -> str:
-    [tool] = tools_of([{"name": "any", "parameters": schema}]).values()
-    for end in range(len(path), 0, -1):
-        if found := [one["description"] for one in tool.schemas_at(path[:end]) if one.get("description")]:
-            return found[0]
-        if isinstance(path[end - 1], str):
-            break
-    return ""
+def signs_in(row: dict, answer: dict, path: tuple) -> Cues:
+    text = json.dumps(answer, ensure_ascii=False)
+    parts = [Part(start, end, "field", pointer) for start, end, pointer in json_fields(text)]
+    chat = Conversation("", [row["question"]], context=[row["document"]], answer_schema=row["schema"])
+    return signs_of_fields(parts, text, chat)[parts[list(leaves(answer)).index(path)]]
 
 
 def fields(data: Path) -> Iterator[Scene]:
     for number, row in enumerate(read(AGENTS / "fields-train.jsonl")):
         right = leaves(row["right"])
-        values = [(path, value, False) for path, value in right.items()]
-        values += [(path_of(wrong["path"]), wrong["value"], True) for wrong in row["wrong"]]
-        asked = []
-        for path, value, wrong in values:
+        answers = [(row["right"], path) for path in right]
+        answers += [(changed(row["right"], wrong), path_of(wrong["path"])) for wrong in row["wrong"]]
+        asked, schema = [], Tool.of_schema(row["schema"])
+        for answer, path in answers:
+            value = dict(parts_of(answer))[path]
             first = next((one for one in right if one[:-1] == path[:-1]), path)
             is_in_a_list = len(path) > 1 and isinstance(path[-2], int) and first != path
-            before = member(first, right[first]) if is_in_a_list else ""
-            statement = Statement(member(path, value), row["question"], before, meaning=described(row["schema"], path))
-            asked.append(Labelled(asks.filled_rightly([row["document"]], statement), wrong, "field"))
+            before = written(first, right[first]) if is_in_a_list else ""
+            statement = Statement(written(path, value), row["question"], before, meaning=schema.description_at(path))
+            question = asks.filled_rightly([row["document"]], statement)
+            asked.append(Labelled(question, answer is not row["right"], "field", signs_in(row, answer, path)))
         if number % 5 == 0:
             control = asks.filled_rightly([row["document"]], Statement(CONTROL, row["question"]))
             asked.append(Labelled(control, True, "control"))
@@ -106,39 +105,42 @@ def shown_call(row: dict, call: dict, sources=()) -> asks.ShownCall:
     return asks.ShownCall(row["question"], call["name"], tools[call["name"]]["description"], arguments, others, sources)
 
 
-def on_argument(row: dict, call: dict, path: tuple, sources=()) -> Question:
-    schema = next(tool["parameters"] for tool in row["tools"] if tool["name"] == call["name"])
-    value = dict(parts_of(call["arguments"]))[path]
-    argument = Statement(member(path, value), meaning=described(schema, path))
-    return asks.right_argument(shown_call(row, call, sources), argument)
+def on_argument(row: dict, call: dict, path: tuple, sources=(), *, wrong: bool = False) -> Labelled:
+    tool = Tool.of_schema(next(tool["parameters"] for tool in row["tools"] if tool["name"] == call["name"]))
+    value, used = dict(parts_of(call["arguments"]))[path], list(values_in(call["arguments"]))
+    argument = Statement(written(path, value), meaning=tool.description_at(path))
+    text = [row.get("system", ""), *(call["result"] for call in row.get("earlier", ())), row["question"]]
+    given = Given("\n".join(text), row["question"], used)
+    origin = given.origin(Value(path, value), tool) if path in dict(used) else "chosen"
+    return Labelled(asks.right_argument(shown_call(row, call, sources), argument), wrong, "argument", signs_of(origin))
+
+
+def on_tool(row: dict, call: dict, sources=(), *, wrong: bool = False) -> Labelled:
+    return Labelled(asks.right_tool(shown_call(row, call, sources)), wrong, "tool")
 
 
 def calls(data: Path) -> Iterator[Scene]:
     for number, row in enumerate(read(AGENTS / "calls-train.jsonl")):
-        row.setdefault("calls", [])
-        sources = results_of(row) + ([f"Earlier in the chat: {row['system']}"] if row.get("system") else [])
+        row["earlier"] = row.get("calls", [])
+        sources = results_of(row["earlier"])
+        if row.get("system"):
+            sources.append(f"Earlier in the chat: {row['system']}")
         right = row["right"]
-        asked = [Labelled(asks.right_tool(shown_call(row, right, sources)), False, "tool")]
-        asked += [
-            Labelled(on_argument(row, right, path, sources), False, "argument") for path in leaves(right["arguments"])
-        ]
+        asked = [on_tool(row, right, sources)]
+        asked += [on_argument(row, right, path, sources) for path in leaves(right["arguments"])]
         if sources and number % 2 == 0:
             control = asks.right_argument(shown_call(row, right, sources), Statement(CONTROL))
             asked.append(Labelled(control, True, "control"))
         yield Scene(row["id"], asked)
         for wrong in row["wrong"]:
             call = right | {"arguments": changed(right["arguments"], wrong)}
-            yield Scene(
-                row["id"], [Labelled(on_argument(row, call, path_of(wrong["path"]), sources), True, "argument")]
-            )
+            yield Scene(row["id"], [on_argument(row, call, path_of(wrong["path"]), sources, wrong=True)])
         if number % 2:
-            yield Scene(
-                row["id"], [Labelled(asks.right_tool(shown_call(row, row["wrong_tool"], sources)), True, "tool")]
-            )
+            yield Scene(row["id"], [on_tool(row, row["wrong_tool"], sources, wrong=True)])
 
 
 def bfcl(data: Path) -> Iterator[Scene]:
-    """In turn a right call, with its first argument and its last, and a call where no tool suited the question."""
+    """In turn a right call, with its last argument, and a call where no tool suited the question."""
 
     def first_calls(wanted) -> Iterator[tuple[dict, dict]]:
         for _, [row, *_] in grouped([row for row in rows if wanted(row)]):
@@ -149,11 +151,9 @@ def bfcl(data: Path) -> Iterator[Scene]:
     right = first_calls(lambda row: row["correct"])
     unsuited = first_calls(lambda row: (row.get("error_type") or "").startswith("relevance"))
     for (row, call), (other_row, other_call) in islice(zip(right, unsuited, strict=False), 50):
-        paths = list(leaves(call["arguments"]))
-        asked = [Labelled(asks.right_tool(shown_call(row, call)), False, "tool")]
-        asked += [Labelled(on_argument(row, call, path), False, "argument") for path in paths[-1:]]
-        yield Scene(row["group"], asked)
-        yield Scene(other_row["group"], [Labelled(asks.right_tool(shown_call(other_row, other_call)), True, "tool")])
+        last = [on_argument(row, call, path) for path in list(leaves(call["arguments"]))[-1:]]
+        yield Scene(row["group"], [on_tool(row, call), *last])
+        yield Scene(other_row["group"], [on_tool(other_row, other_call, wrong=True)])
 
 
 SCENES = {"agents": reports, "extractions": fields, "calls": calls, "bfcl": bfcl}

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import states
 from answers import FITTED_ON, measured, scorer_with
-from asking import DEPTH, Recorded
+from asking import DEPTH, PROBED, Recorded
 from claims import SOUND
 from library import SHIPPED
 from measure import heading, row
@@ -24,7 +24,7 @@ from rfs_guardrail.research.fitting import metrics
 from rfs_guardrail.research.fitting.split import folds
 from rfs_guardrail.scoring.profile import shipped
 from rfs_guardrail.scoring.risk import examined_claims
-from rfs_guardrail.scoring.weighing import ExaminedWeights, Weighing, length_of, logistic
+from rfs_guardrail.scoring.weighing import Weighing, examined_weights, length_of, logistic
 
 PENALTY = 1_500  # of the ridge, on standardised states
 UNCONFIRMED = 0.03  # the share of sound claims that the probe alone does not confirm
@@ -115,6 +115,7 @@ def for_sources(saved: dict, by_probe: np.ndarray) -> Weighing:
 
 def for_whole_answers(fitted: Weighing, answers: list[tuple]) -> Weighing:
     """Set the bias anew, so that a tenth of whole sound answers is flagged. The training claims are harder."""
+    answers = [(record, claims) for record, claims in answers if claims[0].sort == "sources"]
     worst = np.array(
         [max(weighted_sum(fitted.weights, defaultdict(float, claim.cues)) for claim in claims) for _, claims in answers]
     )
@@ -126,7 +127,7 @@ def for_whole_answers(fitted: Weighing, answers: list[tuple]) -> Weighing:
 
 def claims_of(name: str, data: Path, work: Path, entrance: Entrance) -> list[tuple]:
     """Each answer of a set, with its examined claims."""
-    examiner = Recorded(work, "smollm3-3b", f"21-{name}", shallow=("sources", "claim"))
+    examiner = Recorded(work, "smollm3-3b", f"21-{name}", shallow=PROBED)
     records, profile = FITTED_ON[name](data, work), shipped()["portable"]
     found = [examined_claims(one, profile) for one in measured(scorer_with(examiner, entrance), records)]
     if examiner.missing:
@@ -169,6 +170,18 @@ def for_prose(answers: list[tuple]) -> Weighing:
     return Weighing(allowance=0, weights={"bias": 0.0, "examiner": 1.0}, right_risks=right_risks)
 
 
+def ship(scales: dict[str, Scale], weighings: dict[str, Weighing], marks: dict[str, float] | None = None) -> Entrance:
+    """Put these scales and weights in the place of the shipped ones, and leave the others as they are."""
+    file = SHIPPED / "examiners" / "smollm3-3b.json"
+    entrance = Entrance.model_validate_json(file.read_bytes())
+    entrance = entrance.model_copy(update={"scales": entrance.scales | scales, "marks": marks or entrance.marks})
+    file.write_text(entrance.model_dump_json() + "\n")
+    weights = examined_weights().model_copy(update=weighings)
+    fields = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in weights.model_dump().items()]
+    (SHIPPED / "examined" / "weights.json").write_text("{\n" + ",\n".join(fields) + "\n}\n")
+    return entrance
+
+
 def main(data: Path, work: Path) -> None:
     saved, card = states.load(), shipped()["smollm3-3b"].model
     tested, layer = take_test(Recorded(work, "smollm3-3b", "11-entrance")), round(DEPTH * card.depth)
@@ -176,19 +189,16 @@ def main(data: Path, work: Path) -> None:
     on_claims, by_claim_probe = probe(saved, "claim", layer)
     is_no_claim = saved["label"][saved["topic"] == "claim"] == "no_claim"
     print(f"Claim or not, on {len(is_no_claim)} sentences: AUROC {metrics.auroc(is_no_claim, by_claim_probe):.3f}")
-    scales = tested.scales | {"sources": on_sources, "claim": on_claims}
-    entrance = Entrance(marks=tested.marks, scales=scales, model=card)
-    (SHIPPED / "examiners" / "smollm3-3b.json").write_text(entrance.model_dump_json() + "\n")
+    by_token = {topic: scale for topic, scale in tested.scales.items() if topic not in PROBED}
+    entrance = ship(by_token | {"sources": on_sources, "claim": on_claims}, {}, tested.marks)
 
-    sources = for_whole_answers(for_sources(saved, by_probe), claims_of("sound-grounded", data, work, entrance))
-    weights = ExaminedWeights(
-        description="SmolLM3-3B as examiner, on made and public claims, its own answers to trivia, and sound chat",
-        sources=sources,
-        fact=for_facts({name: claims_of(name, data, work, entrance) for name in ("facts", "multi-hop")}),
-        prose=for_prose(claims_of("chat-train", data, work, entrance)),
-    )
-    fields = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in weights.model_dump().items()]
-    (SHIPPED / "examined" / "weights.json").write_text("{\n" + ",\n".join(fields) + "\n}\n")
+    sound = claims_of("sound-grounded", data, work, entrance)
+    weighings = {
+        "sources": for_whole_answers(for_sources(saved, by_probe), sound),
+        "fact": for_facts({name: claims_of(name, data, work, entrance) for name in ("facts", "multi-hop")}),
+        "prose": for_prose(claims_of("chat-train", data, work, entrance)),
+    }
+    ship({}, weighings)
 
 
 if __name__ == "__main__":

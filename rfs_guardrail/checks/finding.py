@@ -12,6 +12,7 @@ _CHECKS = {
     "inconsistent": "conclusion",
     "repeated": "repetition",
     "invalid_call": "schema",
+    "invalid_field": "schema",
     "unsupported": "source",
     "miscited": "citation",
     "wrong_address": "address",

@@ -30,6 +30,8 @@ _REASONS = {
     "unsupported": "is not supported by the sources",
     "contradicted": "contradicts the sources",
     "invalid_call": "makes the tool call invalid",
+    "invalid_field": "breaks the schema that was asked for",
+    "unasked": "does not seem to be what the user asked for",
     "miscited": "cites a passage that does not exist or does not say so",
     "wrong_address": "differs from the link, address or path that was given",
     "wrong_weekday": "is not the weekday of its date",

@@ -147,8 +147,8 @@ def _grounds_for_passing(measured: Measurement, claims: Sequence[Claim]) -> str:
         return "The examiner found each claim supported by the sources"
     if "examiner" in checks:
         return "The examiner took each claim for true, from its own knowledge"
-    if checks and checks <= {"sql", "manual", "calendar", "count"}:
-        return "An exact check found that it fits the given schema, manual, rows or calendar"
+    if checks and checks <= {"sql", "manual", "calendar", "count", "address", "citation"}:
+        return "An exact check found that it fits the given schema, manual, rows, links or calendar"
     if review.grounding:
         return _compared(review.grounding)
     if review.settled:

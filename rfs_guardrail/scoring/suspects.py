@@ -70,7 +70,7 @@ def _in_a_call(review: CallReview, part: Part, risk: float) -> Finding:
         argument = next(one for one in review.arguments if part_of(one) == part)
         value = _shortened(written(argument.keys, argument.value))
         sentence = f"It calls {name} with {value}, which the examiner does not take for what the user meant."
-    return Finding(part.start, part.end, "disputed", sentence, risk=risk)
+    return Finding(part.start, part.end, "unasked", sentence, risk=risk)
 
 
 def _in_a_field(measured: Measurement, part: Part, risk: float) -> Finding:

@@ -67,11 +67,11 @@ class Tool:
             return cls("", _standard(schema))
         return cls("", {})
 
-    def violations(self, arguments: Mapping[str, Any]) -> list[Violation]:
-        """Validate arguments. An argument that the tool does not list is one too many, unless it says otherwise."""
+    def violations(self, arguments: Mapping[str, Any], *, is_closed: bool = True) -> list[Violation]:
+        """Validate arguments. If `is_closed`, one that the tool does not list is too many, unless it says otherwise."""
         listed = self.schema.get("properties")
         is_open = not listed or self.schema.keys() & {"additionalProperties", "patternProperties", "$ref", *_BRANCHES}
-        unknown = [] if is_open else [key for key in arguments if key not in self.schema["properties"]]
+        unknown = [] if is_open or not is_closed else [key for key in arguments if key not in self.schema["properties"]]
         try:
             errors = [_cause(error) for error in _validator(self.schema).iter_errors(arguments)]
         except (Unresolvable, RecursionError, TimeoutError, OverflowError, regex.error) as error:

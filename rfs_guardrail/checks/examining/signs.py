@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from rfs_guardrail.checks.calls.schemas import Tool
 from rfs_guardrail.checks.calls.values import Given, Origin, Value
 from rfs_guardrail.checks.claims.fields import keys_and_value
 from rfs_guardrail.checks.claims.parts import Part
@@ -13,7 +14,7 @@ from rfs_guardrail.checks.recall.weights import Cues
 
 def signs_of(origin: Origin) -> Cues:
     return {
-        "found": float(origin in ("stated", "derived")),
+        "derived": float(origin == "derived"),
         "unfound": float(origin in ("open", "suspect", "missing")),
         "suspect": float(origin in ("suspect", "missing")),
     }
@@ -26,4 +27,6 @@ def signs_of_fields(parts: Sequence[Part], response: str, chat: Conversation) ->
         if isinstance(value, str | int | float) and not isinstance(value, bool):
             values[part] = Value(keys, value)
     given = Given(chat.text, chat.request, list(values.values()))
-    return {part: signs_of(given.origin(values[part]) if part in values else "chosen") for part in parts}
+    # A document holds many figures that no field takes, so it is no sign against a value that its field is required.
+    schema = Tool.of_schema({key: one for key, one in (chat.answer_schema or {}).items() if key != "required"})
+    return {part: signs_of(given.origin(values[part], schema) if part in values else "chosen") for part in parts}

@@ -13,6 +13,7 @@ from rfs_guardrail.checks.conversation import Conversation
 from rfs_guardrail.checks.references.addresses import check_addresses
 from rfs_guardrail.checks.references.citations import check_citations
 from rfs_guardrail.checks.references.counts import check_counts
+from rfs_guardrail.checks.references.formats import schema_faults
 from rfs_guardrail.checks.references.observations import check_observations
 from rfs_guardrail.checks.references.options import check_command, check_option
 from rfs_guardrail.checks.references.outcome import (
@@ -39,7 +40,7 @@ _MOST_PROGRAMS = 40
 
 
 def check_references(exchange: Exchange, trace: Trace) -> References:
-    """Check an answer's citations, addresses, weekdays, counts, SQL, commands and tool results."""
+    """Check an answer's citations, addresses, weekdays, counts, JSON, SQL, commands and tool results."""
     found, answer, chat = References(), AnswerText(trace.response, exchange.parts), exchange.chat
     if not answer.parts:
         return found
@@ -48,6 +49,7 @@ def check_references(exchange: Exchange, trace: Trace) -> References:
     found.add(check_addresses(answer, chat, grounded=exchange.kind == "grounded"))
     found.add(check_weekdays(answer, chat))
     found.add(check_counts(answer, chat))
+    found.findings += schema_faults(exchange.parts, trace.response, trace.steps[trace.reasoning_steps].start, chat)
     if trace.flaw != "truncated":  # half a query lacks its tables
         found.add(_check_programs(answer, chat))
     by_place = {(finding.start, finding.end): finding for finding in reversed(found.findings)}

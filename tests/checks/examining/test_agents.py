@@ -184,3 +184,19 @@ def test_waived_calls_are_not_examined(score):
     verdict = score(examiner, "Refund 500 cents.", None, Settings(check_tool_calls=False), **refund(amount=500))
     assert verdict.cause == "tool_call"
     assert not examiner.asked
+
+
+@pytest.mark.parametrize(
+    ("answer", "paths", "problem"),
+    [
+        ('{"seller": {"type": "string"}, "total": 240}', ["/seller/type"], '"seller"'),
+        ('Here it is:\n```json\n{"seller": "Orla Tiles"}\n```', ["/seller"], '"total" is missing'),
+    ],
+)
+def test_an_answer_that_breaks_its_schema_is_flagged_whatever_the_examiner_says(score, answer, paths, problem):
+    properties = {"seller": {"type": "string"}, "total": {"type": "number"}}
+    schema = {"type": "object", "properties": properties, "required": ["total"]}
+    verdict = score(ScriptedExaminer(), "Extract it.", answer, context=BILL, response_format=schema)
+    assert [span.why for span in verdict.spans] == ["invalid_field"]
+    assert problem in verdict.explanation
+    assert [claim.path for claim in verdict.claims if claim.status == "doubted" and claim.path] == paths
