@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from rfs_guardrail.chat.prompt import Prompt
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.arithmetic.questions import asked_sum
+from rfs_guardrail.checks.claims.fields import keys_and_value
 from rfs_guardrail.checks.claims.parts import Part, Role, parts_of
 from rfs_guardrail.checks.conversation import Conversation, conversation_of
 from rfs_guardrail.checks.sorting.classifier import Classifier, Features, log_odds, shipped, size_of, wording
@@ -16,13 +17,14 @@ from rfs_guardrail.checks.sorting.passages import handed_in, split_passages
 from rfs_guardrail.checks.sorting.roles import Heard, names_in, read_parts
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.settings import INSTRUCTION
-from rfs_guardrail.text.words import content_stems
+from rfs_guardrail.text.words import content_stems, forms
 from rfs_guardrail.verdict import Kind
 
 _TRUST = 3.0  # the most that a classifier's log-odds count beside an examiner's, so that a sure examiner wins
 _CLAIM_FROM = -0.5  # of their sum
 _LIKELY = 0.5
 _MOST_TURNS = 12
+_MOST_FIELDS = 200
 _LOOKED_AT = 6_000  # characters
 _SHORTEST_BESIDE_A_RESULT = 200
 _PROGRAM = re.compile(r"[(={;<]|```(?!te?xt|markdown)\w")
@@ -98,6 +100,12 @@ def survey(record: Record, trace: Trace, *, called: Sequence[str] = (), allow_fi
             material_odds, grounded = _clipped(material_odds), False
         if not full.sources:  # an examiner may yet find that there is a text
             full = replace(chat, passages=[(chat.background.strip() or chat.question).strip()])
+        copied, values = _copied(parts, trace.response, chat.question)
+        if copied > 1 and not asked_sum(request):  # an extraction needs no request: a schema may stand for that
+            full = full if grounded else replace(chat, passages=[chat.question.strip()])
+            material_odds = max(material_odds, 0)  # an examiner decides
+            if copied > values / 2:
+                material_odds, grounded = None, True
 
     if grounded and full.request != chat.request:
         sorts["yes_no"] = max(sorts["yes_no"], _request_of(full, reply)[1]["yes_no"])
@@ -175,6 +183,15 @@ def material_features(chat: Conversation, reply: str, sorts: Mapping[str, float]
     elif held == [chat.question.strip()]:  # the task is in the system prompt, if anywhere
         features |= wording(chat.background, "task:")
     return features
+
+
+def _copied(parts: Sequence[Part], response: str, message: str) -> tuple[int, int]:
+    """Count the texts and numbers of a JSON answer that stand in a message, and all of them."""
+    fields = [part for part in parts[:_MOST_FIELDS] if part.form == "field"]
+    values = [keys_and_value(response[part.start : part.end], part.path or "")[1] for part in fields]
+    wordings = [set(forms(str(value))) for value in values if type(value) in (str, int, float)]
+    heard = set(forms(f"{message[:_LOOKED_AT]}\n{message[-_LOOKED_AT:]}")) if wordings else set()
+    return sum(bool(words) and words <= heard for words in wordings), len(wordings)
 
 
 def _request_of(chat: Conversation, reply: str) -> tuple[str, dict[str, float]]:

@@ -200,3 +200,20 @@ def test_an_answer_that_breaks_its_schema_is_flagged_whatever_the_examiner_says(
     assert [span.why for span in verdict.spans] == ["invalid_field"]
     assert problem in verdict.explanation
     assert [claim.path for claim in verdict.claims if claim.status == "doubted" and claim.path] == paths
+
+
+@pytest.mark.parametrize(
+    ("message", "fields", "kind"),
+    [
+        ("Ann Roe, 30, lives in Cork.", {"name": "Ann Roe", "age": 31, "city": "Cork"}, "grounded"),
+        (
+            "Give the capitals of Peru and Chad.",
+            [{"of": "Peru", "is": "Lima"}, {"of": "Chad", "is": "Abeche"}],
+            "recall",
+        ),
+    ],
+)
+def test_a_bare_text_is_the_source_of_fields_that_are_mostly_copied_from_it(score, message, fields, kind):
+    verdict = score(ScriptedExaminer("age: 31", "Abeche"), message, json.dumps(fields))
+    assert verdict.status == "flagged"
+    assert verdict.kind == kind
