@@ -27,6 +27,7 @@ SIGNS = list(signs_of("chosen"))
 SORTS = {"report": ["report"], "field": ["field"], "call": ["tool", "argument"]}
 # The shares of sound claims that are flagged. An answer has several, and about 5% of answers may be flagged.
 FALSE_ALARMS = {"report": 0.04, "field": 0.01, "tool": 0.03, "argument": 0.01}
+CLEARED = 0.15  # of the wrong values that the rules suspect. Without an examiner, all of those are flagged.
 
 
 def gather(data: Path, work: Path) -> None:
@@ -62,7 +63,7 @@ def direction_for(topic: str, saved: dict, others: list[tuple]) -> tuple[np.ndar
 
 
 def fit(topic: str, saved: dict, others: list[tuple], layer: int) -> tuple[Scale, dict[str, Weighing]]:
-    """The probe's zero is the threshold of the topic's most lenient sort, so a sign alone leaves no claim unchecked."""
+    """The probe's zero is the threshold of the topic's most lenient sort."""
     direction, scores = direction_for(topic, saved, others)
     own = {name: column[saved["topic"] == topic] for name, column in saved.items()}
     wrong, signs = own["wrong"], np.stack([own[name] for name in SIGNS], 1)
@@ -78,6 +79,10 @@ def fit(topic: str, saved: dict, others: list[tuple], layer: int) -> tuple[Scale
         named = {"bias": zero - mark, "examiner": 1.0}
         if sort in ("field", "argument"):
             named |= zip(SIGNS, weights, strict=True)
+            caught = (own["sort"] == sort) & (own["suspect"] > 0)
+            lift = max(mark - np.quantile(totals[caught & wrong], CLEARED), 0)
+            named["suspect"] += lift
+            totals = totals + lift * caught
         right_risks = rounded(sorted(map(logistic, totals[(own["sort"] == sort) & ~wrong] - mark)))
         named = dict(zip(named, rounded(named.values()), strict=True))
         weighings[sort] = Weighing(allowance=0, weights=named, right_risks=right_risks)

@@ -56,7 +56,7 @@ class ExaminedWeights(Frozen):
 class WeighedClaim(NamedTuple):
     sort: Sort
     log_odds: float
-    """The examiner's own, with no allowance."""
+    """The examiner's own, with no allowance. For a field or an argument, its value's origin counts too."""
     cues: Cues
     risk: float
 
@@ -97,7 +97,8 @@ def weighed_claims(review: Review, profiles_risk: float) -> dict[Part, WeighedCl
         cues["examiner"] = odds - weighing.allowance * math.log(count)
         has_all_cues = weighing.weights.keys() <= cues.keys()  # empty sources have no words to compare
         total = weighted_sum(weighing.weights, cues) if has_all_cues else cues["examiner"]
-        weighed[part] = WeighedClaim(sort, odds, cues, logistic(total))
+        # An exact step, such as from dollars to cents, confirms what one token cannot.
+        weighed[part] = WeighedClaim(sort, total if part in examination.signs else odds, cues, logistic(total))
     return weighed
 
 
