@@ -13,7 +13,7 @@ from asking import PROBED, Recorded
 from claims import SOUND
 from measure import heading, row
 from sklearn.linear_model import LogisticRegression
-from weights import ridge, rounded, ship
+from weights import ALLOWANCE, ridge, rounded, ship
 
 from rfs_guardrail.checks.examining.entrance import shipped_entrances
 from rfs_guardrail.checks.examining.scales import Scale
@@ -27,6 +27,7 @@ SIGNS = list(signs_of("chosen"))
 SORTS = {"report": ["report"], "field": ["field"], "call": ["tool", "argument"]}
 # The shares of sound claims that are flagged. An answer has several, and about 5% of answers may be flagged.
 FALSE_ALARMS = {"report": 0.04, "field": 0.01, "tool": 0.03, "argument": 0.01}
+USUAL_CLAIMS = {"report": 1, "field": 5, "tool": 3, "argument": 3}  # in an answer at which those shares hold
 CLEARED = 0.15  # of the wrong values that the rules suspect. Without an examiner, all of those are flagged.
 
 
@@ -76,7 +77,7 @@ def fit(topic: str, saved: dict, others: list[tuple], layer: int) -> tuple[Scale
     marks = {sort: np.quantile(totals[(own["sort"] == sort) & ~wrong], 1 - FALSE_ALARMS[sort]) for sort in SORTS[topic]}
     zero, weighings = max(marks.values()), {}
     for sort, mark in marks.items():
-        named = {"bias": zero - mark, "examiner": 1.0}
+        named = {"bias": zero - mark + ALLOWANCE * np.log(USUAL_CLAIMS[sort]), "examiner": 1.0}
         if sort in ("field", "argument"):
             named |= zip(SIGNS, weights, strict=True)
             caught = (own["sort"] == sort) & (own["suspect"] > 0)
@@ -85,7 +86,7 @@ def fit(topic: str, saved: dict, others: list[tuple], layer: int) -> tuple[Scale
             totals = totals + lift * caught
         right_risks = rounded(sorted(map(logistic, totals[(own["sort"] == sort) & ~wrong] - mark)))
         named = dict(zip(named, rounded(named.values()), strict=True))
-        weighings[sort] = Weighing(allowance=0, weights=named, right_risks=right_risks)
+        weighings[sort] = Weighing(allowance=ALLOWANCE, weights=named, right_risks=right_risks)
         for name in dict.fromkeys(own["set"]):
             some = (own["sort"] == sort) & (own["set"] == name)
             if 0 < wrong[some].mean() < 1:
