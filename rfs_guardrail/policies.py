@@ -81,7 +81,7 @@ class Flag(Policy):
 
 @dataclass(frozen=True)
 class Retry(Policy):
-    """Sample again until an answer passes, and deliver the best one. A flagged tool call is blocked instead."""
+    """Sample again until an answer passes or two agree, and deliver the best. A flagged tool call is blocked."""
 
     max_attempts: int = 3
     _: KW_ONLY
@@ -94,6 +94,8 @@ class Retry(Policy):
     """Start no attempt once the earlier ones have written this many tokens."""
     max_seconds: float | None = None
     """Start no attempt once the earlier ones have taken this long."""
+    give_up_above: float = 0.8
+    """Start no attempt once the answers differ and even the best is flagged with a higher risk. 1 never gives up."""
     spare_creative: bool = False
     """Deliver an answer that a three-class profile calls creative. Its verdict stays what it is."""
 
@@ -106,6 +108,8 @@ class Retry(Policy):
         _check_choice("choice", self.choice, "vote", "lowest_risk")
         if any(limit is not None and not limit > 0 for limit in (self.max_tokens, self.max_seconds)):
             raise InputError("max_tokens and max_seconds must be above 0. Leave one out to set no limit.")
+        if not 0 <= self.give_up_above <= 1:
+            raise InputError(f"give_up_above is {self.give_up_above!r}. Give a risk from 0 to 1.")
 
     def choose(self, attempts: Sequence[Attempt]) -> Attempt:
         best = super().choose(attempts)
@@ -123,17 +127,31 @@ class Retry(Policy):
     def decide(self, best: Attempt, attempts: Sequence[Attempt]) -> Action:
         if best.verdict.status == "passed" or self._spares(best):
             return "accept"
-        last = attempts[-1].verdict
-        leave = last.status == "unscored" and (self.on_unscored == "flag" or last.cause in _NOT_WORTH_RETRYING)
         spent = (
             len(attempts) >= self.max_attempts
             or sum(attempt.completion_tokens for attempt in attempts) >= (self.max_tokens or math.inf)
             or sum(attempt.seconds for attempt in attempts) >= (self.max_seconds or math.inf)
         )
-        if not (leave or spent):
+        if not spent and self._could_gain(best, attempts):
             return "retry"
         # A person can weigh a flagged answer, but a call that is delivered is run.
         return "block" if _is_flagged_call(best.verdict) else "flag"
+
+    def _could_gain(self, best: Attempt, attempts: Sequence[Attempt]) -> bool:
+        """Whether one more attempt could bring a better answer, or evidence on one that there is."""
+        two_agree = any(attempt.agreement and attempt.agreement[0] for attempt in attempts)
+        is_disputed = best.verdict.status == "flagged" and best.agreement and best.agreement[1]
+        is_hopeless = is_disputed and (best.verdict.risk or 0) > self.give_up_above
+        if (two_agree or is_hopeless) and not self.hint(attempts):  # with feedback, the next is no mere sample
+            return False
+        last = attempts[-1]
+        if last.verdict.status != "unscored":
+            return True
+        if self.on_unscored == "flag":
+            return False
+        if last.verdict.cause == "no_evidence" and last.verdict.kind == "reasoning":
+            return last.agreement is not None  # a second sample is the evidence that it lacks
+        return last.verdict.cause not in _NOT_WORTH_RETRYING
 
     def _spares(self, attempt: Attempt) -> bool:
         verdict = attempt.verdict

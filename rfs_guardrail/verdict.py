@@ -221,6 +221,8 @@ class Attempt(Frozen):
     prompt_tokens: int
     completion_tokens: int
     seconds: float = 0
+    agreement: tuple[int, int] | None = None
+    """How many other samples gave the same answer, and how many another. None where that would be no evidence."""
 
 
 class Result(Frozen):

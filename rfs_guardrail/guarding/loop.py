@@ -17,7 +17,7 @@ from pydantic_core import to_json
 
 from rfs_guardrail.chat.context import with_context
 from rfs_guardrail.errors import BlockedError, InputError
-from rfs_guardrail.guarding.extra_samples import ExtraSamples
+from rfs_guardrail.guarding.extra_samples import ExtraSamples, Samples
 from rfs_guardrail.guarding.logs import Outcome, log_result
 from rfs_guardrail.guarding.writer import Assignment, Draft, Writer
 from rfs_guardrail.policies import MOST_ATTEMPTS, Action, Policy
@@ -71,7 +71,8 @@ class AttemptLoop(Generic[Piece, Value]):
         self._given_up: list[int] = []
         self._extra_samples = scorer.extra_samples if can_repeat else 0
         self._waiting: ExtraSamples[Value] | None = None
-        self._samples: list[Evidence] = []
+        self._samples = Samples(scorer)
+        self._evidence: list[Evidence] = []
         self._action: Action = "retry"
         self._hint: str | None = None
         self._chosen = 0
@@ -149,7 +150,7 @@ class AttemptLoop(Generic[Piece, Value]):
                     async for item in items:
                         for piece in self._sort(item, drafts):
                             yield piece
-            for attempt in self._advance(drafts, await self._ascore(drafts)):
+            for attempt in await self._aadvance(drafts, await self._ascore(drafts)):
                 yield attempt
         with self._ending():
             if self._action == "fallback":
@@ -198,10 +199,9 @@ class AttemptLoop(Generic[Piece, Value]):
             yield item
 
     def _score(self, drafts: list[Draft[Value]]) -> list[Scored]:
-        """Score each draft that is an answer. For an extra sample, judge the attempt that waits, once all are there."""
+        """Score each draft that is an answer. An extra sample is not scored."""
         if self._waiting:
-            self._waiting.drawn += drafts[-1:]
-            return [self._waiting.judged_again(self._scorer, self._hint)] if self._waiting.complete else []
+            return []
         scores = self._known_scores(drafts)
         for threshold, window in self._windows(drafts, scores).items():
             found = self._scorer.score(list(window.values()), threshold)
@@ -239,7 +239,7 @@ class AttemptLoop(Generic[Piece, Value]):
         windows: dict[float | None, dict[int, Submission]] = defaultdict(dict)
         for index, draft in enumerate(drafts):
             if draft.submission and index not in known:
-                submission = replace(draft.submission, others=tuple(self._samples), hint=self._hint)
+                submission = replace(draft.submission, others=tuple(self._evidence), hint=self._hint)
                 windows[draft.threshold][index] = submission
         return windows
 
@@ -247,14 +247,20 @@ class AttemptLoop(Generic[Piece, Value]):
         """Take in what was just written. Yield its attempt, unless that waits for extra samples or is no answer."""
         waiting = self._waiting
         if waiting:
-            self.values += [draft.value for draft in drafts[-1:]]
+            for draft in drafts[-1:]:
+                self.values.append(draft.value)
+                waiting.drawn.append(draft)
+                self._samples.add_extra(draft)
             if waiting.complete:
                 self._waiting = None
-                yield self._decide(waiting.with_all_tokens(), scores[0])
+                yield self._decide(waiting.with_all_tokens(), waiting.scored)
         elif scores:
             draft, scored = max(zip(drafts, scores, strict=True), key=lambda pair: gravity(pair[1].verdict))
             self.values.append(draft.value)
-            if self._extra_samples and not draft.given_up and ExtraSamples.would_help(scored):
+            number = len(self._attempts)
+            # Feedback makes an attempt depend on another. Of several drafts, agreement on one would pass them all.
+            is_sample = not self._hint and len(drafts) == 1 and self._samples.add_attempt(number, draft, scored)
+            if is_sample and self._extra_samples and ExtraSamples.would_help(self._samples.judged()[number]):
                 self._waiting = ExtraSamples(draft, scored, self._extra_samples)
             else:
                 yield self._decide(draft, scored)
@@ -264,6 +270,12 @@ class AttemptLoop(Generic[Piece, Value]):
             self._chosen = 0
             self._action = "accept"
 
+    async def _aadvance(self, drafts: list[Draft[Value]], scores: list[Scored]) -> list[Attempt]:
+        attempts = self._advance(drafts, scores)
+        if self._samples:  # judging long answers again would hold up the event loop
+            return await asyncio.to_thread(list, attempts)
+        return list(attempts)
+
     def _decide(self, draft: Draft[Value], scored: Scored) -> Attempt:
         """Record an attempt, and have the policy choose the best one and the next action."""
         policy, attempts = self._policy, self._attempts
@@ -272,11 +284,13 @@ class AttemptLoop(Generic[Piece, Value]):
         if draft.given_up:
             self._given_up.append(len(attempts))
         if scored.measurement and scored.measurement.sample:
-            self._samples.append(scored.measurement.sample)
+            self._evidence.append(scored.measurement.sample)
         now = time.monotonic()
         attempts.append(draft.attempt(scored, now - self._started))
         self._drafts.append(_without_evidence(draft))
         self._started = now
+        for number, compared in self._samples.judged().items():
+            attempts[number] = self._drafts[number].attempt(compared, attempts[number].seconds)
 
         best = self._best()
         self._chosen = attempts.index(best)

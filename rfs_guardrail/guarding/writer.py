@@ -110,6 +110,7 @@ class Draft(Generic[Value]):
             prompt_tokens=self.usage.prompt_tokens + examined.prompt_tokens,
             completion_tokens=written + examined.completion_tokens,
             seconds=seconds,
+            agreement=scored.measurement.agreement if scored.measurement else None,
         )
         return self.amend(attempt)
 

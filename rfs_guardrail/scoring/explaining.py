@@ -94,9 +94,7 @@ def _missing_evidence(measured: Measurement, claims: Sequence[Claim]) -> str:
     if review.settled or not any(checked.answers for checked in unchecked):
         return f"only the main answer could be checked, and not {which}. Ask for a shorter answer, or give a `context`."
     if review.kind == "reasoning":
-        return (
-            f"nothing here can tell whether {which} came out right. Calibrate on such questions, or set extra_samples."
-        )
+        return f"nothing here can tell whether {which} came out right. Use Retry or extra_samples, or calibrate."
     if not recall.asks_a_fact:
         return f"{which} cannot be checked without sources. Give an examiner, or passages as `context`."
     if recall.doubt_source == "reader":
@@ -127,7 +125,7 @@ def explanation(
         text = f"It resembles wrong answers, most of all at step {first}"
     else:
         text = _grounds_for_passing(measured, claims)
-    agreeing, differing = measured.agreement
+    agreeing, differing = measured.agreement or (0, 0)
     if agreeing + differing:
         text += f", and {agreeing} of {agreeing + differing} further samples agreed"
     return f"{text}."

@@ -57,8 +57,8 @@ class Measurement:
     writer: str | None = None
     """The model that wrote the text, if that is known."""
     review: Review = field(default_factory=Review)
-    agreement: tuple[int, int] = (0, 0)
-    """How many extra samples gave the same answer, and how many another."""
+    agreement: tuple[int, int] | None = None
+    """How many other samples gave the same answer, and how many another. None if it is not compared with any."""
     routing: Routing | None = None
     shares: dict[str, float] = field(default_factory=dict)
     """CLAWS's share of attention for each section."""
@@ -91,6 +91,21 @@ class Measurement:
     def is_whole(self) -> bool:
         """Whether this is a finished answer that the reader has read to its end."""
         return bool(self.shares) and not self.trace.flaw and not self.calls
+
+    @property
+    def is_comparable(self) -> bool:
+        """Whether other samples are evidence on it: it works a problem out, or answers a pointed question from memory.
+
+        They are none against an exact check, and none where there are sources, since a model repeats its misreading.
+        """
+        review = self.review
+        if self.error or self.trace.flaw or self.calls or self.findings or review.settled:
+            return False
+        if review.grounding or review.examination.basis == "sources":
+            return False
+        if sum(claim.part.form == "field" for claim in review.claims) > 1:
+            return False
+        return review.kind == "reasoning" or (review.kind == "recall" and review.recall.pointed)
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:

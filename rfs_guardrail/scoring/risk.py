@@ -41,7 +41,7 @@ def fitted_risk(measured: Measurement, profile: Profile) -> float:
     if not examined or any(claim.part.states and claim.part not in examined for claim in measured.review.claims):
         risks.append(profiles_risk(measured, profile))
     risk = max(risks)
-    if not profile.agreement or not any(measured.agreement):
+    if not profile.agreement or not measured.agreement:
         return risk
     agreeing, differing = measured.agreement
     odds = math.exp(agreeing * profile.agreement.agrees + differing * profile.agreement.differs)
@@ -102,8 +102,9 @@ def checks_of_the_answer(measured: Measurement, profile: Profile) -> tuple[str, 
         if _is_typical(measured, profile) or (has_one_answer and not keeps_to_its_ranges):
             checks.append("reader")
 
-    agreeing, differing = measured.agreement
-    if has_one_answer and agreeing > differing:
+    # With the answer itself, those that agree are then a majority.
+    agreeing, differing = measured.agreement or (0, 0)
+    if has_one_answer and agreeing and agreeing >= differing:
         checks.append("samples")
     return tuple(checks)
 

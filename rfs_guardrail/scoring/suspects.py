@@ -27,7 +27,7 @@ def suspects_in(
     review = measured.review
     ranked = sorted(examined, key=lambda part: -examined[part].risk)
     doubted = [part for part in ranked if examined[part].risk > threshold]
-    if any(measured.agreement):  # further samples may have raised the risk
+    if any(measured.agreement or ()):  # further samples may have raised the risk
         doubted = doubted or ranked[:1]
     if doubted:
         new = [part for part in doubted if not any(part.overlaps(one.start, one.end) for one in review.findings)]

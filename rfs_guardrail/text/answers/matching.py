@@ -85,6 +85,12 @@ def comparison(
     return lambda first, second: same(answers[max(first, second)], answers[min(first, second)])
 
 
+def has_one_answer(reply: str, choices: Sequence[str] | None = None, question: str = "") -> bool:
+    """Say whether a reply comes to a name, a number or the like, from which another reply could differ."""
+    answer = _answer_of(reply, choices, question[-LONGEST:])
+    return answer.definite or answer.quantity is not None
+
+
 def agreeing(
     texts: Sequence[str], choices: Sequence[str] | None = None, *, algebra: bool = False, question: str = ""
 ) -> list[list[int]]:
