@@ -13,6 +13,7 @@ from statistics import median
 from typing import get_args
 
 from library import FACTS, SHIPPED, Library, grounded, path_of
+from samples import with_weights
 from sorting.fit import fit_sorting
 
 from rfs_guardrail.capture.evidence import ModelCard
@@ -103,8 +104,9 @@ def fit_shipped_profile(library: Library, name: str) -> Profile:
         steps = library.steps(name) + worked
     elif name in ("smollm2-360m", "portable"):
         steps = library.steps("smollm2-360m") + library.worked("smollm2-360m", test=False)
-    card = None if name == "portable" else library.reader(name).card
-    return assembled(name, card, answers, worked, steps)
+    if name == "portable":
+        return with_weights(assembled(name, None, answers, worked, steps), library)
+    return assembled(name, library.reader(name).card, answers, worked, steps)
 
 
 def assembled(

@@ -72,8 +72,12 @@ class Assessor:
         others = sorted(self.profiles, key=lambda one: (one.model is None, not one.has_seen(reasoning=has_reasoning)))
         lenders = [profile, *others] if profile.model else others
         step = next(lender.step for lender in lenders if lender.step)
-        agreement = profile.agreement or self._portable.agreement
-        return profile.model_copy(update={"step": step, "agreement": agreement, "calls": self._calls})
+        lent: dict[str, object] = {"step": step, "calls": self._calls}
+        if not profile.agreement:
+            lent |= {"agreement": self._portable.agreement, "worked_agreement": self._portable.worked_agreement}
+        if not self._given:  # a user's own fit has had the chance to weigh their model's lengths
+            lent["thinking"] = self._portable.thinking
+        return profile.model_copy(update=lent)
 
     def _shipped_for(self, measured: Measurement) -> Profile:
         """The first profile that was fitted on answers like this one, or else the portable one."""

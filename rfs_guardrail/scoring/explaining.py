@@ -10,7 +10,7 @@ from rfs_guardrail.checks.recall.doubt import GUESSING
 from rfs_guardrail.errors import UnscorableError
 from rfs_guardrail.scoring.measurement import Measurement
 from rfs_guardrail.scoring.profile import Profile
-from rfs_guardrail.scoring.risk import detector_of
+from rfs_guardrail.scoring.risk import detector_of, profiles_risk, thinking_risk
 from rfs_guardrail.scoring.suspects import SOME_DOUBT
 from rfs_guardrail.verdict import Claim, Status, StepVerdict, not_checked
 
@@ -107,6 +107,7 @@ def _missing_evidence(measured: Measurement, claims: Sequence[Claim]) -> str:
 
 def explanation(
     measured: Measurement,
+    profile: Profile,
     status: Status,
     claims: Sequence[Claim],
     marks: Sequence[Finding],
@@ -118,7 +119,9 @@ def explanation(
         return marks[0].sentence
     if status == "unscored" and gap:
         return not_checked(gap)
-    if marks:
+    if status == "flagged" and thinking_risk(measured, profile) > profiles_risk(measured, profile):
+        text = f"It took {measured.basics.length:,} tokens, and answers that need so much thinking are often wrong"
+    elif marks:
         text = marks[0].sentence.removesuffix(".")
     elif status == "flagged":
         first = next(number for number, step in enumerate(steps, 1) if step.flagged)

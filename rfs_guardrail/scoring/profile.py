@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, PositiveInt, ValidationError, model_validator
 
 from rfs_guardrail.capture.evidence import ModelCard
 from rfs_guardrail.checks.grounding.detector import GroundingDetector
@@ -84,6 +84,17 @@ class Agreement(Frozen):
     differs: float
 
 
+class Thinking(Frozen):
+    """How likely a worked answer is wrong, going only by how long its model thought."""
+
+    even_odds: PositiveInt
+    """The tokens, the answer's included, at which half of the answers were wrong."""
+    weight: float
+
+    def log_odds(self, tokens: int) -> float:
+        return self.weight * math.log(tokens / self.even_odds)
+
+
 class CallFit(Frozen):
     """Sets the threshold for the tool calls that one examiner is asked about."""
 
@@ -117,6 +128,10 @@ class Profile(Frozen):
     step: Detector | None
     agreement: Agreement | None = None
     """None takes the portable profile's, as a missing `step` does."""
+    worked_agreement: Agreement | None = None
+    """For worked answers, where wrong ones agree less often. None leaves them to `agreement`."""
+    thinking: Thinking | None = None
+    """None gives long thinking no risk of its own. The shipped profiles share the portable one's."""
     kinds: dict[Kind, KindFit] = Field(default_factory=dict)
     default_threshold: Share | None = None
     """Serves unless the user gives a threshold or a rate. None takes the one for `false_alarm_rate`."""

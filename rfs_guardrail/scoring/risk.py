@@ -28,6 +28,18 @@ def profiles_risk(measured: Measurement, profile: Profile) -> float:
     return float(detector_of(measured, profile).risk(measured.features.answer)[0])
 
 
+def thinking_risk(measured: Measurement, profile: Profile) -> float:
+    """How likely a worked answer is wrong by its length alone.
+
+    This can only raise a risk. Short thinking proves nothing, since a budget or a terse model gives it too.
+    """
+    review, tokens = measured.review, measured.basics.length
+    has_thought = measured.trace.reasoning_steps > 0 and tokens > 0
+    if not (profile.thinking and has_thought) or review.kind != "reasoning" or review.settled or measured.calls:
+        return 0.0
+    return 0.5 + 0.5 * math.tanh(profile.thinking.log_odds(tokens) / 2)
+
+
 def examined_claims(measured: Measurement, profile: Profile) -> dict[Part, WeighedClaim]:
     if not measured.review.examination.log_odds:
         return {}
@@ -40,11 +52,14 @@ def fitted_risk(measured: Measurement, profile: Profile) -> float:
     risks = [claim.risk for claim in examined.values()]
     if not examined or any(claim.part.states and claim.part not in examined for claim in measured.review.claims):
         risks.append(profiles_risk(measured, profile))
-    risk = max(risks)
-    if not profile.agreement or not measured.agreement:
+    risk = max(*risks, thinking_risk(measured, profile))
+    weights = profile.agreement
+    if measured.review.kind == "reasoning":
+        weights = profile.worked_agreement or weights
+    if not weights or not measured.agreement:
         return risk
     agreeing, differing = measured.agreement
-    odds = math.exp(agreeing * profile.agreement.agrees + differing * profile.agreement.differs)
+    odds = math.exp(agreeing * weights.agrees + differing * weights.differs)
     return risk * odds / (risk * odds + 1 - risk)
 
 
