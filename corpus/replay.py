@@ -1,9 +1,10 @@
 """Prints the tables of docs/agreement.md: `python corpus/replay.py DATA WORK [train]`. It runs no model.
 
-Stored samples go through the real attempt loop, policy and judge, with the default settings and the shipped weights.
+Stored samples go through the real attempt loop, policy and judge, with their defaults and the shipped weights.
 Nothing reads their text, so each Measurement holds only an answer and its length.
 """
 
+import math
 import sys
 from collections.abc import Callable, Generator
 from pathlib import Path
@@ -78,7 +79,8 @@ class Stored(Writer[None, Record]):
         yield Draft(record, Submission(record), measurement=measurement_of(record, self._longest))
 
 
-def guarded(policy: Policy, longest: int = SETTINGS.max_tokens) -> Strategy:
+def guarded(policy: Policy, longest: int = sys.maxsize) -> Strategy:
+    """`longest` is the most tokens that the reader takes."""
     judge = Judge()
 
     def strategy(samples: Question) -> Outcome:
@@ -101,11 +103,12 @@ def vote(samples: Question) -> Outcome:
 
 
 def replayed(questions: list[Question], strategy: Strategy) -> np.ndarray:
-    """For each question the mean of: right, tokens, passed, and passed though wrong. All strategies get one draw."""
+    """Each question's mean of: right, tokens, passed, and passed though wrong. All strategies get the same draws."""
     chance, means = Random(0), []
     for question in questions:
-        draws = [chance.sample(question, ATTEMPTS) for _ in range(min(DRAWS, len(question)))]
-        outcomes = map(strategy, draws)
+        ring = chance.sample(question, len(question)) * 2
+        starts = range(0, len(question), math.ceil(len(question) / DRAWS))
+        outcomes = [strategy(ring[start : start + ATTEMPTS]) for start in starts]
         means.append(np.mean([(right, tokens, passed, passed and not right) for right, tokens, passed in outcomes], 0))
     return np.array(means)
 
@@ -114,7 +117,8 @@ def percent(part: np.ndarray, total: np.ndarray, form: str = ".0f") -> str:
     """A ratio of sums over questions, with its 95% interval."""
     if not total.any():
         return ""
-    found = estimate(lambda rows: 100 * part[rows].sum() / total[rows].sum(), np.arange(len(part)).astype(str))
+    with np.errstate(invalid="ignore"):  # a resample may have nothing to divide by, and is then left out
+        found = estimate(lambda rows: 100 * part[rows].sum() / total[rows].sum(), np.arange(len(part)).astype(str))
     return f"{found.value:{form}} ({found.low:{form}} to {found.high:{form}})"
 
 
@@ -153,6 +157,7 @@ def main(library: Library, *, test: bool) -> None:
     usual = {"One sample": first, "`Retry(4)`": guarded(Retry(ATTEMPTS))}
     variants = {
         "with `give_up_above=1`": guarded(Retry(ATTEMPTS, give_up_above=1)),
+        "with the default `Settings.max_tokens`": guarded(Retry(ATTEMPTS), SETTINGS.max_tokens),
         "with a reader of 8,192 tokens": guarded(Retry(ATTEMPTS), SMALL_READERS_CONTEXT),
     }
     strategies_table(sizes, usual | variants)

@@ -167,9 +167,9 @@ def test_what_is_not_a_whole_answer_never_passes(behind, server, reply, cause):
 
 
 async def test_retries_are_fresh_samples(behind, server):
-    server.script += [{"content": "It is 41."}] * 3
+    server.script += [{"content": f"It is {value}."} for value in (41, 43, 44)]
     with pytest.raises(BlockedError):
-        await behind().agenerate(QUESTION, policy=Retry(3) | Block(), temperature=0, seed=1)
+        await behind().agenerate(QUESTION, policy=Retry(3, give_up_above=1) | Block(), temperature=0, seed=1)
     assert [request["temperature"] for request in server.requests] == [0, 0.7, 0.7]
     assert len({request["seed"] for request in server.requests}) == 3
 
