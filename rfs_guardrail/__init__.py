@@ -13,9 +13,9 @@ from rfs_guardrail.errors import (
     UnsupportedModelError,
     UpstreamError,
 )
-from rfs_guardrail.policies import Block, Fallback, Flag, Policy, Repair, Retry
+from rfs_guardrail.policies import Block, Fallback, Flag, Policy, Repair, Retry, Trim
 from rfs_guardrail.settings import Helpers, RFSSettings, Sampling, Settings, ThinkFormat
-from rfs_guardrail.verdict import Attempt, Chunk, Claim, Result, Span, StepVerdict, Verdict
+from rfs_guardrail.verdict import Attempt, Chunk, Claim, Progress, Result, Span, StepVerdict, Verdict
 
 if TYPE_CHECKING:
     from rfs_guardrail.adapters.langchain import guard, last_result
@@ -47,6 +47,7 @@ __all__ = [
     "Policy",
     "Profile",
     "ProfileError",
+    "Progress",
     "RFSSettings",
     "RemoteScorer",
     "Repair",
@@ -59,6 +60,7 @@ __all__ = [
     "Span",
     "StepVerdict",
     "ThinkFormat",
+    "Trim",
     "UnsupportedModelError",
     "Upstream",
     "UpstreamError",

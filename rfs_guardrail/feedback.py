@@ -64,6 +64,11 @@ def feedback_on(verdict: Verdict) -> str:
     return "\n".join([opening, *lines, f"Do not mention the check. {_task(verdict)}"])
 
 
+def going_on_from(kept: str) -> str:
+    """Ask for the rest of an answer. Not every server lets a model go on from the start of its own turn."""
+    return f"Your answer has begun, and so far ends in {quoted(kept[-_LONGEST_QUOTE:])}. Write only what follows that."
+
+
 def retry_hint(verdict: Verdict) -> str | None:
     """Say briefly where a flagged answer went wrong: in which fields or arguments, or else at which step."""
     paths = _doubted_paths(verdict)

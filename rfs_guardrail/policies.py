@@ -6,15 +6,29 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import reduce
+from itertools import takewhile
 from typing import Literal
 
 from rfs_guardrail.errors import OUTAGES, InputError
 from rfs_guardrail.feedback import feedback_on, retry_hint
+from rfs_guardrail.text.answers.final import final_answer
 from rfs_guardrail.text.answers.matching import agreeing
-from rfs_guardrail.verdict import Attempt, Result, Verdict, goes_through
+from rfs_guardrail.text.sentences import opens_sentence
+from rfs_guardrail.text.trimming import Portion, opening_statement, trimmed
+from rfs_guardrail.verdict import Attempt, Claim, Result, Verdict, goes_through
 
-Action = Literal["accept", "flag", "retry", "block", "fallback"]
-PolicyName = Literal["flag", "retry", "repair", "block", "retry-then-block", "repair-then-block"]
+Action = Literal["accept", "flag", "retry", "trim", "block", "fallback"]
+PolicyName = Literal[
+    "flag",
+    "retry",
+    "repair",
+    "trim",
+    "block",
+    "retry-then-trim",
+    "repair-then-trim",
+    "retry-then-block",
+    "repair-then-block",
+]
 OnUnscored = Literal["block", "flag"]
 MOST_ATTEMPTS = 100
 # Causes for which another sample would not help.
@@ -43,6 +57,10 @@ class Policy:
     may_retry = False
     may_resume = False
     may_replace = False
+    may_trim = False
+
+    may_stream = False
+    """Whether a stream may send each sentence once it is cleared, though the answer may yet be rejected."""
 
     def choose(self, attempts: Sequence[Attempt]) -> Attempt:
         """Pick the best attempt: passed, else without evidence, else flagged, else unreadable; then the least risk."""
@@ -63,6 +81,10 @@ class Policy:
     def resume_at(self, attempts: Sequence[Attempt]) -> int:
         """Return how much of the last response a model in process keeps, in characters, when it is given a hint."""
         return 0
+
+    def leaves_out(self, claim: Claim, verdict: Verdict) -> bool:
+        """Say whether a claim is taken out of the answer, after deciding "trim"."""
+        return claim.status == "doubted"
 
     def replacement(self, result: Result) -> object:
         """Return what is delivered in the answer's place, or an awaitable of it, after deciding "fallback"."""
@@ -160,16 +182,20 @@ class Retry(Policy):
 
 @dataclass(frozen=True)
 class Repair(Retry):
-    """Show the model its doubted words, with the reason and the closest passage, and ask again."""
+    """Show the model its doubted words, with the reason and the closest passage, and have it write on."""
 
     max_attempts: int = 2
     """The first answer counts."""
     feedback: bool = field(default=True, init=False, repr=False)
     resume: bool = field(default=True, kw_only=True)
-    """In process, keep the steps before the doubted claim first appeared, and the conversation's cache."""
+    """Keep the sentences before the doubted one, and go on from them. Otherwise the answer is written anew."""
 
     @property
     def may_resume(self) -> bool:  # type: ignore[override]
+        return self.resume
+
+    @property
+    def may_stream(self) -> bool:  # type: ignore[override]
         return self.resume
 
     def hint(self, attempts: Sequence[Attempt]) -> str | None:
@@ -180,6 +206,80 @@ class Repair(Retry):
         verdict = attempts[-1].verdict
         traced = self.resume and verdict.spans and verdict.kind != "tool_call"
         return verdict.flagged_steps[0].start if traced and verdict.flagged_steps else 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trim(Policy):
+    """Deliver the answer without its doubted claims. JSON and tool calls are never trimmed.
+
+    If the claim that answers the question would go, the next policy decides. Without one, the answer is blocked.
+    """
+
+    on_unscored: Literal["trim", "flag"] = "trim"
+    """What becomes of claims that nothing could check. They go in either case if the examiner failed to answer."""
+
+    may_replace = may_trim = may_stream = True
+
+    def __post_init__(self) -> None:
+        _check_choice("on_unscored", self.on_unscored, "trim", "flag")
+
+    def decide(self, best: Attempt, attempts: Sequence[Attempt]) -> Action:
+        verdict = best.verdict
+        if verdict.status == "passed":
+            return "accept"
+        if goes_through(verdict):
+            return "flag"
+        if not verdict.claims or verdict.cause not in (None, "no_evidence", "truncated"):
+            return "block"
+
+        is_data = verdict.kind == "tool_call" or any(claim.path is not None for claim in verdict.claims)
+        if any(self.leaves_out(claim, verdict) for claim in verdict.claims):
+            return "trim" if not is_data and _still_answers(self, best) else "block"
+        is_sound = verdict.status == "unscored" and (self.on_unscored == "flag" or not is_data)
+        return "flag" if is_sound else "block"
+
+    def leaves_out(self, claim: Claim, verdict: Verdict) -> bool:
+        if claim.status == "doubted":
+            return True
+        is_last = verdict.cause == "truncated" and claim.text == verdict.claims[-1].text
+        is_cut_off = is_last and not opens_sentence(f"{claim.text} ", "X")
+        examiner_failed = bool(verdict.examiner_usage and verdict.examiner_usage.failures)
+        return (claim.status == "unchecked" or is_cut_off) and (self.on_unscored == "trim" or examiner_failed)
+
+
+def claims_in(attempt: Attempt) -> list[Claim]:
+    """Return an attempt's claims, with their offsets in its answer and not in its response."""
+    start = next((step.start for step in attempt.verdict.steps if step.phase == "answer"), 0)
+    size = len(attempt.answer)  # a stop string may have ended it before its last claim did
+    return [
+        claim.model_copy(update={"start": claim.start - start, "end": min(claim.end - start, size)})
+        for claim in attempt.verdict.claims
+        if claim.start - start < size
+    ]
+
+
+def portions_of(claims: Sequence[Claim], policy: Policy, verdict: Verdict) -> list[Portion]:
+    """Mark the claims that a policy keeps."""
+    return [
+        Portion(claim.start, claim.end, claim.status != "no_claim", not policy.leaves_out(claim, verdict))
+        for claim in claims
+    ]
+
+
+def trimmed_answer(policy: Policy, attempt: Attempt) -> str:
+    return trimmed(attempt.answer, portions_of(claims_in(attempt), policy, attempt.verdict))
+
+
+def _still_answers(policy: Policy, attempt: Attempt) -> bool:
+    """Whether trimming leaves the claims that give the answer, the opening statement, and any marked final answer."""
+    claims, remains = claims_in(attempt), trimmed_answer(policy, attempt)
+    if not remains or any(claim.answers and policy.leaves_out(claim, attempt.verdict) for claim in claims):
+        return False
+    opening = opening_statement(attempt.answer, portions_of(claims, policy, attempt.verdict))
+    if opening and not opening.kept:
+        return False
+    final, is_marked = final_answer(attempt.answer)
+    return not is_marked or final_answer(remains) == (final, True)
 
 
 @dataclass(frozen=True)
@@ -255,6 +355,11 @@ class _Chain(Policy):
         self.may_retry = any(part.may_retry for part in self.parts)
         self.may_resume = any(part.may_resume for part in self.parts)
         self.may_replace = any(part.may_replace for part in self.parts)
+        self.may_trim = any(part.may_trim for part in self.parts)
+        # Before Trim has had its say, a part that takes or leaves whole answers needs all of the text held back.
+        before_trim = takewhile(lambda part: not part.may_trim, self.parts)
+        holds_all = any(part.may_reject and not part.may_stream for part in before_trim)
+        self.may_stream = any(part.may_stream for part in self.parts) and not holds_all
 
     def choose(self, attempts: Sequence[Attempt]) -> Attempt:
         return self.parts[0].choose(attempts)
@@ -272,16 +377,20 @@ class _Chain(Policy):
         retrying = self._retrying(attempts)
         return retrying.resume_at(attempts) if retrying else 0
 
+    def leaves_out(self, claim: Claim, verdict: Verdict) -> bool:
+        return any(part.leaves_out(claim, verdict) for part in self.parts)
+
     def replacement(self, result: Result) -> object:
         part, _ = self._decision(result.attempts[result.chosen], result.attempts)
         return part.replacement(result)
 
     def _decision(self, best: Attempt, attempts: Sequence[Attempt]) -> tuple[Policy, Action]:
-        """Find the part that decides, and its action. A Retry's block of a call stands only if no later part acts."""
+        """Find the part that decides, and its action. A Retry's or Trim's block stands only if no later part acts."""
         last_resort: tuple[Policy, Action] = (self.parts[-1], "flag")
         for part in self.parts:
             action = part.decide(best, attempts)
-            if action == "block" and isinstance(part, Retry) and _is_flagged_call(best.verdict):
+            gives_way = isinstance(part, Trim) or (isinstance(part, Retry) and _is_flagged_call(best.verdict))
+            if action == "block" and gives_way:
                 last_resort = (part, action)
             elif action != "flag":
                 return part, action
@@ -309,17 +418,18 @@ def named_policy(
 ) -> Policy:
     """Build the policy of a command or a request. A `fallback` text replaces any answer that does not pass."""
     block = Block(on_unscored=on_unscored)
-    known = {"flag": Flag(), "retry": Retry(max_attempts), "repair": Repair(max_attempts), "block": block}
+    trim = Trim(on_unscored="flag" if on_unscored == "flag" else "trim")
+    known = {"flag": Flag(), "retry": Retry(max_attempts), "repair": Repair(max_attempts), "trim": trim, "block": block}
     parts = [known[part] for part in name.split("-then-")]
     if fallback is None:
         return as_policy(parts)
     replacing = Fallback(fallback, on_unscored="flag" if on_unscored == "flag" else "fallback")
-    return as_policy([*(part for part in parts if part.may_retry), replacing])
+    return as_policy([*(part for part in parts if part.may_retry or part.may_trim), replacing])
 
 
 def withholds(name: str, fallback: str | None = None) -> bool:
-    """Whether a named policy keeps back every answer that is flagged."""
-    return fallback is not None or name.endswith("block")
+    """Whether a named policy keeps back every claim that is doubted."""
+    return fallback is not None or name.endswith(("block", "trim"))
 
 
 def _check_choice(name: str, value: str, *choices: str) -> None:

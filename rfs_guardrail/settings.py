@@ -169,7 +169,7 @@ class Settings(Frozen):
     cache_mb: NonNegativeInt = 1_024
     """The MiB for the keys and values of recent prompts. Replies that are read as they stream get as much again."""
     stop_early: bool = False
-    """Hang up on a server once its answer is all but sure to be flagged, if the policy would not deliver it."""
+    """Give up an attempt once it is all but sure to be flagged, if the policy would not deliver it."""
 
     @model_validator(mode="after")
     def _can_stop_early(self) -> Self:

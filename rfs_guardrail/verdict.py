@@ -64,6 +64,8 @@ class Claim(Frozen, extra="ignore"):
     """Such as "examiner", "arithmetic", "wording", "reader", "citation", "sql" or "schema". Allow for others."""
     path: str | None = None
     """For a JSON field or an argument, its JSON Pointer, such as "/total"."""
+    answers: bool = False
+    """Whether it is known to give the answer: it holds the fact that was asked for, or is a part of the working."""
 
 
 class ExaminerUsage(Frozen, extra="ignore"):
@@ -192,6 +194,12 @@ def not_checked(error: UnscorableError) -> str:
     return f"Not checked: {detail}."
 
 
+def why_trimmed(verdict: Verdict) -> str:
+    """Say that something was left out, without any of its words."""
+    why = "was doubted" if verdict.status == "flagged" else "could not be checked"
+    return f"A part of the answer was left out, since it {why}."
+
+
 def goes_through(verdict: Verdict) -> bool:
     """Whether this is fiction, code or a call whose check is turned off, with no fault found. Policies let it be."""
     return verdict.status == "unscored" and verdict.cause in ("tool_call", "open_ended")
@@ -208,6 +216,14 @@ class Chunk(Frozen):
 
     phase: Phase
     text: str
+
+
+class Progress(Frozen):
+    """Word of the text that a guarded stream does not send: it waits for its verdict, or has been struck out."""
+
+    state: Literal["held", "struck"]
+    words: int
+    """About how many. The words themselves are never told."""
 
 
 class Attempt(Frozen):
@@ -236,25 +252,29 @@ class Result(Frozen):
     """The index of the attempt that `answer` and `verdict` are from."""
     fallback: bool = False
     """Whether `answer` is a Fallback's, which is not checked. `verdict` is then that of the replaced attempt."""
+    trimmed: bool = False
+    """Whether claims were left out of `answer`. `verdict` is that of the whole attempt, and so did not pass."""
     messages: list[dict[str, Any]] = Field(default_factory=list, repr=False)
     """The conversation that was answered, with its context and without any feedback."""
 
     @property
     def reasoning(self) -> str:
-        return "" if self.fallback else self.attempts[self.chosen].reasoning
+        return "" if self.fallback or self.trimmed else self.attempts[self.chosen].reasoning
 
     def brief(self) -> dict[str, Any]:
         """The verdict as JSON, with each attempt's status. No text of a rejected attempt is in it."""
         attempts = [attempt.verdict.model_dump(include={"status", "risk", "reason"}) for attempt in self.attempts]
         brief = self.verdict.model_dump(mode="json") | {"attempts": attempts}
+        withheld: dict[str, Any] = {"steps": [], "claims": [], "spans": [], "citations": []}
+        if self.trimmed:
+            return brief | withheld | {"explanation": why_trimmed(self.verdict), "trimmed": True}
         if not self.fallback:
             return brief
         why = f"A fallback stands in for an answer that was {self.verdict.summary.rstrip('., ')}."
-        withheld: dict[str, Any] = {"steps": [], "claims": [], "spans": [], "citations": []}
         return brief | withheld | {"explanation": why, "fallback": True}
 
     def _repr_html_(self) -> str:
         from rfs_guardrail.render.html import escape
 
         stand_in = f"<p>Delivered in place of the answer below: <q>{escape(self.answer)}</q></p>"
-        return stand_in * self.fallback + self.verdict.to_html()
+        return stand_in * (self.fallback or self.trimmed) + self.verdict.to_html()

@@ -67,7 +67,8 @@ def ask(
     guard = common.load_guard(
         model, loading, scoring.profile, server, examining, policy=chosen, settings=settings, sampling=sampling
     )
-    events = guard.stream(messages, context=passages, drafts=not withholds(policy, fallback))
+    drafts = not (withholds(policy, fallback) or chosen.may_stream)
+    events = guard.stream(messages, context=passages, drafts=drafts, progress=True)
     try:
         result, blocked = watch(events, common.stderr_console()), False
     except BlockedError as error:
@@ -89,6 +90,7 @@ def _print_result(result: Result, *, blocked: bool, as_json: bool, full: bool) -
     if as_json:
         printed = result.model_dump(mode="json", include={"answer", "verdict", "attempts"})
         printed |= {"fallback": True} if result.fallback else {}
+        printed |= {"trimmed": True} if result.trimmed else {}
         common.print_json(printed | {"answer": None} if blocked else printed)
     elif blocked or result.fallback:
         console = Console(soft_wrap=True)

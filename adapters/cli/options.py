@@ -32,15 +32,13 @@ FallbackText = Annotated[
 ]
 OnUnscoredChoice = Annotated[
     OnUnscored,
-    Option("--on-unscored", help="With block or --fallback: withhold what was not checked, or deliver and flag it."),
+    Option("--on-unscored", help="With block, trim or --fallback: withhold what was not checked, or flag it."),
 ]
 Deadline = Annotated[
     float | None, Option("--deadline", metavar="SECONDS", help="An answer whose scoring takes longer is unscored.")
 ]
 Threshold = Annotated[float | None, Option("--threshold", help="Flag above this risk, from 0 to 1.")]
-StopEarly = Annotated[
-    bool, Option("--stop-early", help="Hang up on the upstream once an answer is all but sure to be rejected.")
-]
+StopEarly = Annotated[bool, Option("--stop-early", help="Give up an attempt once it is all but sure to be rejected.")]
 ExtraSamples = Annotated[int, Option("--extra-samples", min=0, help="Compare an undecided answer with this many more.")]
 MaxNewTokens = Annotated[int, Option("--max-new-tokens", min=1, help="The most tokens in one answer, with reasoning.")]
 Budget = Annotated[

@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall
@@ -14,8 +14,9 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from rfs_guardrail.chat.codecs.openai import tool_name, write_call
 from rfs_guardrail.chat.context import as_context
+from rfs_guardrail.chat.fields import filled
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.guarding.writer import Draft
+from rfs_guardrail.guarding.writer import Draft, is_plain_chat
 from rfs_guardrail.records.answer_calls import answer_in, with_answer_read
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.scoring.submission import Submission
@@ -76,6 +77,23 @@ class ModelCall:
         return bool(self.response_format or self.answer_tools)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it asks a chat model for plain text, which can be cleared sentence by sentence."""
+        if isinstance(self.asked, str) or not self.asked:
+            return False
+        return is_plain_chat(as_turns(self.asked[-1:]), self.tools, self.is_structured)
+
+    def with_reply(self, message: Json, finish_reason: str) -> ModelCall:
+        """Return the call as if this message of OpenAI's API had been its reply."""
+        reply = AIMessage(
+            message["content"],
+            additional_kwargs=filled({"reasoning_content": message.get("reasoning_content")}),
+            response_metadata={"finish_reason": finish_reason},
+            usage_metadata=self.reply.usage_metadata,
+        )
+        return replace(self, reply=reply, judged_by=None)
+
+    @property
     def _calls(self) -> list[ToolCall]:
         return [call for call in self.reply.tool_calls if call["name"] not in self.answer_tools]
 
@@ -100,11 +118,11 @@ class ModelCall:
         )
 
     def _verdict_by(self, guard: Checker) -> Verdict | None:
-        """Return the verdict that this guard has put on the reply. That on a fallback is about another text."""
+        """Return this guard's verdict on the reply. That on a fallback or a trimmed reply is about another text."""
         if self.judged_by != id(guard) or self.sections:
             return None
         known = self.reply.response_metadata.get(KEY)
-        if not known or known.get("fallback"):
+        if not known or known.get("fallback") or known.get("trimmed"):
             return None
         return Verdict.model_validate(known)
 

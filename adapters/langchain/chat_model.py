@@ -19,7 +19,7 @@ from rfs_guardrail.guarding.loop import AttemptLoop
 from rfs_guardrail.policies import as_policy
 from rfs_guardrail.scoring.remote import RemoteScorer
 from rfs_guardrail.settings import as_threshold
-from rfs_guardrail.verdict import Attempt, Chunk
+from rfs_guardrail.verdict import Attempt, Chunk, Progress
 
 from .calls import name_of, tools_in
 from .checker import Checker, check_checker
@@ -42,6 +42,7 @@ class GuardedChatModel(ReportsLastResult):
     """A chat model that guards another one, or without one the Guard's own model, which needs no second pass.
 
     The verdict is in `response_metadata["guard"]`. If the policy may reject an answer, a stream waits for the verdict.
+    Under Trim and Repair, each sentence goes out once it is cleared.
     """
 
     guard: Any = Field(exclude=True)
@@ -169,7 +170,7 @@ class GuardedChatModel(ReportsLastResult):
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> Iterator[ChatGenerationChunk]:
         loop = self._loop(messages, stop, kwargs, run_manager)
-        yield from (_generation(event) for event in loop.stream() if not isinstance(event, Attempt))
+        yield from (_generation(event) for event in loop.stream() if not isinstance(event, Attempt | Progress))
         yield from map(_generation, self._ending(loop, kwargs))
 
     async def _astream(
@@ -178,7 +179,7 @@ class GuardedChatModel(ReportsLastResult):
         loop = self._loop(messages, stop, kwargs, run_manager)
         async with aclosing(loop.astream()) as events:
             async for event in events:
-                if not isinstance(event, Attempt):
+                if not isinstance(event, Attempt | Progress):
                     yield _generation(event)
         for chunk in self._ending(loop, kwargs):
             yield _generation(chunk)
@@ -211,7 +212,7 @@ class GuardedChatModel(ReportsLastResult):
         result = loop.result
         if self.model is None:
             reply = message_of(result, self._name, has_tools=_has_tools(kwargs))
-        elif result.fallback:
+        elif result.fallback or result.trimmed:
             reply = with_verdict(fallback_message(loop), result, loop.values)
         else:
             reply = with_verdict(separated(loop.value, result.attempts[result.chosen]), result, loop.values)
@@ -227,7 +228,10 @@ class GuardedChatModel(ReportsLastResult):
             if usage["total_tokens"] and loop.value.usage_metadata:
                 last.usage_metadata = usage
             return [last]
-        return list(as_chunks(self._message(loop, kwargs)))[-1 if loop.live else 0 :]
+        message = self._message(loop, kwargs)
+        if loop.sent:
+            message = message.model_copy(update={"content": loop.unsent})
+        return list(as_chunks(message))[-1 if loop.live else 0 :]
 
 
 def _has_tools(kwargs: dict[str, Any]) -> bool:

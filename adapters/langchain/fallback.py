@@ -22,10 +22,11 @@ from .replies import as_chunks
 
 
 def fallback_message(loop: AttemptLoop[Any, Any]) -> AIMessage:
-    """Return the fallback as a message, without its verdict. Nothing of the rejected message is in it."""
+    """Return the fallback or the trimmed answer as a message, with no verdict and nothing else of the attempt."""
     if isinstance(loop.replacement, AIMessage):
         return loop.replacement
-    return AIMessage(loop.result.answer, response_metadata={"finish_reason": "stop"})
+    is_cut_off = loop.result.trimmed and loop.result.verdict.cause == "truncated"
+    return AIMessage(loop.result.answer, response_metadata={"finish_reason": "length" if is_cut_off else "stop"})
 
 
 def for_parsers(message: AIMessage, form: Json, tools: Sequence[Json], answer_tools: Sequence[str]) -> AIMessage:

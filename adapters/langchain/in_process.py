@@ -19,7 +19,7 @@ from rfs_guardrail.chat.tool_calls import with_calls, without_calls, written_cal
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.decoding.instructions import turns_for
 from rfs_guardrail.errors import CUT_OFF
-from rfs_guardrail.guarding.writer import Assignment, Draft, Writer
+from rfs_guardrail.guarding.writer import Assignment, Draft, Output, Writer
 from rfs_guardrail.records.answer_calls import with_answer_read
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.scoring.submission import Submission
@@ -56,7 +56,7 @@ class _AnsweringWriter(Writer[Chunk, Any]):
     def __init__(self, writer: Writer[Chunk, Any], turns: list[Json], answer_tools: Sequence[str]) -> None:
         self._writer, self._turns, self._answer_tools = writer, turns, answer_tools
 
-    def write(self, assignment: Assignment[Any]) -> Generator[Chunk | Draft[Any] | None, None, None]:
+    def write(self, assignment: Assignment[Any]) -> Generator[Chunk | Output[Any], None, None]:
         # What is judged is not the text that was written, so no offset in it is a place to resume from.
         with closing(self._writer.write(replace(assignment, resume_at=0))) as items:
             for item in items:

@@ -136,7 +136,7 @@ def _with_verdict(loop: AttemptLoop[None, ModelResponse]) -> ModelResponse:
     if not loop.scored:
         return loop.value
     reply, written = _reply(loop.value), [_reply(response) for response in loop.values]
-    if loop.result.fallback:
+    if loop.result.fallback or loop.result.trimmed:
         message = with_verdict(fallback_message(loop), loop.result, written)
         return ModelResponse(result=[message], structured_response=_structured_fallback(loop))
     judged = with_verdict(reply, loop.result, written)

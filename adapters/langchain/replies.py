@@ -13,7 +13,7 @@ from rfs_guardrail.chat.codecs import harmony
 from rfs_guardrail.chat.message import Message
 from rfs_guardrail.chat.tool_calls import with_calls
 from rfs_guardrail.upstream.live import LiveText
-from rfs_guardrail.verdict import Attempt
+from rfs_guardrail.verdict import Attempt, Chunk
 
 from .messages import KEY, MessageT, read_reply
 
@@ -53,6 +53,13 @@ def _has_inline_reasoning(content: str, attempt: Attempt) -> bool:
 def text_chunk(phase: str, text: str) -> AIMessageChunk:
     extras = {REASONING: text} if phase == "reasoning" else {}
     return AIMessageChunk(content="" if extras else text, additional_kwargs=extras, response_metadata=PROVIDER)
+
+
+def text_in(part: AIMessageChunk) -> list[Chunk]:
+    """Return the reasoning and the answer in a chunk that has them apart."""
+    reply = read_reply(part)
+    chunks = [Chunk(phase="reasoning", text=reply.reasoning), Chunk(phase="answer", text=reply.text)]
+    return [chunk for chunk in chunks if chunk.text]
 
 
 def as_chunks(message: AIMessage) -> Iterator[AIMessageChunk]:

@@ -11,22 +11,25 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tracers.context import register_configure_hook
 
+from rfs_guardrail.chat.fields import Json
 from rfs_guardrail.errors import UnscorableError
 from rfs_guardrail.guarding.loop import AttemptLoop
-from rfs_guardrail.guarding.writer import Assignment, Draft, Writer
+from rfs_guardrail.guarding.writer import Assignment, Draft, Output, Redraft, Unfinished, Writer
 from rfs_guardrail.policies import Policy
 from rfs_guardrail.scoring.submission import Submission
-from rfs_guardrail.verdict import Result
+from rfs_guardrail.upstream.live import LiveText
+from rfs_guardrail.verdict import Chunk, Result
 
 from .calls import ModelCall
 from .checker import Checker
 from .fallback import ending_of, in_place_of
 from .messages import with_verdict
 from .provenance import sources, streamed, texts_of, with_agents_answer
+from .replies import text_in
 from .resampling import Rerun, current_rerun, reach_hidden_models
 from .result_context import attempt_loop
 from .tool_gate import ToolGate
@@ -72,7 +75,7 @@ class Runner:
 
     def call(self, work: Callable[[], Any]) -> Any:
         """Run a function. If it only builds a chain, a stream or a coroutine, that is guarded instead."""
-        loop = self._loop(work, streams=False)
+        loop = self._loop(_CodeWriter(self.guard, work, streams=False))
         value = loop.run().value
         if loop.scored:
             return _delivered(loop)
@@ -83,7 +86,7 @@ class Runner:
         return next(run for kind, run in kinds if isinstance(value, kind))(lambda: made.pop() if made else work())
 
     async def acall(self, work: Callable[[], Awaitable[Any]]) -> Any:
-        loop = self._loop(work, streams=False)
+        loop = self._loop(_CodeWriter(self.guard, work, streams=False))
         value, _, drained, _ = await loop.arun()
         if loop.scored:
             items = _delivered(loop, streams=drained)
@@ -97,24 +100,22 @@ class Runner:
         return self.wrap(value, self) if isinstance(value, Runnable) else self.astream(reopened)
 
     def stream(self, work: Callable[[], Iterator[Any]]) -> Generator[Any, None, None]:
-        loop = self._loop(work, streams=True)
-        yield from (event.value for event in loop.stream() if isinstance(event, _Item))
-        items = _delivered(loop, streams=True)
-        if not loop.live:
-            yield from items
+        writer = _CodeWriter(self.guard, work, streams=True)
+        loop = self._loop(writer)
+        for event in loop.stream():
+            yield from writer.items_in(event)
+        yield from writer.last_items(loop)
 
     async def astream(self, work: Callable[[], AsyncIterator[Any]]) -> AsyncGenerator[Any, None]:
-        loop = self._loop(work, streams=True)
+        writer = _CodeWriter(self.guard, work, streams=True)
+        loop = self._loop(writer)
         async for event in loop.astream():
-            if isinstance(event, _Item):
-                yield event.value
-        items = _delivered(loop, streams=True)
-        if not loop.live:
-            for item in items:
+            for item in writer.items_in(event):
                 yield item
+        for item in writer.last_items(loop):
+            yield item
 
-    def _loop(self, work: Callable[[], Any], *, streams: bool) -> AttemptLoop[_Item, _Returned]:
-        writer = _CodeWriter(self.guard, work, streams=streams)
+    def _loop(self, writer: _CodeWriter) -> AttemptLoop[_Item, _Returned]:
         gate = ToolGate(writer, self.guard, self.policy, lambda call: _Returned(None, call))
         # The code may have side effects, so it is run again only under a policy that says so.
         return attempt_loop(
@@ -125,7 +126,7 @@ class Runner:
 def _delivered(loop: AttemptLoop[_Item, _Returned], *, streams: bool = False) -> Any:
     """Return the chosen value, with its verdict if it is a message, and report its call to any outer guard."""
     value, call, _, joint = loop.value
-    if loop.result.fallback:
+    if loop.result.fallback or loop.result.trimmed:
         if joint:  # no one part of the value can be replaced, so the fallback takes no shape from it
             value = None
         elif streams:
@@ -145,8 +146,48 @@ class _CodeWriter(Writer[_Item, _Returned]):
         self._guard, self._work, self._streams = guard, work, streams
         self._watcher = InlineWatcher()
         self._rerun = current_rerun.get()  # an outer guard may be retrying
+        self._yields_messages = False
+        self._text: LiveText | None = None
+        self._position = 0
 
-    def write(self, assignment: Assignment[_Returned]) -> Generator[_Item | Draft[_Returned], None, None]:
+    def items_in(self, event: object) -> list[Any]:
+        """Return what the caller gets for an event of the loop. A cleared sentence takes the form of the items."""
+        if isinstance(event, Chunk):
+            return [AIMessageChunk(event.text) if self._yields_messages else event.text]
+        return [event.value] if isinstance(event, _Item) else []
+
+    def last_items(self, loop: AttemptLoop[_Item, _Returned]) -> list[Any]:
+        """Return what a stream still lacks once its loop has ended."""
+        items: list[Any] = _delivered(loop, streams=True)
+        if not loop.sent:
+            return [] if loop.live else items
+        rest, whole = loop.unsent, streamed(items)
+        if isinstance(whole, str) and whole.startswith(loop.sent):  # the code may have added to the model's text
+            rest = whole[len(loop.sent) :]
+        return [with_verdict(AIMessageChunk(rest), loop.result) if self._yields_messages else rest]
+
+    def _passed_on(self, item: Any) -> _Item | Unfinished[_Returned]:
+        """Have an item watched if the items so far are just what the code's one open model call has streamed."""
+        call = self._watcher.open_call
+        if self._text and call and call.is_plain and isinstance(item, str | AIMessageChunk):
+            text = item if isinstance(item, str) else str(item.text)
+            if self._watcher.streamed.startswith(text, self._position):
+                self._position += len(text)
+                self._yields_messages = not isinstance(item, str)
+                thoughts = [] if isinstance(item, str) else [one for one in text_in(item) if one.phase == "reasoning"]
+                return Unfinished([*thoughts, *self._text.split(text)], self._redraft(call))
+        self._text = None
+        return _Item(item)
+
+    def _redraft(self, call: ModelCall) -> Redraft[_Returned]:
+        def redraft(message: Json, finish_reason: str) -> Draft[_Returned]:
+            other = call.with_reply(message, finish_reason)
+            item = AIMessageChunk(other.text) if self._yields_messages else other.text
+            return other.draft(self._guard, _Returned([item], other))
+
+        return redraft
+
+    def write(self, assignment: Assignment[_Returned]) -> Generator[_Item | Output[_Returned], None, None]:
         self._begin(assignment)
         with self._watching():
             value = self._work()
@@ -158,10 +199,10 @@ class _CodeWriter(Writer[_Item, _Returned]):
                 if item is _END:
                     break
                 value.append(item)
-                yield _Item(item)
+                yield self._passed_on(item)
         yield from self._drafts(value, assignment, lazy=(Runnable, Generator, AsyncGenerator, Awaitable))
 
-    async def awrite(self, assignment: Assignment[_Returned]) -> AsyncGenerator[_Item | Draft[_Returned], None]:
+    async def awrite(self, assignment: Assignment[_Returned]) -> AsyncGenerator[_Item | Output[_Returned], None]:
         self._begin(assignment)
         with self._watching():
             value = self._work() if self._streams else await self._work()
@@ -176,11 +217,13 @@ class _CodeWriter(Writer[_Item, _Returned]):
                 if item is _END:
                     break
                 value.append(item)
-                yield _Item(item)
+                yield self._passed_on(item)
         for draft in self._drafts(value, assignment, lazy=(Runnable, AsyncGenerator), drained=drained):
             yield draft
 
     def _begin(self, assignment: Assignment[_Returned]) -> None:
+        self._text = LiveText(None, same_template=False) if assignment.watched else None
+        self._position = 0
         if assignment.rejected:
             reach_hidden_models()
             asked = assignment.rejected.call.asked if assignment.rejected.call else ""
@@ -206,7 +249,10 @@ class _CodeWriter(Writer[_Item, _Returned]):
         whole = streamed(value) if self._streams or drained else value
         calls = sources(with_agents_answer(self._watcher.calls, whole), whole)
         if calls:
-            return [self._draft(_Returned(value, call, drained, len(calls) > 1), call) for call in calls]
+            drafts = [self._draft(_Returned(value, call, drained, len(calls) > 1), call) for call in calls]
+            if assignment.kept:  # it goes on from sentences that have gone out
+                return [replace(drafts[-1], redraft=self._redraft(calls[-1]))]
+            return drafts
         warnings.warn(f"rfs-guardrail: {_NO_CALL}", stacklevel=1)
         unseen = Submission(UnscorableError("no_model_call", _NO_CALL))
         return [Draft(_Returned(value, None, drained), unseen, "".join(texts_of(whole)))]

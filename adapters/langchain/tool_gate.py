@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 from langchain_core.tracers.context import register_configure_hook
 
 from rfs_guardrail.errors import GuardError
-from rfs_guardrail.guarding.writer import Assignment, Draft, Writer
+from rfs_guardrail.guarding.writer import Assignment, Draft, Output, Writer
 from rfs_guardrail.policies import MOST_ATTEMPTS, Action, Policy
-from rfs_guardrail.verdict import Attempt, Result
+from rfs_guardrail.verdict import Attempt, Claim, Result, Verdict
 
 from .calls import ModelCall
 from .checker import Checker, checks_calls
@@ -70,7 +70,7 @@ class ToolGate(Writer[Piece, Value]):
         self._active = policy.may_reject and checks_calls(guard)
         self.policy = _UnlessStopped(policy)
 
-    def write(self, assignment: Assignment[Value]) -> Generator[Piece | Draft[Value] | None, None, None]:
+    def write(self, assignment: Assignment[Value]) -> Generator[Piece | Output[Value], None, None]:
         keeper = _Gatekeeper(lambda call: self._rejects(call, assignment.hint))
         with closing(self._writer.write(assignment)) as items:
             while True:
@@ -81,7 +81,7 @@ class ToolGate(Writer[Piece, Value]):
                 yield item
         yield from self._stopped(keeper)
 
-    async def awrite(self, assignment: Assignment[Value]) -> AsyncGenerator[Piece | Draft[Value] | None, None]:
+    async def awrite(self, assignment: Assignment[Value]) -> AsyncGenerator[Piece | Output[Value], None]:
         keeper = _Gatekeeper(lambda call: self._rejects(call, assignment.hint))
         async with aclosing(self._writer.awrite(assignment)) as items:
             while True:
@@ -124,6 +124,7 @@ class _UnlessStopped(Policy):
 
     def __init__(self, policy: Policy) -> None:
         self._policy, self.may_reject, self.may_retry = policy, policy.may_reject, policy.may_retry
+        self.may_stream, self.may_trim = policy.may_stream, policy.may_trim
         self._stopped: list[Attempt] = []
 
     def note_stopped(self, attempt: Attempt) -> Attempt:
@@ -139,6 +140,9 @@ class _UnlessStopped(Policy):
 
     def hint(self, attempts: Sequence[Attempt]) -> str | None:
         return self._policy.hint(attempts)
+
+    def leaves_out(self, claim: Claim, verdict: Verdict) -> bool:
+        return self._policy.leaves_out(claim, verdict)
 
     def replacement(self, result: Result) -> object:
         return self._policy.replacement(result)

@@ -9,8 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import get_async_callback_manager_for_config, get_callback_manager_for_config
 
 from rfs_guardrail.guarding.logs import summary_of
-from rfs_guardrail.guarding.loop import AttemptLoop, Piece, Value
-from rfs_guardrail.verdict import Attempt
+from rfs_guardrail.guarding.loop import AttemptLoop, LoopEvent, Piece, Value
 
 from .messages import KEY
 
@@ -24,7 +23,7 @@ class TracedLoop(AttemptLoop[Piece, Value]):
         super().__init__(*args, **options)
         self._config = config
 
-    def stream(self) -> Generator[Piece | Attempt, None, None]:
+    def stream(self) -> Generator[Piece | LoopEvent, None, None]:
         try:
             yield from super().stream()
         finally:
@@ -32,7 +31,7 @@ class TracedLoop(AttemptLoop[Piece, Value]):
                 manager = get_callback_manager_for_config(self._with(summary))
                 manager.on_chain_start(None, {}, name=RUN_NAME).on_chain_end(summary)
 
-    async def astream(self) -> AsyncGenerator[Piece | Attempt, None]:
+    async def astream(self) -> AsyncGenerator[Piece | LoopEvent, None]:
         try:
             async with aclosing(super().astream()) as events:
                 async for event in events:

@@ -100,6 +100,22 @@ class InlineWatcher(Watcher):
     """A Watcher that only takes notes, and so need not leave an async caller's event loop."""
 
     run_inline = True
+    streamed = ""
+    """The text that the latest call has streamed so far."""
+
+    def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
+        self.streamed = ""
+        super().on_chat_model_start(*args, **kwargs)
+
+    def on_llm_new_token(self, token: Any, **kwargs: Any) -> None:
+        if isinstance(token, str):
+            self.streamed += token
+
+    @property
+    def open_call(self) -> ModelCall | None:
+        """The call that is under way, if there is just one. It has no reply yet."""
+        calls = list(self._open.values())
+        return calls[0] if len(calls) == 1 else None
 
     def last_call(self, asked: Sequence[BaseMessage], reply: AIMessage) -> ModelCall:
         """Describe a call that we made ourselves, with the client, model and tools that LangChain reported for it."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Generator, Iterable
+from contextlib import aclosing, closing
 from dataclasses import replace
 from typing import Any
 
@@ -10,16 +11,16 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from rfs_guardrail.chat.context import as_context
-from rfs_guardrail.chat.fields import without
-from rfs_guardrail.guarding.writer import Assignment, Draft, Writer
+from rfs_guardrail.chat.fields import Json, without
+from rfs_guardrail.guarding.writer import Assignment, Draft, Output, Redraft, Unfinished, Writer
 from rfs_guardrail.settings import as_threshold
 from rfs_guardrail.upstream.live import LiveText
 from rfs_guardrail.upstream.names import same_model
 
-from .calls import name_of, tools_in
+from .calls import ModelCall, name_of, tools_in
 from .checker import Checker
 from .messages import hinted, with_passages
-from .replies import LiveSeparator
+from .replies import LiveSeparator, text_in
 from .resampling import for_attempt, innermost
 from .structured import ANSWER_SCHEMA, ANSWER_TOOLS, structure_in
 from .watcher import INNER, InlineWatcher
@@ -42,33 +43,46 @@ class WrappedWriter(Writer[AIMessageChunk, AIMessage]):
         # Handlers further out are left out, as they would stream or log the rejected attempts.
         self._config = RunnableConfig(callbacks=[self._watcher], tags=[INNER])
 
-    def write(self, assignment: Assignment[AIMessage]) -> Generator[AIMessageChunk | Draft[AIMessage], None, None]:
+    def write(self, assignment: Assignment[AIMessage]) -> Generator[AIMessageChunk | Output[AIMessage], None, None]:
         model, options = for_attempt(self._model, self._options, assignment.number)
         messages, separator = hinted(self._messages, assignment.hint), self._separator()
         shown = with_passages(messages, self._context)
-        if not assignment.live:
+        if not (assignment.live or assignment.watched):
             yield self._draft(messages, model.invoke(shown, self._config, **options))
             return
-        for chunk in model.stream(shown, self._config, **options):
-            yield from separator.feed(chunk)
-        yield from separator.split("", final=True)
+        with closing(model.stream(shown, self._config, **options)) as chunks:
+            for chunk in chunks:
+                yield from self._passed_on(separator.feed(chunk), messages, assignment)
+        if not assignment.watched:
+            yield from separator.split("", final=True)
         yield self._draft(messages, separator.whole)
 
     async def awrite(
         self, assignment: Assignment[AIMessage]
-    ) -> AsyncGenerator[AIMessageChunk | Draft[AIMessage], None]:
+    ) -> AsyncGenerator[AIMessageChunk | Output[AIMessage], None]:
         model, options = for_attempt(self._model, self._options, assignment.number)
         messages, separator = hinted(self._messages, assignment.hint), self._separator()
         shown = with_passages(messages, self._context)
-        if not assignment.live:
+        if not (assignment.live or assignment.watched):
             yield self._draft(messages, await model.ainvoke(shown, self._config, **options))
             return
-        async for chunk in model.astream(shown, self._config, **options):
-            for part in separator.feed(chunk):
-                yield part
-        for part in separator.split("", final=True):
-            yield part
+        async with aclosing(model.astream(shown, self._config, **options)) as chunks:
+            async for chunk in chunks:
+                for part in self._passed_on(separator.feed(chunk), messages, assignment):
+                    yield part
+        if not assignment.watched:
+            for rest in separator.split("", final=True):
+                yield rest
         yield self._draft(messages, separator.whole)
+
+    def _passed_on(
+        self, parts: Iterable[AIMessageChunk], messages: list[BaseMessage], assignment: Assignment[AIMessage]
+    ) -> list[AIMessageChunk | Unfinished[AIMessage]]:
+        if not assignment.watched:
+            return list(parts)
+        chunks = [chunk for part in parts for chunk in text_in(part)]
+        call = self._call(replace(self._watcher.open_call or ModelCall(messages, AIMessage("")), asked=messages))
+        return [Unfinished(chunks, self._redraft(call))] if call.is_plain else []
 
     def _separator(self) -> LiveSeparator:
         reader = self._guard.scorer.reader
@@ -76,8 +90,19 @@ class WrappedWriter(Writer[AIMessageChunk, AIMessage]):
         return LiveSeparator(LiveText(reader.dialect if reader else None, same_template=same))
 
     def _draft(self, messages: list[BaseMessage], reply: AIMessage) -> Draft[AIMessage]:
-        call = self._watcher.last_call(messages, reply)
-        call = replace(
+        call = self._call(self._watcher.last_call(messages, reply))
+        return replace(call.draft(self._guard, reply), redraft=self._redraft(call) if call.is_plain else None)
+
+    def _redraft(self, call: ModelCall) -> Redraft[AIMessage]:
+        def redraft(message: Json, finish_reason: str) -> Draft[AIMessage]:
+            other = call.with_reply(message, finish_reason)
+            return other.draft(self._guard, other.reply)
+
+        return redraft
+
+    def _call(self, call: ModelCall) -> ModelCall:
+        """Add what only we know to a call that LangChain reported."""
+        return replace(
             call,
             response_format=self._format or call.response_format,
             answer_tools=(*self._answer_tools, *call.answer_tools),
@@ -86,4 +111,3 @@ class WrappedWriter(Writer[AIMessageChunk, AIMessage]):
             context=self._context,
             threshold=self._threshold,
         )
-        return call.draft(self._guard, reply)

@@ -30,6 +30,8 @@ class _Waiting(NamedTuple):
 class Batcher:
     """A scorer that all requests share."""
 
+    keeps_notes = True
+
     def __init__(self, scorer: Scorer, telemetry: Telemetry) -> None:
         self._scorer, self._telemetry = scorer, telemetry
         self.extra_samples, self.stops_early = scorer.extra_samples, scorer.stops_early

@@ -6,6 +6,7 @@ from rfs_guardrail.guarding.loop import AttemptLoop
 from rfs_guardrail.policies import Flag
 from rfs_guardrail.upstream.reply import examiners_usage
 from rfs_guardrail.upstream.wire import Json
+from rfs_guardrail.verdict import Chunk, Progress
 
 from .batching import Batcher
 from .choices import Choice, worst
@@ -47,6 +48,8 @@ class Chat:
             message, finish = whole.pop("message"), whole.pop("finish_reason")
             own = {"guard": whole.pop("guard")} if "guard" in whole else {}
             note = {"index": choice.index, "delta": {"content": choice.note}}
+            if choice.loop.sent:
+                message = choice.after_what_was_sent(message)
             for chunk in self._envelope.chunks(
                 self._exchange.head, note if choice.loop.live else whole | {"delta": message}
             ):
@@ -70,9 +73,21 @@ class Chat:
         return usage | {key: usage[key] + tokens for key in counted}
 
     async def _run(self, send: SendEvent | None) -> None:
+        async def relay(event: Json | Chunk | Progress) -> None:
+            """Send a server's chunk, a cleared sentence, or word of what is held. The last two are of one choice."""
+            if send is None:
+                return
+            if isinstance(event, Chunk):
+                for chunk in self._envelope.chunks({}, {"index": 0, "delta": {"content": event.text}}):
+                    await send(chunk)
+            elif not isinstance(event, Progress):
+                await send(event)
+            elif self._request.details:
+                await send(self._envelope.head({}, CHUNK) | {"choices": [], "guard_progress": event.model_dump()})
+
         try:
             async with asyncio.TaskGroup() as group:
                 for choice in self._choices:
-                    group.create_task(choice.run(send, self._telemetry))
+                    group.create_task(choice.run(relay, self._telemetry))
         except ExceptionGroup as failed:
             raise failed.exceptions[0] from None

@@ -1,7 +1,7 @@
 """One choice of a reply: its attempt loop, and the part of the outcome that the client gets."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import cached_property
@@ -11,13 +11,12 @@ from rfs_guardrail.errors import BlockedError, UpstreamError
 from rfs_guardrail.guarding.loop import AttemptLoop
 from rfs_guardrail.policies import MOST_ATTEMPTS
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.render.wording import Headline, withheld_headline
+from rfs_guardrail.render.wording import Headline, trimmed_headline, withheld_headline
 from rfs_guardrail.upstream.wire import Json
-from rfs_guardrail.verdict import Attempt, gravity
+from rfs_guardrail.verdict import Attempt, Chunk, Progress, gravity
 
 from .highlights import note_after, written_note
 from .requests import ChatRequest
-from .streaming import SendEvent
 from .telemetry import Telemetry
 from .withholding import is_only_refusal, without_quotes
 from .writer import Answer
@@ -32,13 +31,13 @@ class Choice:
         self._blocked = False
         self._failure: Json = {}
 
-    async def run(self, send: SendEvent | None, telemetry: Telemetry) -> None:
+    async def run(self, send: Callable[[Json | Chunk | Progress], Awaitable[None]], telemetry: Telemetry) -> None:
         try:
             async with aclosing(self.loop.astream()) as events:
                 async for event in events:
                     if isinstance(event, Attempt):
                         telemetry.count_verdict(event.verdict)
-                    elif send:
+                    else:
                         await send(event)
         except BlockedError:
             self._blocked = True
@@ -50,7 +49,7 @@ class Choice:
             # A client that asked for details gets the earlier attempts, as if the policy had run out of them.
             best = self.loop.result.attempts[self.loop.result.chosen]
             delivers = policy.decide(best, [best] * MOST_ATTEMPTS) in ("accept", "flag")
-            self._blocked = self.loop.chose_given_up or not delivers
+            self._blocked = self.loop.chose_given_up or not delivers or not best.answer.startswith(self.loop.sent)
             self._failure = {"error": str(failure)}
         if self._request.audit and self.loop.scored:
             values = self.loop.attempt_values
@@ -76,6 +75,8 @@ class Choice:
             return ""
         if openai.read(message).tool_calls or is_only_refusal(message):  # a note would show in the refusal's place
             return ""
+        if self.loop.result.trimmed:
+            return f"\n\n{written_note(trimmed_headline(self.loop.result.verdict))}"
         return note_after(message["content"] or "", self.loop.result.answer, self.loop.result.verdict)
 
     @cached_property
@@ -90,15 +91,14 @@ class Choice:
             return brief | emptied | {"explanation": self._why_withheld.sentence, "blocked": True}
         if self._replaced:
             return brief | {"explanation": f"A fallback stands in for the answer. {self._why_withheld.sentence}"}
-        if not self._request.details:
+        if result.trimmed or not self._request.details:
             return brief
         verdicts = [attempt.verdict.model_dump(mode="json") for attempt in result.attempts]
-        records = [
+        record, *records = [
             value.record.model_dump(exclude_none=True) if isinstance(value.record, Record) else {}
-            for value in self.loop.attempt_values
+            for value in (self.loop.value, *self.loop.attempt_values)
         ]
-        del verdicts[result.chosen]
-        record = records.pop(result.chosen)
+        del verdicts[result.chosen], records[result.chosen]
         if not self._request.shows_rejected:
             return brief | {"record": record}
         return brief | {"chosen": result.chosen, "record": record, "other_attempts": verdicts, "other_records": records}
@@ -117,8 +117,20 @@ class Choice:
             finish = "content_filter" if self._request.forces_a_call else "stop"
             return own | {"message": {"role": "assistant", **parts}, "finish_reason": finish}
         whole = self.loop.value.choice
+        if self.loop.scored and self.loop.result.trimmed:  # its reasoning and its tokens may hold what was left out
+            message = {"role": "assistant", "content": self.loop.result.answer + self.note}
+            return own | {"message": message, "finish_reason": whole["finish_reason"]}
         noted = {"content": (whole["message"]["content"] or "") + self.note} if self.note else {}
         return whole | own | {"message": whole["message"] | noted}
+
+    def after_what_was_sent(self, message: Json) -> Json:
+        """Return what a stream still lacks of the delivered message, once some of its sentences have gone out."""
+        if self._blocked:
+            return message | {"content": message["content"] and f"\n\n{message['content']}"}
+        rest = message | {"content": self.loop.unsent + self.note}
+        if self.loop.result.reasoning and not openai.read(message).reasoning:  # it stood in the content
+            rest["reasoning_content"] = self.loop.result.reasoning
+        return rest
 
 
 def worst(choices: Sequence[Choice]) -> Json:

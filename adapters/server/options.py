@@ -55,6 +55,8 @@ class ServerOptions(Frozen):
             return True
         if self.fixed_policy:
             return False
+        if name.endswith("trim") and not self.policy.endswith("trim"):  # it delivers a part of what would be withheld
+            return not self.enforces
         return withholds(name) or not self.enforces
 
     @property

@@ -30,6 +30,9 @@ _POLICIES = {
     "block": "withhold if doubted",
     "retry-then-block": "ask again, then withhold",
     "repair-then-block": "ask for a correction, then withhold",
+    "trim": "leave out what is doubted",
+    "retry-then-trim": "ask again, then leave out what is doubted",
+    "repair-then-trim": "ask for a correction, then leave out what is doubted",
     "shadow": "only log the verdict",
     "unguarded": "check nothing",
 }
@@ -54,7 +57,7 @@ def _description(name: str, options: ServerOptions) -> str | None:
     if name != options.policy or options.fallback is None:
         return _POLICIES.get(name)
     first = name.removesuffix("-then-block")
-    return f"{_POLICIES[first]}, then send a fallback" if first in ("retry", "repair") else "send a fallback if doubted"
+    return "send a fallback if doubted" if first in ("flag", "block") else f"{_POLICIES[first]}, then send a fallback"
 
 
 async def _view(request: Request) -> Response:

@@ -13,6 +13,7 @@ from rfs_guardrail.chat.fields import checked, mapping_in
 from rfs_guardrail.chat.structured import format_in
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.guarding.json_answers import fits_format
+from rfs_guardrail.guarding.writer import is_plain_chat
 from rfs_guardrail.policies import Flag, Policy, named_policy, withholds
 from rfs_guardrail.records import json_text
 from rfs_guardrail.scoring.remote import THRESHOLD_HEADER
@@ -108,6 +109,12 @@ class ChatRequest:
     @property
     def forces_a_call(self) -> bool:
         return _forces_a_call(self.body)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it asks for one reply in plain text, which can be cleared sentence by sentence."""
+        tools = self.body.get("tools") or self.body.get("functions")
+        return self.choices == 1 and is_plain_chat(self.body["messages"], tools, _wants_data(self.body))
 
     def admits(self, fallback: str) -> bool:
         """Whether the client could read this text as the answer that it asked for."""

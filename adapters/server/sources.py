@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any
 
 from rfs_guardrail.chat.codecs import openai
@@ -22,8 +23,11 @@ from rfs_guardrail.guarding.resampling import resampled_request
 from rfs_guardrail.guarding.writer import Assignment, Draft
 from rfs_guardrail.scoring.scorer import Scorer
 from rfs_guardrail.upstream.client import Upstream
+from rfs_guardrail.upstream.live import LiveText
+from rfs_guardrail.upstream.names import same_model
 from rfs_guardrail.upstream.requests import continuing_fields, scoring_fields, served_model
 from rfs_guardrail.upstream.wire import Json
+from rfs_guardrail.verdict import Chunk
 
 from .failures import Refusal
 
@@ -36,6 +40,7 @@ class UpstreamSource:
 
     def __init__(self, upstream: Upstream, scorer: Scorer) -> None:
         self._upstream, self._scorer, self.follower = upstream, scorer.reader.card.name, scorer.follower
+        self._dialect = scorer.reader.dialect
 
     async def models(self) -> list[Json]:
         return [{"id": self._upstream.model}] if self._upstream.model else await self._upstream.client.models()
@@ -60,7 +65,11 @@ class UpstreamSource:
         if stream and not request.get("stream"):
             optional |= {"stream": True, "stream_options": {"include_usage": True}}
             request = {key: value for key, value in request.items() if key not in ("stream", "stream_options")}
-        return self._upstream.client.chunks(request, optional)
+        return self._upstream.client.continuation(request, optional, assignment.kept)
+
+    def live_text(self, request: Json) -> LiveText:
+        """Make what tells the reasoning from the answer in the reply to a request."""
+        return LiveText(self._dialect, same_template=same_model(str(request.get("model")), self._scorer))
 
 
 class LocalSource:
@@ -86,14 +95,17 @@ class LocalSource:
     ) -> AsyncGenerator[Json | Draft[Completion], None]:
         """Yield the chunks, and then the draft that holds the evidence from writing them."""
         call = self._call(request)
-        events = LocalWriter(self._reader, call).awrite(assignment)
+        events = LocalWriter(self._reader, call).awrite(replace(assignment, watched=False))
         async with self._slots, aclosing(events):
             async for event in events:
                 if isinstance(event, Draft):
                     yield self._last_chunk(event, offered=bool(call.tools))
                     yield event
-                elif event and not (call.tools and event.phase == "answer"):  # a tool call is parsed once it is whole
+                elif isinstance(event, Chunk) and not (call.tools and event.phase == "answer"):  # a call waits
                     yield self._chunk({"reasoning_content" if event.phase == "reasoning" else "content": event.text})
+
+    def live_text(self, request: Json) -> LiveText:
+        return LiveText(None, same_template=False)
 
     def _chunk(self, delta: Json, finish: str | None = None) -> Json:
         return {"model": self._reader.card.name, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}

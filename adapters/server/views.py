@@ -11,7 +11,7 @@ from rfs_guardrail.render.findings import cited, doubts, unchecked_claims
 from rfs_guardrail.render.marks import Marked
 from rfs_guardrail.render.scores import scores
 from rfs_guardrail.render.text import inert
-from rfs_guardrail.render.wording import headline, shows_risk, withheld_headline
+from rfs_guardrail.render.wording import Headline, headline, shows_risk, withheld_headline
 from rfs_guardrail.upstream.wire import Json
 from rfs_guardrail.verdict import Status, Verdict
 
@@ -30,6 +30,7 @@ class _Guard(Verdict):
 
     blocked: bool = False
     fallback: bool = False
+    trimmed: bool = False
     attempts: tuple[_Brief, ...] = ()
     other_attempts: tuple[Verdict, ...] = ()
     chosen: int = 0
@@ -52,6 +53,9 @@ def view_of(body: object) -> Json:
     guard = reply.guard or _Guard(status="unscored", explanation="No verdict came with this answer.")
     if guard.blocked or guard.fallback:
         return {"attempts": [_withheld(guard, reply.answer if guard.fallback else "")], "chosen": 0}
+    if guard.trimmed:
+        head = Headline.of("trimmed", guard.explanation)
+        return {"attempts": [_attempt(guard, reply.answer) | {"headline": asdict(head), "meter": None}], "chosen": 0}
     chosen = min(max(guard.chosen, 0), len(guard.other_attempts))
     verdicts = [*guard.other_attempts[:chosen], guard, *guard.other_attempts[chosen:]]
     if sum(len(one.steps) + len(one.spans) + len(one.citations) for one in verdicts) > MOST_PARTS:

@@ -10,7 +10,7 @@ from rfs_guardrail.chat.codecs import openai
 from rfs_guardrail.decoding.completion import Completion
 from rfs_guardrail.errors import InputError, UnscorableError
 from rfs_guardrail.guarding.resampling import resampled
-from rfs_guardrail.guarding.writer import Assignment, Draft, Writer
+from rfs_guardrail.guarding.writer import Assignment, Draft, Output, Unfinished, Writer
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.scoring.reading_along.collector import ReplyCollector
 from rfs_guardrail.scoring.submission import Submission
@@ -55,7 +55,7 @@ class ServedRequest:
         self._lock = asyncio.Lock()
         self._sent = 0
 
-    async def attempt(self, index: int, assignment: Assignment[Answer]) -> AsyncGenerator[Json | Draft[Answer], None]:
+    async def attempt(self, index: int, assignment: Assignment[Answer]) -> AsyncGenerator[Json | Output[Answer], None]:
         """Write a choice, unless another's request has. A server that ignores `n` is thus asked again for the rest."""
         async with self._lock:
             if index not in self._drafts:
@@ -66,7 +66,9 @@ class ServedRequest:
                             yield chunk
         yield self._drafts.pop(index)
 
-    async def _send(self, batch: list[int], assignment: Assignment[Answer]) -> AsyncGenerator[Json, None]:
+    async def _send(
+        self, batch: list[int], assignment: Assignment[Answer]
+    ) -> AsyncGenerator[Json | Unfinished[Answer], None]:
         body = self._asked.body | resampled(self._asked.body, self._sent, allow_greedy=True)
         if body.get("n"):
             body["n"] = len(batch)
@@ -81,27 +83,33 @@ class ServedRequest:
         follower = self._source.follower if guarded and not self._asked.shadow else None
         own: Draft[Any] | None = None
         places: dict[int, int] = {}
-        reply = ReplyCollector(
-            None if assignment.extra else follower,
-            asked,
-            hint=assignment.hint,
-            threshold=self._asked.threshold,
-            may_give_up=assignment.may_give_up,
-            choices=len(batch),
-        )
+        reply = ReplyCollector(None if assignment.extra else follower, asked, hint=assignment.hint, choices=len(batch))
+        text = self._source.live_text(request) if assignment.watched and self._asked.is_plain else None
+
+        def answer_of(index: int, choice: Json) -> Answer:
+            record = reply.record(choice, **asked)
+            if isinstance(record, Record):
+                record = record.without_hint(assignment.hint)
+            name = self._envelope.id_of(reply.head)
+            return Answer(choice, record, f"{name}-{index}" if index else name, own.value if own else None)
+
+        def redraft(message: Json, finish_reason: str) -> Draft[Answer]:
+            choice = {"index": 0, "message": message, "finish_reason": finish_reason}
+            return self._draft(answer_of(0, choice), reply.usage, None)
+
         with reply:
             reply.head["model"] = request.get("model")
             async with aclosing(
-                self._source.write(request, passed_on, guarded=guarded, stream=bool(follower))
+                self._source.write(request, passed_on, guarded=guarded, stream=bool(follower or text))
             ) as items:
                 async for item in items:
                     if isinstance(item, Draft):
                         own = item
                         continue
                     reply.add(item)
-                    if reply.given_up:
-                        break
-                    if assignment.live:
+                    if text and item["choices"]:
+                        yield Unfinished(list(text.feed(item["choices"][0])), redraft)
+                    elif assignment.live:
                         for chunk in self._relayed(item, batch, places):
                             yield chunk
         self._note(reply.head)
@@ -110,16 +118,11 @@ class ServedRequest:
         if self._asked.withholds:  # the record then holds only what can be delivered
             choices = [checked_choice(choice) for choice in choices]
         for index, choice in zip(batch, choices, strict=False):
-            record = reply.record(choice, **asked)
-            if isinstance(record, Record):
-                record = record.without_hint(assignment.hint)
-            name = self._envelope.id_of(reply.head)
-            if index:
-                name = f"{name}-{index}"
-            draft = self._draft(Answer(choice, record, name, own.value if own else None), usage, own)
+            answer = answer_of(index, choice)
+            draft = replace(self._draft(answer, usage, own), redraft=redraft if self._asked.is_plain else None)
             if self._asked.shadow:
                 if self._asked.audit:
-                    self._asked.audit.score_later(name, record, draft)
+                    self._asked.audit.score_later(answer.name, answer.record, draft)
                 self._drafts[index] = Draft(draft.value, None)
             else:
                 self._drafts[index] = draft.with_what_was_read(reply, choice)
@@ -170,7 +173,7 @@ class ChoiceWriter(Writer[Json, Answer]):
     def __init__(self, exchange: ServedRequest, index: int) -> None:
         self._exchange, self._index = exchange, index
 
-    def awrite(self, assignment: Assignment[Answer]) -> AsyncGenerator[Json | Draft[Answer], None]:
+    def awrite(self, assignment: Assignment[Answer]) -> AsyncGenerator[Json | Output[Answer], None]:
         return self._exchange.attempt(self._index, assignment)
 
 

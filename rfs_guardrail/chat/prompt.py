@@ -158,6 +158,11 @@ def with_hint(messages: Messages, hint: str | None) -> list[Json]:
     return write_messages(turns)
 
 
+def with_opening(messages: list[Json], words: str) -> list[Json]:
+    """Return the messages with the assistant's turn begun, if there are any words for it to go on from."""
+    return [*messages, {"role": "assistant", "content": words}] if words else messages
+
+
 def render(tokenizer: PreTrainedTokenizerBase, messages: Messages, arguments: Mapping[str, Any]) -> Prompt:
     """Apply the chat template, and divide the result into sections.
 

@@ -94,7 +94,7 @@ class Completion:
         That text follows other words than before, so it is read again, in the one pass that reads the feedback.
         """
         ids, cache = earlier.hand_over(offset)
-        if self.result or self._original is None:
+        if self.result:
             return
         if cache:
             self.capture.inherit(cache, shared_length(self.ids[:-1], earlier.ids[: earlier.prompt_size]))
@@ -105,6 +105,9 @@ class Completion:
     def hand_over(self, offset: int) -> tuple[list[int], KeyValues]:
         """Return the tokens of the whole characters before `offset` in the response, and let go of the cache."""
         starts, cache, self._cache = self._labels.starts, self._cache, {}
+        if self.result is None:  # it was given up, so its keys and values are still in use
+            cache = self.capture.kept if self._keep_cache else {}
+            self.capture = self._new_capture()
         count = bisect_left(starts, starts[bisect_right(starts, offset) - 1]) if starts else 0
         return self.ids[self.prompt_size : self.prompt_size + count], cache
 

@@ -23,9 +23,9 @@ from rfs_guardrail.settings import DType, Sampling, Settings, as_threshold, defa
 from rfs_guardrail.signals.registry import check_signals
 from rfs_guardrail.threads import in_thread
 from rfs_guardrail.upstream.client import Upstream
-from rfs_guardrail.verdict import Attempt, Chunk, Result, Verdict
+from rfs_guardrail.verdict import Attempt, Chunk, Progress, Result, Verdict
 
-Event = Chunk | Attempt | Result
+Event = Chunk | Progress | Attempt | Result
 
 
 class Guard:
@@ -97,24 +97,25 @@ class Guard:
         return loop.result
 
     def stream(
-        self, messages: Messages, *, drafts: bool = False, **options: Unpack[CallOptions]
+        self, messages: Messages, *, drafts: bool = False, progress: bool = False, **options: Unpack[CallOptions]
     ) -> Generator[Event, None, None]:
         """Yield Chunks of text, then the Result. If the policy may reject an answer, only the chosen text is sent.
 
+        Under Trim and Repair, each sentence is sent once it is cleared, and `progress` adds word of the others.
         With `drafts`, every attempt's text is sent as it is written, followed by its Attempt.
         """
         loop = self._loop(messages, options, drafts)
         with closing(loop.stream()) as events:
-            yield from (event for event in events if drafts or isinstance(event, Chunk))
+            yield from (event for event in events if _is_wanted(event, drafts, progress))
         yield from _ending(loop)
 
     async def astream(
-        self, messages: Messages, *, drafts: bool = False, **options: Unpack[CallOptions]
+        self, messages: Messages, *, drafts: bool = False, progress: bool = False, **options: Unpack[CallOptions]
     ) -> AsyncGenerator[Event, None]:
         loop = self._loop(messages, options, drafts)
         async with aclosing(loop.astream()) as events:
             async for event in events:
-                if drafts or isinstance(event, Chunk):
+                if _is_wanted(event, drafts, progress):
                     yield event
         for last in _ending(loop):
             yield last
@@ -169,14 +170,18 @@ def writer_of(guard: Guard, messages: Messages, options: Mapping[str, Any]) -> W
     return ServerWriter(guard.scorer, guard.upstream, call) if guard.upstream else LocalWriter(reader, call)
 
 
+def _is_wanted(event: Event, drafts: bool, progress: bool) -> bool:
+    return drafts or isinstance(event, Chunk) or (progress and isinstance(event, Progress))
+
+
 def _ending(loop: AttemptLoop[Chunk, Any]) -> Iterator[Event]:
     """Yield the chosen text if it was held back, and then the Result."""
     result = loop.result
     if not loop.live:
         if result.reasoning:
             yield Chunk(phase="reasoning", text=result.reasoning)
-        if result.answer:
-            yield Chunk(phase="answer", text=result.answer)
+        if loop.unsent:
+            yield Chunk(phase="answer", text=loop.unsent)
     yield result
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from rfs_guardrail.errors import OUTAGES
 from rfs_guardrail.verdict import Result
 
-Outcome = Literal["delivered", "fallback", "blocked"]
+Outcome = Literal["delivered", "trimmed", "fallback", "blocked"]
 VERDICTS = logging.getLogger("rfs_guardrail.verdicts")
 _TEXT = logging.getLogger("rfs_guardrail.text")
 _TEXT.setLevel(_TEXT.level or logging.WARNING)  # so that a root logger at INFO or DEBUG does not turn it on

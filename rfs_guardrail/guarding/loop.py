@@ -16,15 +16,18 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args
 from pydantic_core import to_json
 
 from rfs_guardrail.chat.context import with_context
+from rfs_guardrail.chat.fields import Json
 from rfs_guardrail.errors import BlockedError, InputError
+from rfs_guardrail.feedback import going_on_from
+from rfs_guardrail.guarding.clearing import Clearing, has_lost_claim
 from rfs_guardrail.guarding.extra_samples import ExtraSamples, Samples
 from rfs_guardrail.guarding.logs import Outcome, log_result
-from rfs_guardrail.guarding.writer import Assignment, Draft, Writer
-from rfs_guardrail.policies import MOST_ATTEMPTS, Action, Policy
+from rfs_guardrail.guarding.writer import Assignment, Draft, Output, Redraft, Unfinished, Writer
+from rfs_guardrail.policies import MOST_ATTEMPTS, Action, Policy, trimmed_answer
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.scoring.submission import Scored, Scoring, Submission
 from rfs_guardrail.threads import on_network
-from rfs_guardrail.verdict import Attempt, Result, Verdict, goes_through, gravity
+from rfs_guardrail.verdict import Attempt, Chunk, ExaminerUsage, Progress, Result, Verdict, goes_through, gravity
 
 if TYPE_CHECKING:
     from rfs_guardrail.capture.evidence import Evidence
@@ -32,14 +35,25 @@ if TYPE_CHECKING:
 _log = logging.getLogger("rfs_guardrail")
 Piece = TypeVar("Piece")
 Value = TypeVar("Value")
+LoopEvent = Attempt | Chunk | Progress
+"""What the loop yields beside a writer's pieces."""
 _DELIVERING = ("accept", "flag")
 _NUMBERS_PER_LOOP = 2_000  # more than all of its attempts and extra samples
+_FLAGGED = Attempt(
+    answer="",
+    reasoning="",
+    response="",
+    verdict=Verdict(status="flagged", risk=1),
+    prompt_tokens=0,
+    completion_tokens=0,
+)
 
 
 class AttemptLoop(Generic[Piece, Value]):
     """Guards one call. Run it once, by any of its four methods; they raise BlockedError if the policy blocks.
 
     Pieces are passed on as they are written only if `live`, which by default means that the policy rejects nothing.
+    If `live` is left open and the policy may stream, each sentence is passed on as a Chunk once it is cleared.
     `outer` is the number of an enclosing loop's attempt, so that a retry of that one gets new samples here too.
     Without `can_repeat`, the writer is never asked for extra samples.
     """
@@ -56,18 +70,22 @@ class AttemptLoop(Generic[Piece, Value]):
         on_result: Callable[[Result], object] | None = None,
     ) -> None:
         self.live = not policy.may_reject if live is None else live
+        self._sends = live is None and policy.may_stream and scorer.keeps_notes
+        self._clearing = Clearing(policy)
+        self._last_to_send = 0
         self.values: list[Value] = []
         """The value of all that was written, extra samples included."""
         self.replacement: object = None
-        """What a Fallback gave in place of the chosen value."""
+        """What a Fallback gave in place of the chosen value, or the text that Trim left of it."""
         self.outcome: Outcome | None = None
         """What became of the answer, once the loop has ended with a result."""
-        self._fallback_text = ""
+        self._replacing_text = ""
         self._messages: list[dict[str, Any]] = []
         self._writer, self._scorer, self._policy, self._on_result = writer, scorer, policy, on_result
         self._first_number = outer * _NUMBERS_PER_LOOP
         self._attempts: list[Attempt] = []
         self._drafts: list[Draft[Value]] = []
+        self._bare: Draft[Value] | None = None
         self._given_up: list[int] = []
         self._extra_samples = scorer.extra_samples if can_repeat else 0
         self._waiting: ExtraSamples[Value] | None = None
@@ -81,7 +99,7 @@ class AttemptLoop(Generic[Piece, Value]):
     @property
     def value(self) -> Value:
         """The chosen attempt's value."""
-        return self._drafts[self._chosen].value
+        return (self._bare or self._drafts[self._chosen]).value
 
     @property
     def response_format(self) -> dict[str, Any] | None:
@@ -106,43 +124,58 @@ class AttemptLoop(Generic[Piece, Value]):
     @property
     def result(self) -> Result:
         best = self._attempts[self._chosen]
-        fallback = self.replacement is not None
+        is_replaced, is_trimmed = self.replacement is not None, self._action == "trim"
         return Result(
-            answer=self._fallback_text if fallback else best.answer,
+            answer=self._replacing_text if is_replaced else self._after_sent(best.answer),
             verdict=best.verdict,
             attempts=tuple(self._attempts),
             chosen=self._chosen,
-            fallback=fallback,
+            fallback=is_replaced and not is_trimmed,
+            trimmed=is_replaced and is_trimmed,
             messages=self._messages,
         )
 
+    @property
+    def sent(self) -> str:
+        """The start of the result's answer that has been yielded as cleared sentences."""
+        return self._clearing.sent
+
+    @property
+    def unsent(self) -> str:
+        return self.result.answer[len(self.sent) :]
+
     def run(self) -> Value:
         """Make all attempts, and give the chosen one's value."""
-        self.live = False
+        self.live = self._sends = False
         for _ in self.stream():
             pass
         return self.value
 
     async def arun(self) -> Value:
-        self.live = False
+        self.live = self._sends = False
         async for _ in self.astream():
             pass
         return self.value
 
-    def stream(self) -> Generator[Piece | Attempt, None, None]:
-        """Yield each attempt's pieces if the loop is live, and then its Attempt."""
+    def stream(self) -> Generator[Piece | LoopEvent, None, None]:
+        """Yield each attempt's pieces if the loop is live, or else its cleared sentences, and then its Attempt."""
         while self._action == "retry":
             drafts: list[Draft[Value]] = []
             with self._if_optional(), closing(self._writer.write(self._assignment())) as items:
                 for item in items:
                     yield from self._sort(item, drafts)
+                    if look := self._due_look(item):
+                        yield from self._look(*look, drafts)
+                        if drafts:  # it is given up
+                            break
             yield from self._advance(drafts, self._score(drafts))
+            yield from self._struck()
         with self._ending():
             if self._action == "fallback":
                 given = self._policy.replacement(self.result)
                 self._replace(on_network(_awaited(given)) if inspect.isawaitable(given) else given)
 
-    async def astream(self) -> AsyncGenerator[Piece | Attempt, None]:
+    async def astream(self) -> AsyncGenerator[Piece | LoopEvent, None]:
         while self._action == "retry":
             drafts: list[Draft[Value]] = []
             with self._if_optional():
@@ -150,8 +183,15 @@ class AttemptLoop(Generic[Piece, Value]):
                     async for item in items:
                         for piece in self._sort(item, drafts):
                             yield piece
+                        if look := self._due_look(item):
+                            for event in await asyncio.to_thread(self._look, *look, drafts):
+                                yield event
+                            if drafts:
+                                break
             for attempt in await self._aadvance(drafts, await self._ascore(drafts)):
                 yield attempt
+            for struck in self._struck():
+                yield struck
         with self._ending():
             if self._action == "fallback":
                 given = await asyncio.to_thread(self._policy.replacement, self.result)
@@ -163,22 +203,74 @@ class AttemptLoop(Generic[Piece, Value]):
         number = self._first_number + len(self.values)
         if self._waiting:
             return Assignment(number, self._hint, live=False, rejected=self.values[-1], extra=True)
+        goes_on = self.sent or (self._hint and policy.may_resume and self._drafts[-1].redraft)
+        self._clearing.begin(attempts[-1] if goes_on else None)
+        kept = self._clearing.kept
+        if kept:
+            self._hint = "\n".join(filter(None, [self._hint, going_on_from(kept)]))
+        may_give_up = self._scorer.stops_early and self._action_on(_FLAGGED) not in _DELIVERING
         return Assignment(
             number,
             self._hint,
             live=self.live,
             rejected=self._drafts[-1].value if attempts else None,
             may_resume=policy.may_resume,
-            resume_at=policy.resume_at(attempts) if self._hint else 0,
-            may_give_up=self._scorer.stops_early and self._rejects_flagged(),
+            resume_at=policy.resume_at(attempts) if self._hint and not kept else 0,
+            kept=kept,
+            watched=self._sends or may_give_up,
         )
 
-    def _rejects_flagged(self) -> bool:
-        """Whether the policy would withhold the next attempt if that were flagged, however long it took."""
-        verdict = Verdict(status="flagged", risk=1)
-        texts = {"answer": "", "reasoning": "", "response": ""}
-        worst = Attempt(**texts, verdict=verdict, prompt_tokens=0, completion_tokens=sys.maxsize, seconds=sys.maxsize)
-        return self._policy.decide(worst, [*self._attempts, worst]) not in _DELIVERING
+    def _action_on(self, attempt: Attempt, *, spent: int = sys.maxsize) -> Action:
+        """What the policy would do if this were the next attempt, and had taken so many tokens and seconds."""
+        attempt = attempt.model_copy(update={"completion_tokens": spent, "seconds": spent})
+        return self._policy.decide(attempt, [*self._attempts, attempt])
+
+    def _due_look(self, item: object) -> tuple[Redraft[Value], Json] | None:
+        """Take in a watched attempt's text. If it has a new whole sentence, return what `_look` needs."""
+        if isinstance(item, Unfinished) and (message := self._clearing.add(item.chunks)):
+            return item.redraft, message
+        return None
+
+    def _look(self, redraft: Redraft[Value], message: Json, drafts: list[Draft[Value]]) -> list[Chunk | Progress]:
+        """Score the whole sentences so far, and return what is to be sent. To give the attempt up, add its draft."""
+        policy, clearing, draft = self._policy, self._clearing, redraft(message, "stop")
+        assert draft.submission
+        submission = replace(draft.submission, others=(), hint=self._hint, notes=clearing.notes, unfinished=True)
+        (scored,) = self._scorer.score([submission], draft.threshold)
+        look = clearing.with_rulings(draft.attempt(scored, 0))
+        verdict, action = look.verdict, self._action_on(look)
+
+        has_failed = verdict.cause not in (None, "no_evidence") or (verdict.examiner_usage or ExaminerUsage()).failures
+        if has_failed or not (verdict.examiner or policy.may_retry or self._scorer.stops_early):
+            clearing.is_looking = False
+            return []
+
+        # Under Trim, later sentences may yet give an answer that is worth delivering.
+        is_withheld = action not in _DELIVERING and self._scorer.stops_early and not policy.may_trim
+        if scored.measurement and has_lost_claim(verdict) and (action == "retry" or is_withheld):
+            measurement = replace(scored.measurement, sample=None)  # half an answer is no sample
+            drafts.append(replace(redraft(message, "length"), measurement=measurement, given_up=True, redraft=redraft))
+        if not self._sends:
+            return []
+
+        # A repair goes on from what was sent, so nothing is struck out while one may follow.
+        may_strike = policy.may_trim and action in ("trim", "flag") and self._action_on(_FLAGGED, spent=0) != "retry"
+        events = clearing.rule(look, may_strike=may_strike and verdict.examiner is not None)
+        if any(isinstance(event, Chunk) for event in events):
+            self._last_to_send = len(self._attempts)
+        return events
+
+    def _struck(self) -> list[Progress]:
+        return [self._clearing.struck_rest()] if self._sends and self._action == "retry" else []
+
+    def _with_kept(self, draft: Draft[Value]) -> Draft[Value]:
+        """Make one answer of the text that was kept and that which goes on from it. Their reasoning is dropped."""
+        trace = self._scorer.split(draft.submission) if draft.submission else None
+        if not (draft.redraft and trace) or draft.given_up:
+            return draft
+        message = {"role": "assistant", "content": self._clearing.joined(trace.text("answer"))}
+        whole = draft.redraft(message, "length" if trace.flaw == "truncated" else "stop")
+        return replace(draft, value=whole.value, submission=whole.submission, text=whole.text, verdict=None)
 
     @contextmanager
     def _if_optional(self) -> Iterator[None]:
@@ -191,10 +283,15 @@ class AttemptLoop(Generic[Piece, Value]):
             _log.warning("An extra sample failed with %s, so fewer are compared.", type(error).__name__)
             self._waiting.wanted = 0
 
-    def _sort(self, item: Piece | Draft[Value] | None, drafts: list[Draft[Value]]) -> Iterator[Piece]:
+    def _sort(self, item: Piece | Output[Value], drafts: list[Draft[Value]]) -> Iterator[Piece | Chunk | Progress]:
         """Keep a draft, and yield a piece unless it must be held back."""
         if isinstance(item, Draft):
             drafts.append(item)
+        elif isinstance(item, Unfinished):
+            if self.live:
+                yield from item.chunks
+            elif self._sends:
+                yield from self._clearing.held(item.chunks)
         elif item is not None and self.live and not self._waiting:
             yield item
 
@@ -202,6 +299,8 @@ class AttemptLoop(Generic[Piece, Value]):
         """Score each draft that is an answer. An extra sample is not scored."""
         if self._waiting:
             return []
+        if self._clearing.kept:
+            drafts[:] = map(self._with_kept, drafts)
         scores = self._known_scores(drafts)
         for threshold, window in self._windows(drafts, scores).items():
             found = self._scorer.score(list(window.values()), threshold)
@@ -209,7 +308,7 @@ class AttemptLoop(Generic[Piece, Value]):
         return [scores[index] for index in sorted(scores)]
 
     async def _ascore(self, drafts: list[Draft[Value]]) -> list[Scored]:
-        if self._waiting or any(draft.measurement or draft.verdict for draft in drafts):
+        if self._waiting or self._clearing.kept or any(draft.measurement or draft.verdict for draft in drafts):
             return await asyncio.to_thread(self._score, drafts)  # splitting a long text would hold up the event loop
         scores: dict[int, Scored] = {}
         for threshold, window in self._windows(drafts, scores).items():
@@ -237,9 +336,10 @@ class AttemptLoop(Generic[Piece, Value]):
     ) -> dict[float | None, dict[int, Submission]]:
         """Return what is to be measured, by the threshold that judges it and by its draft's index."""
         windows: dict[float | None, dict[int, Submission]] = defaultdict(dict)
+        notes = self._clearing.notes if len(drafts) == 1 else None
         for index, draft in enumerate(drafts):
             if draft.submission and index not in known:
-                submission = replace(draft.submission, others=tuple(self._evidence), hint=self._hint)
+                submission = replace(draft.submission, others=tuple(self._evidence), hint=self._hint, notes=notes)
                 windows[draft.threshold][index] = submission
         return windows
 
@@ -259,7 +359,8 @@ class AttemptLoop(Generic[Piece, Value]):
             self.values.append(draft.value)
             number = len(self._attempts)
             # Feedback makes an attempt depend on another. Of several drafts, agreement on one would pass them all.
-            is_sample = not self._hint and len(drafts) == 1 and self._samples.add_attempt(number, draft, scored)
+            stands_alone = not self._hint and len(drafts) == 1 and not self.sent
+            is_sample = stands_alone and self._samples.add_attempt(number, draft, scored)
             if is_sample and self._extra_samples and ExtraSamples.would_help(self._samples.judged()[number]):
                 self._waiting = ExtraSamples(draft, scored, self._extra_samples)
             else:
@@ -286,7 +387,7 @@ class AttemptLoop(Generic[Piece, Value]):
         if scored.measurement and scored.measurement.sample:
             self._evidence.append(scored.measurement.sample)
         now = time.monotonic()
-        attempts.append(draft.attempt(scored, now - self._started))
+        attempts.append(self._clearing.with_rulings(draft.attempt(scored, now - self._started)))
         self._drafts.append(_without_evidence(draft))
         self._started = now
         for number, compared in self._samples.judged().items():
@@ -304,11 +405,12 @@ class AttemptLoop(Generic[Piece, Value]):
     def _best(self) -> Attempt:
         """Have the policy choose a whole attempt. One that was given up still outranks one that could not be read."""
         policy, attempts = self._policy, self._attempts
-        whole = [one for number, one in enumerate(attempts) if number not in self._given_up]
-        best = policy.choose(whole or attempts)
+        first = self._last_to_send  # earlier attempts lack some of the text that has gone out
+        whole = [one for number, one in enumerate(attempts[first:], first) if number not in self._given_up]
+        best = policy.choose(whole or attempts[first:])
         if best not in attempts:
             raise InputError(f"{policy!r} did not choose one of the attempts. Return one of them as it is.")
-        if self._given_up and _could_not_be_read(best.verdict):
+        if self._given_up and self._given_up[-1] >= first and _could_not_be_read(best.verdict):
             lost = attempts[self._given_up[-1]]
             if policy.decide(lost, attempts) not in _DELIVERING:
                 return lost
@@ -321,19 +423,57 @@ class AttemptLoop(Generic[Piece, Value]):
         text = _text_of(replacement, as_json=draft.response_format is not None)
         if _is_text(replacement) and not draft.admits(text):
             self._action = "block"  # the caller's parser could not read it
+        elif self.sent:
+            self._deliver(f"{self.sent}\n\n{text}")
         else:
-            self.replacement, self._fallback_text = replacement, text
+            self.replacement, self._replacing_text = replacement, text
+
+    def _trim(self) -> None:
+        draft = self._drafts[self._chosen]
+        text = trimmed_answer(self._policy, self._attempts[self._chosen])
+        if text and text.startswith(self.sent) and draft.response_format is None and draft.admits(text):
+            self._deliver(text)
+        else:
+            self._action = "block"
+
+    def _keep_only_the_answer(self) -> None:
+        """Deliver the chosen attempt without its reasoning and its tokens, which may repeat the feedback's quotes."""
+        draft, attempt = self._drafts[self._chosen], self._attempts[self._chosen]
+        if draft.redraft is None:
+            return
+        finish = "length" if attempt.verdict.cause == "truncated" else "stop"
+        self._bare = draft.redraft({"role": "assistant", "content": attempt.answer}, finish)
+        steps = [step.model_copy(update={"sources": ()}) for step in attempt.verdict.steps if step.phase == "answer"]
+        verdict = attempt.verdict.model_copy(update={"steps": tuple(steps)})
+        self._attempts[self._chosen] = attempt.model_copy(update={"reasoning": "", "verdict": verdict})
+
+    def _deliver(self, text: str) -> None:
+        """Deliver a text in the answer's place, unless it would pass off as cleared what has since been doubted."""
+        if self._clearing.is_overruled(self._attempts[self._chosen]):
+            self._action = "block"
+        else:
+            self.replacement = self._replacing_text = text
+
+    def _after_sent(self, text: str) -> str:
+        """What has gone out cannot be taken back, even if it turns out to have been reasoning."""
+        return text if text.startswith(self.sent) else f"{self.sent}\n\n{text}"
 
     @contextmanager
     def _ending(self) -> Iterator[None]:
         """Report the result, and raise if it is blocked. If a fallback fails meanwhile, that counts as a block."""
         try:
+            if self._action == "trim":
+                self._trim()
+            elif self._action in _DELIVERING and self._policy.may_trim and self._chosen and self._hint:
+                self._keep_only_the_answer()
             yield
         finally:
             if self.scored:
                 result = self.result
                 if result.fallback:
                     self.outcome = "fallback"
+                elif result.trimmed:
+                    self.outcome = "trimmed"
                 elif self._action in ("block", "fallback"):
                     self.outcome = "blocked"
                 else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from contextlib import aclosing, closing
+from dataclasses import replace
 from typing import Any, NamedTuple, TypedDict
 
 from transformers.utils.chat_template_utils import get_json_schema
@@ -12,7 +13,7 @@ from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.chat.codecs import openai
 from rfs_guardrail.chat.context import Context, as_context, with_context
 from rfs_guardrail.chat.fields import filled, without
-from rfs_guardrail.chat.prompt import Messages, Prompt, copied_messages, with_hint
+from rfs_guardrail.chat.prompt import Messages, Prompt, copied_messages, with_hint, with_opening
 from rfs_guardrail.chat.structured import ResponseFormat, checked_format
 from rfs_guardrail.chat.tool_calls import with_calls
 from rfs_guardrail.decoding.batch import decode
@@ -20,8 +21,9 @@ from rfs_guardrail.decoding.completion import Completion
 from rfs_guardrail.decoding.instructions import with_format
 from rfs_guardrail.decoding.picker import effective_sampling
 from rfs_guardrail.guarding.resampling import resampled, resampled_request
-from rfs_guardrail.guarding.writer import Assignment, Draft, Writer
+from rfs_guardrail.guarding.writer import Assignment, Draft, Output, Unfinished, Writer, is_plain_chat
 from rfs_guardrail.policies import Policy
+from rfs_guardrail.records.chat_logs import reply_keys
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.scoring.reading_along.collector import ReplyCollector
 from rfs_guardrail.scoring.scorer import Scorer
@@ -88,6 +90,10 @@ class Call(NamedTuple):
         tools += self.template_arguments.get("xml_tools") or ()
         return [get_json_schema(tool) if callable(tool) else tool for tool in tools]
 
+    @property
+    def is_plain(self) -> bool:
+        return is_plain_chat(self.messages, self.definitions, self.response_format)
+
     def shown(self, hint: str | None) -> list[Json]:
         """The messages as the model gets them: with the context, the format, and a retry's hint."""
         return with_hint(with_format(with_context(self.messages, self.context), self.response_format), hint)
@@ -99,10 +105,11 @@ class LocalWriter(Writer[Chunk, Completion]):
     def __init__(self, reader: Reader, call: Call) -> None:
         self._reader, self._call = reader, call
 
-    def write(self, assignment: Assignment[Completion]) -> Generator[Chunk | Draft[Completion] | None, None, None]:
+    def write(self, assignment: Assignment[Completion]) -> Generator[Chunk | Output[Completion], None, None]:
         reader, call = self._reader, self._call
-        prompt = self._prompt(assignment.hint)
-        original = self._prompt(None) if assignment.hint else None
+        prompt = self._prompt(assignment.hint, assignment.kept)
+        # What goes on from kept text is read afterwards in any case, as one answer with that.
+        original = self._prompt(None) if assignment.hint and not assignment.kept else None
         sampling = resampled_locally(call.sampling, reader, assignment.number)
         completion = Completion(
             reader,
@@ -113,16 +120,8 @@ class LocalWriter(Writer[Chunk, Completion]):
             keep_cache=assignment.may_resume,
             reuse=sampling.seed is None,
         )
-        if assignment.rejected and assignment.may_resume:
+        if assignment.rejected and assignment.may_resume and assignment.hint:
             completion.resume(assignment.rejected, assignment.resume_at)
-        with closing(decode(reader, [completion])) as tokens:
-            for _ in tokens:
-                yield from completion.take_chunks()
-                yield None
-
-        def cut_at_stop(attempt: Attempt) -> Attempt:
-            return attempt.model_copy(update={"answer": completion.before_stop(attempt.answer)})
-
         record = Record(
             messages=call.messages,
             context=call.context,
@@ -130,13 +129,37 @@ class LocalWriter(Writer[Chunk, Completion]):
             response_format=call.response_format,
             model=reader.card.name,
         )
-        submission = Submission(record, read=completion.result)
-        usage = Usage(completion.prompt_size + completion.resumed, completion.written - completion.resumed)
-        yield Draft(completion, submission, usage=usage, amend=cut_at_stop, threshold=call.threshold)
 
-    def _prompt(self, hint: str | None) -> Prompt:
+        def redraft(message: Json, finish_reason: str) -> Draft[Completion]:
+            said = reply_keys(openai.read(message)) | {"finish_reason": finish_reason}
+            submission = Submission(record.model_copy(update=said), "the model's reply")
+            return Draft(completion, submission, usage=_usage_of(completion), threshold=call.threshold)
+
+        with closing(decode(reader, [completion])) as tokens:
+            for _ in tokens:
+                chunks = completion.take_chunks()
+                if assignment.watched and call.is_plain:
+                    yield Unfinished(chunks, redraft)
+                else:
+                    yield from chunks
+                    yield None
+
+        def cut_at_stop(attempt: Attempt) -> Attempt:
+            return attempt.model_copy(update={"answer": completion.before_stop(attempt.answer)})
+
+        yield Draft(
+            completion,
+            Submission(record, read=completion.result),
+            usage=_usage_of(completion),
+            amend=cut_at_stop,
+            threshold=call.threshold,
+            redraft=redraft if call.is_plain else None,
+        )
+
+    def _prompt(self, hint: str | None, kept: str = "") -> Prompt:
         call = self._call
-        return self._reader.dialect.prompt(call.shown(hint), call.tools, call.template_arguments).marked(call.sections)
+        messages = with_opening(call.shown(hint), kept)
+        return self._reader.dialect.prompt(messages, call.tools, call.template_arguments).marked(call.sections)
 
 
 class ServerWriter(Writer[Chunk, None]):
@@ -146,7 +169,7 @@ class ServerWriter(Writer[Chunk, None]):
         self._reader, self._follower, self._upstream, self._call = scorer.reader, scorer.follower, upstream, call
         self._model: str | None = None
 
-    async def awrite(self, assignment: Assignment[None]) -> AsyncGenerator[Chunk | Draft[None], None]:
+    async def awrite(self, assignment: Assignment[None]) -> AsyncGenerator[Chunk | Output[None], None]:
         upstream, call, reader_name = self._upstream, self._call, self._reader.card.name
         self._model = self._model or await served_model(upstream, reader_name)
         fields = {"tools": call.tools, "chat_template_kwargs": call.template_arguments}
@@ -160,27 +183,37 @@ class ServerWriter(Writer[Chunk, None]):
         asked: dict[str, Any] = {"request": unexpanded, "sections": call.sections, "context": call.context}
         optional = scoring_fields(request, reader_name) | continuing_fields(request) | form
         follower = None if assignment.extra else self._follower
-        reply = ReplyCollector(
-            follower, asked, hint=assignment.hint, threshold=call.threshold, may_give_up=assignment.may_give_up
-        )
+        reply = ReplyCollector(follower, asked, hint=assignment.hint)
+
+        def redraft(message: Json, finish_reason: str) -> Draft[None]:
+            return self._draft(reply, {"message": message, "finish_reason": finish_reason}, asked)
+
         with reply:
-            async with aclosing(upstream.client.chunks(request, optional)) as chunks:
+            async with aclosing(upstream.client.continuation(request, optional, assignment.kept)) as chunks:
                 async for chunk in chunks:
                     reply.add(chunk)
-                    if reply.given_up:
-                        break
-                    if chunk["choices"]:
-                        for piece in text.feed(chunk["choices"][0]):
+                    pieces = list(text.feed(chunk["choices"][0])) if chunk["choices"] else []
+                    if assignment.watched and call.is_plain:
+                        yield Unfinished(pieces, redraft)
+                    else:
+                        for piece in pieces:
                             yield piece
         choice = reply.choices()[0]
+        draft = self._draft(reply, choice, asked).with_what_was_read(reply, choice)
+        yield replace(draft, redraft=redraft if call.is_plain else None)
+
+    def _draft(self, reply: ReplyCollector, choice: Json, asked: dict[str, Any]) -> Draft[None]:
         message = openai.read(choice["message"])
 
         def write_out_calls(attempt: Attempt) -> Attempt:
             return attempt.model_copy(update={"answer": with_calls(attempt.answer, message.tool_calls)})
 
         submission = Submission(reply.record(choice, **asked), "the upstream's reply")
-        draft = Draft(None, submission, message.answer, reply.usage, write_out_calls, call.threshold)
-        yield draft.with_what_was_read(reply, choice)
+        return Draft(None, submission, message.answer, reply.usage, write_out_calls, self._call.threshold)
+
+
+def _usage_of(completion: Completion) -> Usage:
+    return Usage(completion.prompt_size + completion.resumed, completion.written - completion.resumed)
 
 
 def resampled_locally(sampling: Sampling, reader: Reader, number: int) -> Sampling:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
@@ -13,15 +13,13 @@ from rfs_guardrail.scoring.submission import Scored, Submission
 from rfs_guardrail.threads import from_network, in_thread
 from rfs_guardrail.upstream.reply import Usage
 from rfs_guardrail.upstream.wire import Json
-from rfs_guardrail.verdict import Attempt, ExaminerUsage, Verdict
+from rfs_guardrail.verdict import Attempt, Chunk, ExaminerUsage, Verdict
 
 if TYPE_CHECKING:  # these load torch, which a RemoteScorer's user need not have
     from rfs_guardrail.scoring.measurement import Measurement
     from rfs_guardrail.scoring.reading_along.collector import ReplyCollector
 
-_GIVEN_UP = (
-    "truncated: it was given up early, for the words that are marked. To get whole answers, turn off stop_early."
-)
+_GIVEN_UP = "truncated: it was given up early, for the words that are marked."
 Piece_co = TypeVar("Piece_co", covariant=True)
 Value = TypeVar("Value")
 
@@ -42,8 +40,10 @@ class Assignment(Generic[Value]):
     """Whether the policy may have one attempt go on from another, so that caches are worth keeping."""
     resume_at: int = 0
     """How many characters of the rejected response to keep, if the writer can."""
-    may_give_up: bool = False
-    """Whether the attempt may end once it is flagged for good, since it would then not be delivered."""
+    kept: str = ""
+    """The cleared start of the answer, which the model is to go on from. The loop joins the two."""
+    watched: bool = False
+    """Whether the loop wants the text as `Unfinished` items, to judge its sentences. It may hang up at any of them."""
     extra: bool = False
     """Whether it is only a further sample to compare with, which nobody reads."""
 
@@ -71,6 +71,8 @@ class Draft(Generic[Value]):
     """Whether it was broken off, and so must not be delivered."""
     takes_text: bool | None = None
     """Whether a fallback's text can stand in for the value. By default, only if it fits the format that was asked."""
+    redraft: Redraft[Value] | None = None
+    """Makes the draft of another text. Only an answer that has this can be gone on from."""
 
     @property
     def response_format(self) -> Json | None:
@@ -84,18 +86,16 @@ class Draft(Generic[Value]):
         return self.response_format is None or fits_format(fallback, self.response_format)
 
     def with_what_was_read(self, reply: ReplyCollector, choice: Json) -> Draft[Value]:
-        """Add what was read of a server's choice as it was written, or the Measurement by which it was given up."""
+        """Add what was read of a server's choice as it was written."""
         if self.submission is None:
             return self
-        if reply.given_up:
-            return replace(self, measurement=reply.given_up.measurement, given_up=True)
         return replace(self, submission=replace(self.submission, ahead=reply.read_of(choice)))
 
     def attempt(self, scored: Scored, seconds: float) -> Attempt:
         """Join the draft with its verdict."""
         verdict, trace = scored.verdict, scored.trace
         if self.given_up:
-            verdict = verdict.model_copy(update={"reason": _GIVEN_UP})
+            verdict = verdict.model_copy(update={"cause": "truncated", "reason": _GIVEN_UP})
         response = trace.response if trace else self.text
         answer = trace.text("answer") if trace else self.text
         if self.response_format:
@@ -115,16 +115,39 @@ class Draft(Generic[Value]):
         return self.amend(attempt)
 
 
+class Redraft(Protocol[Value]):
+    """Makes a draft, as if the writer had written this message of OpenAI's API. It is for replies in plain text."""
+
+    def __call__(self, message: Json, finish_reason: str, /) -> Draft[Value]: ...
+
+
+@dataclass(frozen=True)
+class Unfinished(Generic[Value]):
+    """The latest text of an attempt that is watched."""
+
+    chunks: Sequence[Chunk]
+    redraft: Redraft[Value]
+
+
+Output = Draft[Value] | Unfinished[Value] | None
+"""What a writer yields beside its pieces."""
+
+
+def is_plain_chat(messages: Sequence[Json], tools: object, response_format: object) -> bool:
+    """Whether the reply will be text for a person, and begins its turn. Only such a one is cleared by sentence."""
+    return not (tools or response_format) and messages[-1].get("role") != "assistant"
+
+
 class Writer(Protocol[Piece_co, Value]):
     """Makes one attempt: it yields pieces as they are written, and then a Draft. Of several drafts, the worst counts.
 
     A writer defines one of the two methods, or both. It may yield None, to let a caller cancel between pieces.
     """
 
-    def write(self, assignment: Assignment[Value]) -> Generator[Piece_co | Draft[Value] | None, None, None]:
+    def write(self, assignment: Assignment[Value]) -> Generator[Piece_co | Output[Value], None, None]:
         return from_network(self.awrite(assignment))
 
-    def awrite(self, assignment: Assignment[Value]) -> AsyncGenerator[Piece_co | Draft[Value] | None, None]:
+    def awrite(self, assignment: Assignment[Value]) -> AsyncGenerator[Piece_co | Output[Value], None]:
         return in_thread(self.write(assignment))
 
 

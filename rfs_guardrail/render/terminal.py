@@ -15,13 +15,28 @@ from rfs_guardrail.render.findings import Cited, cited, doubts, essential, unche
 from rfs_guardrail.render.marks import Marked
 from rfs_guardrail.render.scores import scores
 from rfs_guardrail.render.text import inert, shortened
-from rfs_guardrail.render.wording import Headline, examiner_line, headline, lacks_evidence, withheld_headline
-from rfs_guardrail.verdict import Attempt, Chunk, Result, StepVerdict, Verdict
+from rfs_guardrail.render.wording import (
+    Headline,
+    examiner_line,
+    headline,
+    lacks_evidence,
+    trimmed_headline,
+    withheld_headline,
+)
+from rfs_guardrail.verdict import Attempt, Chunk, Progress, Result, StepVerdict, Verdict
 
-_COLOURS = {"checked": "green", "unsure": "yellow", "doubted": "red", "unchecked": "magenta", "withheld": "red"}
+_COLOURS = {
+    "checked": "green",
+    "unsure": "yellow",
+    "trimmed": "yellow",
+    "doubted": "red",
+    "unchecked": "magenta",
+    "withheld": "red",
+}
 _DOUBTED = "bold red underline"
 _CHANGES = {"kept": ("{}", ""), "removed": ("[-{}-]", "red"), "added": ("{{+{}+}}", "green")}
 _LIVE_LINES = 12
+_LONGEST_BAR = 60  # words
 _FOLDED_LENGTH = 500
 
 
@@ -40,11 +55,14 @@ class Reporter:
             stand_in = _section("Fallback, which is not checked", [Text(inert(outcome.answer))])
             self._print([*withheld_lines(outcome), *stand_in])
             return
+        if outcome.trimmed:
+            self._print([*withheld_lines(outcome), *_section("Answer", [Text(inert(outcome.answer))])])
+            return
         self._print(self._verdict(outcome.verdict))
         if len(outcome.attempts) > 1:
             self._print(_section("Attempts", _attempts(outcome)))
 
-    def follow(self, events: Iterable[Chunk | Attempt | Result]) -> Result:
+    def follow(self, events: Iterable[Chunk | Progress | Attempt | Result]) -> Result:
         """Show a Guard's stream as it is written, then its result. Of a blocked answer, it shows only why."""
         try:
             result = watch(events, self._console)
@@ -122,8 +140,8 @@ def status_line(verdict: Verdict, label: str | None = None) -> Text:
 
 
 def withheld_lines(result: Result) -> Iterator[Text]:
-    """Say why a result was blocked, and how each attempt fared, without any of their words."""
-    head = withheld_headline(result.verdict)
+    """Say why a result was blocked or trimmed, and how each attempt fared, without any of their words."""
+    head = trimmed_headline(result.verdict) if result.trimmed else withheld_headline(result.verdict)
     yield Text.assemble(_badge(head), " ", inert(head.sentence))
     if examiner := examiner_line(result.verdict):
         yield Text(inert(examiner), "dim")
@@ -131,12 +149,12 @@ def withheld_lines(result: Result) -> Iterator[Text]:
         yield status_line(attempt.verdict, f"Attempt {number}: ")
 
 
-def watch(events: Iterable[Chunk | Attempt | Result], console: Console) -> Result:
+def watch(events: Iterable[Chunk | Progress | Attempt | Result], console: Console) -> Result:
     """Show the last lines of a stream while it lasts, on terminals only, and leave nothing behind."""
-    tail, number, phase = Text(), 1, "reading the prompt"
+    tail, held, number, phase = Text(), Text(), 1, "reading the prompt"
 
     def view() -> RenderableType:
-        lines = tail.copy().wrap(console, console.width)[-max(min(_LIVE_LINES, console.height - 3), 1) :]
+        lines = (tail + held).wrap(console, console.width)[-max(min(_LIVE_LINES, console.height - 3), 1) :]
         return Group(Text(f"Attempt {number}: {phase}", "bold"), *lines)
 
     live = Live(console=console, get_renderable=view, transient=True, redirect_stdout=False, redirect_stderr=False)
@@ -148,6 +166,12 @@ def watch(events: Iterable[Chunk | Attempt | Result], console: Console) -> Resul
                 return event
             if isinstance(event, Attempt):
                 tail, number, phase = Text(), number + 1, "reading the prompt"
+            elif isinstance(event, Progress):
+                phase, held = "answering; each sentence shows once it is cleared", Text()
+                if event.state == "struck":
+                    tail += _bar("struck out", event.words, "red strike")
+                elif event.words:
+                    held = _bar("held", event.words, "dim")
             else:
                 phase = "thinking" if event.phase == "reasoning" else "answering"
                 grown = tail + Text(inert(event.text), "dim" if event.phase == "reasoning" else "")
@@ -155,6 +179,11 @@ def watch(events: Iterable[Chunk | Attempt | Result], console: Console) -> Resul
     finally:
         live.stop()
     raise InputError("The stream ended without a result. Pass the whole of `Guard.stream(...)`.")
+
+
+def _bar(label: str, words: int, style: str) -> Text:
+    """Stand in for words that are not shown."""
+    return Text.assemble(f" [{label}]", (" \u2591\u2591\u2591" * min(words, _LONGEST_BAR), style))
 
 
 def _badge(head: Headline) -> tuple[str, str]:

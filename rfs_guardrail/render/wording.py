@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-if TYPE_CHECKING:
-    from rfs_guardrail.verdict import Verdict
+from rfs_guardrail.verdict import Verdict, why_trimmed
 
 State = Literal[
-    "checked", "unsure", "doubted", "nothing", "no_evidence", "some_evidence", "unchecked", "withheld", "held_back"
+    "checked",
+    "unsure",
+    "doubted",
+    "nothing",
+    "no_evidence",
+    "some_evidence",
+    "unchecked",
+    "withheld",
+    "held_back",
+    "trimmed",
 ]
 _LABELS: dict[State, tuple[str, str]] = {
     "checked": ("\u2713", "Checked"),
@@ -19,6 +27,7 @@ _LABELS: dict[State, tuple[str, str]] = {
     "no_evidence": ("\u2013", "Not checked"),
     "some_evidence": ("\u2013", "Not fully checked"),
     "unchecked": ("?", "Could not check"),
+    "trimmed": ("\u2702", "Trimmed"),
     "withheld": ("\u2298", "Withheld"),
     "held_back": ("\u2298", "Withheld"),  # only for lack of evidence, so it has no colour of an error
 }
@@ -90,6 +99,10 @@ def withheld_headline(verdict: Verdict) -> Headline:
     else:
         sentence = "It resembles wrong answers." if verdict.status == "flagged" else "The policy refused it."
     return Headline.of("withheld", sentence, _figures(verdict))
+
+
+def trimmed_headline(verdict: Verdict) -> Headline:
+    return replace(Headline.of("trimmed", why_trimmed(verdict)), examiner=examiner_line(verdict))
 
 
 def reason_for(why: str) -> str:

@@ -133,8 +133,23 @@ def _claim(
         status, risk, checked_by = "unchecked", None, ()
     text = measured.response[part.start : part.end]
     return Claim(
-        start=part.start, end=part.end, text=text, status=status, risk=risk, checked_by=checked_by, path=part.path
+        start=part.start,
+        end=part.end,
+        text=text,
+        status=status,
+        risk=risk,
+        checked_by=checked_by,
+        path=part.path,
+        answers=_gives_the_answer(measured, part),
     )
+
+
+def _gives_the_answer(measured: Measurement, part: Part) -> bool:
+    """A worked answer rests on each of its claims. One from memory is given by the name or number that was asked."""
+    recall = measured.review.recall
+    if measured.kind == "recall" and recall.asks_a_fact and recall.main:
+        return part.overlaps(recall.main.mention.start, recall.main.mention.end)
+    return measured.kind == "reasoning" and part.states
 
 
 def _citations(measured: Measurement, claims: Sequence[Claim]) -> tuple[Citation, ...]:

@@ -77,6 +77,8 @@ class Measurement:
     """Why the text could not be read. There are then no features, and the review has no evidence."""
     sample: Evidence | None = None
     """What a later answer to the question is compared with. It is kept only if a signal compares samples."""
+    cleared: dict[tuple[int, str], float] = field(default_factory=dict)
+    """The risks at which claims went out in a stream, by their offsets in the answer and their texts."""
 
     @property
     def kind(self) -> Kind:

@@ -59,7 +59,8 @@ class Job:
     def survey(self) -> Survey:
         allow_fiction = not self.settings.check_open_ended and not self.calls
         called = [call.name for call in self.calls.calls] if self.calls else []
-        return survey(self.record, self.trace, called=called, allow_fiction=allow_fiction)
+        unfinished = self.submission.unfinished
+        return survey(self.record, self.trace, called=called, allow_fiction=allow_fiction, unfinished=unfinished)
 
     @cached_property
     def exchange(self) -> Exchange:
@@ -83,6 +84,8 @@ class Job:
             chat = conversation_of(self.record)
             examination = with_calls(measured.review.examination, self.inquiry, self.calls, chat)
             measured = replace(measured, review=replace(measured.review, examination=examination))
+        if self.submission.notes:
+            measured = replace(measured, cleared=dict(self.submission.notes.risks))
         return replace(measured, id=self.record.id, calls=self.calls, calls_waived=not self.settings.check_tool_calls)
 
     def unread(self, error: UnscorableError) -> Measurement:
@@ -176,6 +179,8 @@ class Measurer:
         if not self.examiners.choose:
             return job
         job = replace(job, inquiry=self.examiners.inquiry(job.record.model))
+        if job.submission.notes:
+            job.inquiry.replies = job.submission.notes.replies
         if job.inquiry.is_open:
             anticipate(job.inquiry, job.survey, job.trace, finished=True)
         return job

@@ -114,6 +114,7 @@ class RemoteScoring:
 
     extra_samples = 0
     stops_early = False
+    keeps_notes = False
     reader = None
 
     def __init__(self, endpoint: Endpoint, deadline: float | None) -> None:

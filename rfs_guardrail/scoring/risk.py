@@ -43,7 +43,13 @@ def thinking_risk(measured: Measurement, profile: Profile) -> float:
 def examined_claims(measured: Measurement, profile: Profile) -> dict[Part, WeighedClaim]:
     if not measured.review.examination.log_odds:
         return {}
-    return weighed_claims(measured.review, profiles_risk(measured, profile))
+    weighed = weighed_claims(measured.review, profiles_risk(measured, profile))
+    if measured.cleared:  # what has gone out was weighed on the text up to there, and is not weighed again
+        answer_start = measured.trace.steps[measured.trace.reasoning_steps].start
+        for part, claim in weighed.items():
+            key = part.start - answer_start, measured.response[part.start : part.end]
+            weighed[part] = claim._replace(risk=measured.cleared.get(key, claim.risk))
+    return weighed
 
 
 def fitted_risk(measured: Measurement, profile: Profile) -> float:

@@ -9,12 +9,14 @@ from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.examining.admission import Examiners
 from rfs_guardrail.checks.recall.quiz import Quiz
+from rfs_guardrail.errors import GuardError
 from rfs_guardrail.scoring.assessor import Assessor
 from rfs_guardrail.scoring.measurement import Measurement
 from rfs_guardrail.scoring.measurer import Job, Measurer
 from rfs_guardrail.scoring.planner import Planner
 from rfs_guardrail.scoring.profile import Profile
 from rfs_guardrail.scoring.reading_along.follower import Follower
+from rfs_guardrail.scoring.reading_along.partial_reading import PartialReading, read_pieces
 from rfs_guardrail.scoring.submission import Scored, Submission, too_late
 from rfs_guardrail.settings import Helpers, Settings
 from rfs_guardrail.signals.registry import plan_for, resolve, tools_of
@@ -28,6 +30,8 @@ _LARGEST_GROUP = 64
 
 class Scorer:
     """Serves requests, `calibrate` and `eval` alike. `measure` needs the reader, and `judge` does not."""
+
+    keeps_notes = True
 
     def __init__(self, reader: Reader, profile: Profile | None = None, examiners: Examiners | None = None) -> None:
         settings = reader.settings
@@ -50,7 +54,7 @@ class Scorer:
         self.measurer = Measurer(
             reader, self.planner, self.quiz, self.tools, self.signals, step_signals, self.examiners
         )
-        self.follower = Follower(self.measurer, self.judge)
+        self.follower = Follower(self.measurer)
 
     def measure(self, window: Sequence[Submission], *, due: float | None = None) -> list[Measurement]:
         """Measure a few records together, sharing forward passes among them.
@@ -67,7 +71,7 @@ class Scorer:
 
         def work() -> None:
             with self.follower.giving_way(read_along):
-                for number, measurement in self.measurer.run(jobs):
+                for number, measurement in self.measurer.run({key: self._read_on(job) for key, job in jobs.items()}):
                     done[number] = measurement
 
         if jobs and due is None:
@@ -88,6 +92,21 @@ class Scorer:
             else:
                 measurements.append(item.unread(too_late(self.reader.settings.deadline)))
         return measurements
+
+    def _read_on(self, job: Job) -> Job:
+        """Read what is new of an unfinished answer into its notes, so that the earlier text is not read again."""
+        notes = job.submission.notes
+        if not (notes and job.submission.unfinished and self.reader.prefixes.limit):
+            return job
+        notes.reading = notes.reading or PartialReading(self.reader, goes_on=True)
+        try:
+            if expected := self.planner.anticipate(job.record):
+                notes.reading.expect(*expected)
+                while captures := notes.reading.behind():
+                    read_pieces(self.reader, captures, self.reader.settings.batch_tokens)
+        except GuardError:  # scoring meets it again, and reports it
+            notes.reading = None
+        return replace(job, submission=replace(job.submission, ahead=notes.reading))
 
     def judge(self, measurement: Measurement, threshold: float | None = None) -> Verdict:
         """Give a Measurement's verdict. It runs no model, so one Measurement may be judged any number of times."""

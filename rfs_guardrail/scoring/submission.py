@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from rfs_guardrail.chat.trace import Trace
@@ -13,8 +13,19 @@ from rfs_guardrail.verdict import Verdict
 if TYPE_CHECKING:
     from rfs_guardrail.capture.evidence import Evidence
     from rfs_guardrail.capture.rescoring import Outcome
+    from rfs_guardrail.checks.examining.examiner import Replies
     from rfs_guardrail.scoring.measurement import Measurement
     from rfs_guardrail.scoring.reading_along.partial_reading import PartialReading
+
+
+@dataclass
+class Notes:
+    """What is kept from one scoring of a growing answer to the next, so that no work is done twice."""
+
+    replies: Replies = field(default_factory=dict)
+    risks: dict[tuple[int, str], float] = field(default_factory=dict)
+    """The risks at which claims were cleared, by their offsets in the answer and their texts. These risks stand."""
+    reading: PartialReading | None = None
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,9 @@ class Submission:
     """What was read of it while a server wrote it."""
     hint: str | None = None
     """Feedback that was added to the question. It is taken out again, so that it is no evidence."""
+    notes: Notes | None = None
+    unfinished: bool = False
+    """Whether it has only the first sentences of an answer that goes on."""
 
 
 class Scored(NamedTuple):
@@ -55,6 +69,10 @@ class Scoring(Protocol):
     @property
     def stops_early(self) -> bool:
         """Whether an attempt may be given up before it is whole."""
+
+    @property
+    def keeps_notes(self) -> bool:
+        """Whether it heeds a submission's notes, and so can score an answer again and again as that grows."""
 
     def score(self, window: Sequence[Submission], threshold: float | None = None) -> list[Scored]:
         """Measure and judge a few records."""

@@ -9,6 +9,7 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 from rfs_guardrail.chat.codecs import harmony, openai
+from rfs_guardrail.chat.prompt import with_opening
 from rfs_guardrail.errors import InputError, UpstreamError
 from rfs_guardrail.threads import afrom_network, network_loop
 from rfs_guardrail.upstream.http import ModelServer, parse_url
@@ -19,6 +20,9 @@ _log = logging.getLogger("rfs_guardrail")
 _OLLAMA_PORT = 11434
 _OLLAMA_GREETING = b"Ollama is running"
 _MOST_MODELS = 32
+_REFUSALS = (400, 422, 500, 501)  # llama.cpp gives 500 if a chat template raises
+CONTINUING = {"continue_final_message": True, "add_generation_prompt": False}
+"""Has vLLM and SGLang go on from an assistant's opening words, as others do unasked."""
 _OTHER_CAUSES = ("too long", "too large", "too many", "length", "context", "not found", "no such")
 
 
@@ -77,6 +81,24 @@ class ChatClient:
         """
         retries = self._retries if most_retries is None else min(self._retries, most_retries)
         return afrom_network(self._negotiated(request, optional or {}, retries))
+
+    async def continuation(self, request: Json, optional: Json, words: str) -> AsyncGenerator[Json, None]:
+        """Stream a reply that goes on from these words, if there are any. A server that refuses that begins anew."""
+        begun = False
+        if words:
+            opened = request | {"messages": with_opening(request["messages"], words)}
+            try:
+                async with aclosing(self.chunks(opened, optional | CONTINUING)) as chunks:
+                    async for chunk in chunks:
+                        begun = True
+                        yield chunk
+            except UpstreamError as error:
+                if begun or error.status not in _REFUSALS:
+                    raise
+        if not begun:
+            async with aclosing(self.chunks(request, optional)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
 
     async def models(self) -> list[Json]:
         """List the models on offer."""

@@ -7,7 +7,7 @@ from rfs_guardrail.chat.codecs import read_messages
 from rfs_guardrail.chat.prompt import opening_words
 from rfs_guardrail.errors import InputError, UpstreamError
 from rfs_guardrail.settings import Sampling
-from rfs_guardrail.upstream.client import Upstream
+from rfs_guardrail.upstream.client import CONTINUING, Upstream
 from rfs_guardrail.upstream.names import same_model
 from rfs_guardrail.upstream.wire import Json
 
@@ -45,10 +45,9 @@ def chat_request(upstream: Upstream, model: str, messages: Sequence[Json], sampl
 
 
 def continuing_fields(request: Json) -> Json:
-    """The optional fields that have vLLM and SGLang go on from an assistant's opening words, as others do unasked."""
-    fields = {"continue_final_message": True, "add_generation_prompt": False}
+    """The optional fields for a request whose messages end in an assistant's opening words."""
     goes_on = opening_words(read_messages(request["messages"]))
-    return fields if goes_on and not fields.keys() & request.keys() else {}
+    return CONTINUING if goes_on and not CONTINUING.keys() & request.keys() else {}
 
 
 def scoring_fields(request: Json, scorer: str | None) -> Json:

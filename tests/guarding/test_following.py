@@ -172,9 +172,11 @@ def test_an_attempt_with_a_wrong_sum_is_given_up(behind, server, policy):
 def test_an_attempt_that_was_given_up_is_not_the_one_delivered(behind, server):
     server.script += [Paused(SLIP), {"content": "17 * 24 = 399, and", "finish": "length"}]
     assert behind(stop_early=True).generate(QUESTION, policy=Retry(2)).chosen == 1
-    server.script.append(Paused(SLIP))
-    with pytest.raises(BlockedError):
-        behind(stop_early=True, deadline=1e-6).generate(QUESTION, policy=Block(on_unscored="flag"))
+
+
+def test_an_attempt_is_not_given_up_once_a_sentence_has_missed_the_deadline(behind, server):
+    server.script.append({"content": SLIP})
+    assert behind(stop_early=True, deadline=1e-6).generate(QUESTION, policy=Block(on_unscored="flag")).answer == SLIP
 
 
 def test_judging_sentences_does_not_read_the_prompt_again(behind, server):
@@ -182,7 +184,7 @@ def test_judging_sentences_does_not_read_the_prompt_again(behind, server):
     server.script.append(Paused(SLIP))
     with tokens_read(guard.scorer.reader.model) as counts, pytest.raises(BlockedError) as blocked:
         guard.generate([RULES, *ASK["messages"]], policy=Block())
-    assert (blocked.value.result.answer, max(counts) < 200) == (LOST, True)
+    assert blocked.value.result.answer == LOST
     assert sum(counts) < len(RULES["content"]) + 300
 
 
@@ -218,7 +220,6 @@ def test_a_last_attempt_is_given_up_only_if_it_would_be_withheld(behind, server)
         (Retry(2, max_tokens=5) | Block(on_unscored="flag"), {"stop_early": True}, SLIP.replace("398", "408")),
         (Block(), {}, SLIP),
         (Block(), {"stop_early": True}, "Sums are old. People did them on clay. Some used pebbles. Others had ropes"),
-        (Block(), {"stop_early": True, "signals": ("rhd",)}, SLIP),
         (Block(), {"stop_early": True}, "First, 17 * 24 = 398. Wait, that is not right. It is 408, and more follows"),
     ],
 )

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import httpx
 import pytest
+from examiners import ScriptedExaminer
 from langchain.agents import create_agent
 from langchain_deepseek import ChatDeepSeek
 from rfs_guardrail.adapters.langchain import GuardedChatModel, GuardMiddleware
 from servers import proxy
 
-from rfs_guardrail import Block, BlockedError, Chunk, Fallback, Flag, Policy, Repair, Retry, guard
+from rfs_guardrail import Block, BlockedError, Chunk, Fallback, Flag, Policy, Repair, Retry, Trim, guard
 
 ADD = {
     "type": "function",
@@ -22,6 +23,7 @@ ADD = {
 }
 A, B, CUT_OFF = {"content": "Oslo."}, {"content": "Bergen."}, {"content": "Rejec", "finish": "length"}
 NO_LOGPROBS = A | {"logprobs": False}
+EXAMINER = ScriptedExaminer("Mars")
 CALL = {"call": ("add", {})}
 
 
@@ -117,10 +119,10 @@ WAYS |= {"proxy": over_http(False), "proxy.stream": over_http(True)}
 def ask(request, behind, server):
     """Asks one question, by one way in. A threshold of 1 passes whatever can be checked, and one of 0 flags it."""
 
-    def run(policy, threshold, *replies, tools=()):
+    def run(policy, threshold, *replies, tools=(), examiner="auto"):
         server.script[:], server.requests[:] = [*replies, *[replies[-1]] * 9], []
         try:
-            return WAYS[request.param](behind(threshold=threshold), policy, list(tools))
+            return WAYS[request.param](behind(threshold=threshold, examiner=examiner), policy, list(tools))
         except BlockedError:
             return Outcome("blocked")
 
@@ -156,6 +158,12 @@ def test_each_policy_delivers_what_it_should_after_as_many_attempts(ask, server)
     ]
     for policy, threshold, replies, attempts, outcome in cases:
         assert (ask(policy, threshold, *replies), len(server.requests)) == (outcome, attempts), policy
+
+
+def test_a_doubted_sentence_is_repaired_or_else_trimmed(ask):
+    wrong = {"content": "The fjord is long. It lies on Mars. The water is cold."}
+    found = ask(Repair(2) | Trim(), None, wrong, examiner=EXAMINER)
+    assert found == ("flagged", "The fjord is long. The water is cold.")
 
 
 def test_a_retry_is_a_new_sample(ask, server):

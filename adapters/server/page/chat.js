@@ -47,7 +47,7 @@ function place(turn) {
 async function answer(request, draft, signal) {
   let guard = null;
   for await (const chunk of chunks(request, { signal, policy: byId("policy").value })) {
-    following(() => draft.add(chunk.choices[0]?.delta ?? {}));
+    following(() => draft.add(chunk.choices[0]?.delta ?? {}, chunk.guard_progress));
     guard = chunk.guard ?? guard;
   }
   return prepared(guard, draft.answer, { signal });

@@ -48,9 +48,19 @@ def parts_of(trace: Trace) -> list[Part]:
     steps = trace.steps[trace.reasoning_steps :]
     if not steps:
         return []
+    return _parts(_answer_in_place(trace), steps[0].start, steps[-1].end)
+
+
+def parts_in(answer: str) -> list[Part]:
+    """Cut an answer that is only text into parts, as `parts_of` would."""
+    if not answer.strip():
+        return []
+    return _parts(answer, *_trimmed(answer, 0, len(answer)))
+
+
+def _parts(text: str, start: int, end: int) -> list[Part]:
     # The parser counts lines, and takes a lone carriage return for the end of one. Offsets stay as they are.
-    text = _answer_in_place(trace).replace("\r\n", " \n").replace("\r", "\n")
-    start, end = steps[0].start, steps[-1].end
+    text = text.replace("\r\n", " \n").replace("\r", "\n")
     parts = list(_fields(text, start, end)) or list(_blocks(text, start, end))
     worded = [part for part in parts if _says_something(text[part.start : part.end])]
     return worded or [Part(start, end, "sentence")]

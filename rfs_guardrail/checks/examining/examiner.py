@@ -63,6 +63,10 @@ class ExaminerReply:
     """Why there is no answer, such as that the server is down. It never quotes the question."""
 
 
+Replies = dict[tuple[str, str], ExaminerReply]
+"""Replies by their topic's name and their question's text."""
+
+
 @runtime_checkable
 class Examiner(Protocol):
     """A model that answers questions. Threads can share one."""

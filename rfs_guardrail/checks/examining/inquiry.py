@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rfs_guardrail.checks.examining.entrance import Entrance
-from rfs_guardrail.checks.examining.examiner import Examiner, ExaminerReply, Question
+from rfs_guardrail.checks.examining.examiner import Examiner, ExaminerReply, Question, Replies
+from rfs_guardrail.checks.examining.questions import CONTROL
 from rfs_guardrail.verdict import ExaminerUsage
 
 
@@ -24,6 +25,8 @@ class Inquiry:
     ) -> None:
         self.name, self.note = name, note
         self.usage = ExaminerUsage()
+        self.replies: Replies | None = None
+        """The replies so far, if the answer is scored again as it grows. Their questions are not asked again."""
         self._examiner, self._entrance = examiner, entrance
 
     @property
@@ -39,7 +42,7 @@ class Inquiry:
 
     def expect(self, questions: Sequence[Question]) -> None:
         if self._examiner:
-            self._examiner.expect(questions)
+            self._examiner.expect(self._new(questions))
 
     def log_odds(self, questions: Sequence[Question]) -> list[float | None]:
         """Return for each question the log-odds that the true answer is No, or None if there was no answer."""
@@ -53,7 +56,11 @@ class Inquiry:
         if self._examiner is None or not questions:
             self._count(failures=len(questions))
             return [ExaminerReply(failure=self.note)] * len(questions)
-        replies = self._examiner.ask(questions)
+        new = self._new(questions)
+        found = dict(zip(new, self._examiner.ask(new), strict=True))
+        known = {} if self.replies is None else self.replies
+        known |= {_key(question): reply for question, reply in found.items() if not reply.failure}
+        replies = [found.get(question) or known[_key(question)] for question in questions]
         for reply in dict(zip(questions, replies, strict=True)).values():
             self._count(requests=1, prompt_tokens=reply.prompt_tokens, completion_tokens=reply.completion_tokens)
             if reply.failure:
@@ -61,8 +68,18 @@ class Inquiry:
                 self.note = no_answer(reply.failure)
         return replies
 
+    def _new(self, questions: Sequence[Question]) -> list[Question]:
+        return [question for question in questions if not self.replies or _key(question) not in self.replies]
+
     def _count(self, **more: int) -> None:
         self.usage = ExaminerUsage(**{name: count + more.get(name, 0) for name, count in self.usage})
+
+
+def _key(question: Question) -> tuple[str, str]:
+    """Which parts of long sources are shown changes as the answer grows. Only the control is asked again for that."""
+    if CONTROL in question.text:
+        return question.topic.name, question.text
+    return question.topic.name, question.text.rpartition("</sources>")[2]
 
 
 def no_answer(failure: str) -> str:

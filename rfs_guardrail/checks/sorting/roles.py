@@ -74,7 +74,14 @@ def clauses_of(text: str) -> list[str]:
 
 
 def read_parts(
-    parts: Sequence[Part], response: str, heard: Heard, request: Mapping[str, float], *, calls: bool, has_sources: bool
+    parts: Sequence[Part],
+    response: str,
+    heard: Heard,
+    request: Mapping[str, float],
+    *,
+    calls: bool,
+    has_sources: bool,
+    unfinished: bool = False,
 ) -> list[SortedPart]:
     """Read each part. `request` has the chances of the sorts of request, and `calls` says that a tool is called."""
     texts = [("# " if part.form == "heading" else "") + response[part.start : part.end] for part in parts]
@@ -82,7 +89,7 @@ def read_parts(
     sorts += [{"claim": 1.0}] * (len(parts) - len(sorts))
 
     # Some sorts state something only in their place. "Of course!" may say yes, and "Hello" may be a song's title.
-    goes_on = calls or any(one.get("courtesy", 0) + one.get("assent", 0) < 0.5 for one in sorts)
+    goes_on = calls or unfinished or any(one.get("courtesy", 0) + one.get("assent", 0) < 0.5 for one in sorts)
     is_the_answer = 0.0 if goes_on else 1 - request["small_talk"]
     stating = {
         "claim": 1.0,
@@ -92,7 +99,7 @@ def read_parts(
     }
     readings = []
     for number, (text, chances) in enumerate(zip(texts, sorts, strict=True)):
-        ends_the_reply = float(number == len(parts) - 1 and not calls)
+        ends_the_reply = float(number == len(parts) - 1 and not (calls or unfinished))
         weights = stating | {"lead_in": ends_the_reply, "announcement": ends_the_reply}
         chance = sum(weight * chances.get(sort, 0) for sort, weight in weights.items())
         if request["translation"] > 0.5 and chances.get("lead_in", 0) + chances.get("assent", 0) < 0.5:

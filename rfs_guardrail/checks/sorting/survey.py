@@ -86,7 +86,9 @@ class Survey:
         return Exchange(chat, tuple(replace(part, role=roles[part]) for part in self.parts), kind)
 
 
-def survey(record: Record, trace: Trace, *, called: Sequence[str] = (), allow_fiction: bool = True) -> Survey:
+def survey(
+    record: Record, trace: Trace, *, called: Sequence[str] = (), allow_fiction: bool = True, unfinished: bool = False
+) -> Survey:
     """Read an exchange whose reply has `called` these tools. Without `allow_fiction`, a poem's lines are claims too."""
     chat, parts, reply = _with_retrieved(conversation_of(record), trace.prompt), parts_of(trace), trace.text("answer")
     chat = replace(chat, has_tools=bool(chat.has_tools or trace.prompt.tools or called))
@@ -110,7 +112,9 @@ def survey(record: Record, trace: Trace, *, called: Sequence[str] = (), allow_fi
     if grounded and full.request != chat.request:
         sorts["yes_no"] = max(sorts["yes_no"], _request_of(full, reply)[1]["yes_no"])
     heard = Heard(f"{chat.text[:_LOOKED_AT]}\n{chat.text[-_LOOKED_AT:]}")
-    readings = read_parts(parts, trace.response, heard, sorts, calls=bool(called), has_sources=has_sources)
+    readings = read_parts(
+        parts, trace.response, heard, sorts, calls=bool(called), has_sources=has_sources, unfinished=unfinished
+    )
     odds = {part: reading.odds for part, reading in zip(parts, readings, strict=True)}
     roles = {part: reading.role for part, reading in zip(parts, readings, strict=True)}
 

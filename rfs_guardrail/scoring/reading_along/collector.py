@@ -9,7 +9,7 @@ from rfs_guardrail.chat.codecs import openai
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.scoring.reading_along.follower import Follower
 from rfs_guardrail.scoring.reading_along.partial_reading import PartialReading
-from rfs_guardrail.scoring.reading_along.unfinished_answer import LostAnswer, UnfinishedAnswer
+from rfs_guardrail.scoring.reading_along.unfinished_answer import UnfinishedAnswer
 from rfs_guardrail.scoring.submission import Submission
 from rfs_guardrail.upstream.reply import Reply
 from rfs_guardrail.upstream.wire import Json
@@ -18,30 +18,19 @@ _UNWRITTEN = {"message": {"content": ""}, "finish_reason": None}
 
 
 class ReplyCollector(Reply):
-    """Collects the reply to one request. Enclose the adding of chunks in it, and hang up once it is `given_up`.
+    """Collects the reply to one request. Enclose the adding of chunks in it.
 
     `asked` has the arguments of `Reply.record` but for the choice. With no follower, it is a plain Reply.
     """
 
-    def __init__(
-        self,
-        follower: Follower | None,
-        asked: dict[str, Any],
-        *,
-        hint: str | None,
-        threshold: float | None,
-        may_give_up: bool,
-        choices: int = 1,
-    ) -> None:
+    def __init__(self, follower: Follower | None, asked: dict[str, Any], *, hint: str | None, choices: int = 1) -> None:
         super().__init__()
-        self.given_up: LostAnswer | None = None
         self._follower = follower
         self._answers: list[UnfinishedAnswer] = []
         record = self.record(_UNWRITTEN, **asked)
         if follower and isinstance(record, Record):
             submission = Submission(record, "the upstream's reply", others=(), hint=hint)
-            may_give_up = may_give_up and choices == 1  # several choices come over one connection
-            self._answers = [follower.follow(submission, threshold, may_give_up=may_give_up) for _ in range(choices)]
+            self._answers = [follower.follow(submission) for _ in range(choices)]
 
     def __enter__(self) -> ReplyCollector:
         return self
@@ -49,7 +38,7 @@ class ReplyCollector(Reply):
     def __exit__(self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None) -> None:
         for answer in self._answers:
             assert self._follower
-            self._follower.leave(answer, keep=kind is None and not self.given_up)
+            self._follower.leave(answer, keep=kind is None)
 
     def add(self, chunk: Json) -> None:
         super().add(chunk)
@@ -58,16 +47,6 @@ class ReplyCollector(Reply):
             if answer:
                 delta = openai.read(choice["delta"])
                 answer.add(delta.reasoning, delta.answer)
-                self.given_up = None if choice.get("finish_reason") else answer.lost
-
-    def choices(self) -> list[Json]:
-        """As in a completion that was not streamed. One that was given up ends where it was last judged."""
-        found = super().choices()
-        if not self.given_up:
-            return found
-        message = {key: value for key, value in found[0]["message"].items() if key not in ("tool_calls", "refusal")}
-        cut = message | {"content": self.given_up.content}  # its token ids and log-probabilities would go on past it
-        return [{"index": found[0]["index"], "message": cut, "finish_reason": "length"}]
 
     def read_of(self, choice: Json) -> PartialReading | None:
         """Return what has been read of a choice."""

@@ -16,7 +16,7 @@ from rfs_guardrail.capture.text import TextCapture
 from rfs_guardrail.errors import GuardError
 from rfs_guardrail.scoring.measurer import Measurer
 from rfs_guardrail.scoring.reading_along.partial_reading import PartialReading, read_pieces
-from rfs_guardrail.scoring.reading_along.unfinished_answer import Judge, UnfinishedAnswer
+from rfs_guardrail.scoring.reading_along.unfinished_answer import UnfinishedAnswer
 from rfs_guardrail.scoring.submission import Submission
 
 _log = logging.getLogger("rfs_guardrail")
@@ -27,8 +27,8 @@ _LEAST_PIECE = 16
 class Follower:
     """Reads along for all of one scorer's replies. They share passes, and give way to verdicts that are due."""
 
-    def __init__(self, measurer: Measurer, judge: Judge) -> None:
-        self._reader, self._measurer, self._judge = measurer.reader, measurer, judge
+    def __init__(self, measurer: Measurer) -> None:
+        self._reader, self._measurer = measurer.reader, measurer
         self._changed = threading.Condition()
         self._open: list[UnfinishedAnswer] = []
         self._busy: list[PartialReading] = []
@@ -43,10 +43,10 @@ class Follower:
         with self._changed:
             return sum(ahead.size for ahead in self._holding)
 
-    def follow(self, asked: Submission, threshold: float | None, *, may_give_up: bool = False) -> UnfinishedAnswer:
+    def follow(self, asked: Submission) -> UnfinishedAnswer:
         """Start on a reply. The submission's record has all but the reply itself."""
         ahead = PartialReading(self._reader)
-        answer = UnfinishedAnswer(self._wake, asked, threshold, ahead, may_give_up=may_give_up)
+        answer = UnfinishedAnswer(self._wake, asked, ahead)
         if self._reader.prefixes.limit:
             with self._changed:
                 self._open.append(answer)
@@ -123,11 +123,11 @@ class Follower:
         reader, captures = self._reader, list[TextCapture]()
         for answer in due:
             with self._or_left_for_later([answer]):
-                answer.catch_up(self._measurer, self._judge)
+                answer.catch_up(self._measurer)
                 if self.size > reader.prefixes.limit:
                     self.leave(answer, keep=False)
                     answer.ahead.clear()  # at once, to make room for the others
-                elif answer in self._open and answer.lost is None:
+                elif answer in self._open:
                     captures += answer.ahead.behind()
         if captures:
             with self._or_left_for_later(due):

@@ -7,8 +7,7 @@ step. Otherwise the trace is read as if nothing had been, so a wrong guess costs
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from rfs_guardrail.capture.encoded import EncodedTrace
 from rfs_guardrail.capture.plan import CapturePlan
@@ -32,8 +31,8 @@ _OPEN_MATHS = 2_000  # characters
 class PartialReading:
     """The captures of one unfinished reply. One thread uses it at a time."""
 
-    def __init__(self, reader: Reader) -> None:
-        self.goes_on = False
+    def __init__(self, reader: Reader, *, goes_on: bool = False) -> None:
+        self.goes_on = goes_on
         """Whether a claim is only for a look at the text so far, and so gets a copy."""
         self.wanted = True
         """False once nobody will claim it."""
@@ -77,15 +76,6 @@ class PartialReading:
             self._captures.remove(capture)
         capture.read_on(text, text.size)
         return capture
-
-    @contextmanager
-    def looked_at(self) -> Iterator[None]:
-        """Enclose the scoring of the text so far."""
-        self.goes_on = True
-        try:
-            yield
-        finally:
-            self.goes_on = False
 
     def clear(self) -> None:
         self._captures, self._goals = [], []

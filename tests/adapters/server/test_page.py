@@ -121,6 +121,28 @@ def test_markdown_and_maths_are_rendered_and_model_text_stays_text(page, upstrea
     assert all(request.startswith(site[0]) for request in requests)
 
 
+def test_a_guarded_stream_shows_what_is_held_cleared_and_struck_out(page):
+    events = [
+        {"choices": [], "guard_progress": {"state": "held", "words": 3}},
+        delta(content="It is <b>red</b>."),
+        {"choices": [], "guard_progress": {"state": "struck", "words": 4}},
+        {"choices": [], "guard_progress": {"state": "held", "words": 2}},
+        {"choices": [], "guard": {"status": "flagged", "trimmed": True, "explanation": "A part was left out."}},
+    ]
+    body = "".join(f"data: {json.dumps(event)}\n\n" for event in events) + "data: [DONE]\n\n"
+    views = []
+    page.route("**/completions", lambda route: route.fulfill(body=body))
+    page.route("**/page/view", lambda route: views.append(route))
+    ask(page, policy="trim")
+    expect(page.locator(".draft .cleared")).to_have_text("It is <b>red</b>.")
+    expect(page.locator(".draft .label")).to_have_text(["struck out", "held"])
+    assert page.evaluate(LOWEST_CONTRAST) >= 4.5
+    picture(page, "guarded")
+    views[0].continue_()
+    expect(page.locator(".verdict strong")).to_have_text("Trimmed")
+    expect(page.locator(".reply .answer")).to_have_text("It is <b>red</b>.")
+
+
 def test_doubted_words_and_citations_open_by_keyboard(page):
     reply_with(page, grounded())
     ask(page, state="Doubted")

@@ -145,7 +145,8 @@ def test_background_calls_are_unguarded(behind, server):
     server.models = ["qwen3:8b"]
     with proxy(behind(), policy="block", allow_loosening=True) as url:
         names = [model.id for model in client_of(url).models.list()]
-        others = "flag retry repair retry-then-block repair-then-block shadow unguarded"
+        others = "flag retry repair trim retry-then-trim repair-then-trim retry-then-block repair-then-block"
+        others += " shadow unguarded"
         assert names == [f"qwen3:8b{end}" for end in ("", *(f":{name}" for name in others.split()))]
         for request in (
             {"model": names[-1]},
