@@ -97,13 +97,12 @@ def test_ordinary_text_is_read_once_with_a_real_tokenizer(small, mode):
 
 def test_a_look_at_the_text_so_far_leaves_the_reading_as_it_was(model, tokenizer):
     reader = Reader(model, tokenizer, Settings())
-    ahead, response = PartialReading(reader), "It is not 41, I think. It is 42, as six sevens are."
+    ahead, response = PartialReading(reader, goes_on=True), "It is not 41, I think. It is 42, as six sevens are."
     ahead.expect([trace_so_far(reader, response[:18])], reader.plan)
     read_pieces(reader, ahead.behind(), 999)
     other, whole = trace_so_far(reader, response[:18] + "ought so.\n\nNo."), trace_so_far(reader, response)
     with tokens_read(model) as counts:
-        with ahead.looked_at():
-            ((_, look),) = rescore(reader, [other], ahead={0: ahead})
+        ((_, look),) = rescore(reader, [other], ahead={0: ahead})
         ((_, found),) = rescore(reader, [whole], ahead={0: ahead})
     assert max(counts) < len(response)
     plain = Reader(model, tokenizer, Settings(cache_mb=0))

@@ -167,7 +167,7 @@ def test_a_doubted_sentence_is_repaired_or_else_trimmed(ask):
 
 
 def test_a_retry_is_a_new_sample(ask, server):
-    ask(Retry(3), 0, A)
+    ask(Retry(3, give_up_above=1), 0, A, B)
     assert [request["temperature"] for request in server.requests] == [0, 0.7, 0.7]
     assert len({request["seed"] for request in server.requests}) == 3
 

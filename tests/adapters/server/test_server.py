@@ -125,7 +125,7 @@ def test_several_choices_each_get_a_verdict(behind, server, stream):
 @both
 def test_a_rejected_attempt_is_never_sent(behind, server, stream):
     server.script += [{"content": "Rejected", "finish": "length"}, {"content": "Kept"}]
-    with proxy(behind(threshold=1)) as url:
+    with proxy(behind(threshold=1), max_attempts=2) as url:
         request = ASK | {"stream": stream, "temperature": 0}
         text = httpx.post(f"{url}/v1/chat/completions", json=request, headers={"X-Guard-Policy": "retry"}).text
     assert ("Rejected" in text, "Kept" in text, '"total_tokens": 30' in text) == (False, True, True)
