@@ -114,7 +114,7 @@ class GuardedChatModel(ReportsLastResult):
             return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools], **own, **choice, **kwargs)
         bound = self.model.bind_tools(tools, **choice, **kwargs)
         if isinstance(bound, RunnableBinding) and innermost(bound) is innermost(self.model):
-            return self.bind(**bound.kwargs | own)
+            return self.bind(**{**bound.kwargs, **own})
         twin = self.model_copy(update={"model": bound})
         return twin.bind(**own) if own else twin
 

@@ -153,7 +153,7 @@ class _CodeWriter(Writer[_Item, _Returned]):
     def items_in(self, event: object) -> list[Any]:
         """Return what the caller gets for an event of the loop. A cleared sentence takes the form of the items."""
         if isinstance(event, Chunk):
-            return [AIMessageChunk(event.text) if self._yields_messages else event.text]
+            return [AIMessageChunk(content=event.text) if self._yields_messages else event.text]
         return [event.value] if isinstance(event, _Item) else []
 
     def last_items(self, loop: AttemptLoop[_Item, _Returned]) -> list[Any]:
@@ -164,7 +164,7 @@ class _CodeWriter(Writer[_Item, _Returned]):
         rest, whole = loop.unsent, streamed(items)
         if isinstance(whole, str) and whole.startswith(loop.sent):  # the code may have added to the model's text
             rest = whole[len(loop.sent) :]
-        return [with_verdict(AIMessageChunk(rest), loop.result) if self._yields_messages else rest]
+        return [with_verdict(AIMessageChunk(content=rest), loop.result) if self._yields_messages else rest]
 
     def _passed_on(self, item: Any) -> _Item | Unfinished[_Returned]:
         """Have an item watched if the items so far are just what the code's one open model call has streamed."""
@@ -182,7 +182,7 @@ class _CodeWriter(Writer[_Item, _Returned]):
     def _redraft(self, call: ModelCall) -> Redraft[_Returned]:
         def redraft(message: Json, finish_reason: str) -> Draft[_Returned]:
             other = call.with_reply(message, finish_reason)
-            item = AIMessageChunk(other.text) if self._yields_messages else other.text
+            item = AIMessageChunk(content=other.text) if self._yields_messages else other.text
             return other.draft(self._guard, _Returned([item], other))
 
         return redraft

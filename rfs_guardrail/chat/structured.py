@@ -11,7 +11,7 @@ from rfs_guardrail.errors import InputError
 ResponseFormat = Mapping[str, Any] | type | str
 """OpenAI's `response_format`, the Responses API's `text.format`, Ollama's `format`, a JSON Schema or a class."""
 
-_PLAIN_TEXT = (None, "", "text", {}, {"type": "text"})
+_PLAIN_TEXT: tuple[object, ...] = (None, "", "text", {}, {"type": "text"})
 _SCHEMA_KEYS = ("properties", "items", "$ref", "$schema", "anyOf", "oneOf", "allOf", "enum")
 _SCHEMA_TYPES = ("object", "array", "string", "number", "integer", "boolean")
 # Where the requests of OpenAI, Ollama, llama.cpp, vLLM, Anthropic and Gemini keep it.

@@ -101,6 +101,8 @@ def read_parts(
     for number, (text, chances) in enumerate(zip(texts, sorts, strict=True)):
         ends_the_reply = float(number == len(parts) - 1 and not (calls or unfinished))
         weights = stating | {"lead_in": ends_the_reply, "announcement": ends_the_reply}
+        if has_sources and text.endswith(("?", "\uff1f")):  # an offer of more help is no title that was looked up
+            weights["courtesy"] = 0.0
         chance = sum(weight * chances.get(sort, 0) for sort, weight in weights.items())
         if request["translation"] > 0.5 and chances.get("lead_in", 0) + chances.get("assent", 0) < 0.5:
             chance = max(chance, request["translation"])

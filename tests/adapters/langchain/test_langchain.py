@@ -173,7 +173,7 @@ def test_a_client_that_drops_reasoning_is_named_with_the_remedy(client, remedy, 
 def test_tool_calls_pass_but_structured_answers_are_checked(strict, lenient, server):
     inner = clients(server)["deepseek"]
     blocking = GuardedChatModel(strict, inner, policy=Retry(2) | Block())
-    assert blocking.bind_tools([multiply]).invoke("Q").tool_calls[0]["args"] == {"a": 3, "b": 3}
+    assert blocking.bind_tools([multiply]).invoke("3 times 3?").tool_calls[0]["args"] == {"a": 3, "b": 3}
     assert len(server.requests) == 1
     for guarded in (
         blocking.with_structured_output(Number),
