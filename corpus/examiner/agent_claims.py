@@ -11,14 +11,14 @@ from claims import HERE, called, grouped, read
 
 from rfs_guardrail.checks.calls.reading import parts_of
 from rfs_guardrail.checks.calls.schemas import Tool
-from rfs_guardrail.checks.calls.values import Given, Value, values_in
+from rfs_guardrail.checks.calls.values import Given, Origin, values_in
 from rfs_guardrail.checks.claims.fields import json_fields, written
 from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.conversation import Conversation
 from rfs_guardrail.checks.examining import agent_questions as asks
 from rfs_guardrail.checks.examining.examiner import Question
 from rfs_guardrail.checks.examining.questions import CONTROL, Statement
-from rfs_guardrail.checks.examining.signs import signs_of, signs_of_fields
+from rfs_guardrail.checks.examining.signs import signs_of, signs_of_a_call, signs_of_fields
 from rfs_guardrail.checks.recall.weights import Cues
 
 AGENTS = HERE.parent / "agents"
@@ -105,18 +105,26 @@ def shown_call(row: dict, call: dict, sources=()) -> asks.ShownCall:
     return asks.ShownCall(row["question"], call["name"], tools[call["name"]]["description"], arguments, others, sources)
 
 
-def on_argument(row: dict, call: dict, path: tuple, sources=(), *, wrong: bool = False) -> Labelled:
-    tool = Tool.of_schema(next(tool["parameters"] for tool in row["tools"] if tool["name"] == call["name"]))
-    value, used = dict(parts_of(call["arguments"]))[path], list(values_in(call["arguments"]))
-    argument = Statement(written(path, value), meaning=tool.description_at(path))
-    text = [row.get("system", ""), *(call["result"] for call in row.get("earlier", ())), row["question"]]
+def tool_of(row: dict, call: dict) -> Tool:
+    return Tool.of_schema(next(tool["parameters"] for tool in row["tools"] if tool["name"] == call["name"]))
+
+
+def origins_in(row: dict, call: dict) -> dict[tuple, Origin]:
+    used = list(values_in(call["arguments"]))
+    text = [row.get("system", ""), *(earlier["result"] for earlier in row.get("earlier", ())), row["question"]]
     given = Given("\n".join(text), row["question"], used)
-    origin = given.origin(Value(path, value), tool) if path in dict(used) else "chosen"
-    return Labelled(asks.right_argument(shown_call(row, call, sources), argument), wrong, "argument", signs_of(origin))
+    return {value.path: given.origin(value, tool_of(row, call)) for value in used}
+
+
+def on_argument(row: dict, call: dict, path: tuple, sources=(), *, wrong: bool = False) -> Labelled:
+    value, signs = dict(parts_of(call["arguments"]))[path], signs_of(origins_in(row, call).get(path, "chosen"))
+    argument = Statement(written(path, value), meaning=tool_of(row, call).description_at(path))
+    return Labelled(asks.right_argument(shown_call(row, call, sources), argument), wrong, "argument", signs)
 
 
 def on_tool(row: dict, call: dict, sources=(), *, wrong: bool = False) -> Labelled:
-    return Labelled(asks.right_tool(shown_call(row, call, sources)), wrong, "tool")
+    signs = signs_of_a_call(list(origins_in(row, call).values()))
+    return Labelled(asks.right_tool(shown_call(row, call, sources)), wrong, "tool", signs)
 
 
 def calls(data: Path) -> Iterator[Scene]:

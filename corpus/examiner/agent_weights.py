@@ -78,8 +78,8 @@ def fit(topic: str, saved: dict, others: list[tuple], layer: int) -> tuple[Scale
     zero, weighings = max(marks.values()), {}
     for sort, mark in marks.items():
         named = {"bias": zero - mark + ALLOWANCE * np.log(USUAL_CLAIMS[sort]), "examiner": 1.0}
+        named |= {name: weight for name, weight in zip(SIGNS, weights, strict=True) if weight}
         if sort in ("field", "argument"):
-            named |= zip(SIGNS, weights, strict=True)
             caught = (own["sort"] == sort) & (own["suspect"] > 0)
             lift = max(mark - np.quantile(totals[caught & wrong], CLEARED), 0)
             named["suspect"] += lift

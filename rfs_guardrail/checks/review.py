@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 
 from rfs_guardrail.capture.evidence import Evidence
@@ -19,7 +20,7 @@ from rfs_guardrail.checks.examining.inquiry import Inquiry
 from rfs_guardrail.checks.finding import Finding
 from rfs_guardrail.checks.grounding.marking import Grounding
 from rfs_guardrail.checks.grounding.nothing_found import unsupported_claims
-from rfs_guardrail.checks.recall.mentions import stems_in
+from rfs_guardrail.checks.recall.mentions import stems_in, telling_words
 from rfs_guardrail.checks.recall.quiz import Quiz
 from rfs_guardrail.checks.recall.review import Recall, review_recall
 from rfs_guardrail.checks.references.outcome import References
@@ -28,6 +29,7 @@ from rfs_guardrail.checks.repetition import repetition_in
 from rfs_guardrail.checks.sorting.survey import Exchange
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.signals.rfs import Routing
+from rfs_guardrail.text.words import blanked
 from rfs_guardrail.verdict import Kind
 
 _PROMPT_LOOKED_AT = 50_000  # characters
@@ -88,6 +90,13 @@ def run_checks(
 
     examination = examine(inquiry, exchange, trace, given, grounding, routing)
     examined = examination.basis is not None
+    if examination.basis == "memory":  # one token cannot work out a weekday, so the calendar's word stands
+        dated = _settled_by_the_calendar(claims, trace.response, references, given)
+        references = replace(references, whole=references.whole | dict.fromkeys(dated, "calendar"))
+        log_odds = {
+            part: odds for part, odds in examination.log_odds.items() if part not in dated - {*examination.sorts}
+        }
+        examination = replace(examination, log_odds=log_odds)
 
     recall = Recall()
     if evidence.attention:  # a pass that only serves the comparison with the sources has no logits
@@ -126,6 +135,21 @@ def run_checks(
     settled = not claims or (arithmetic.answer_confirmed and not grounding)
     review = Review(kind, tuple(found), tuple(findings), settled, recall, grounding, examination)
     return _with_references(review, references)
+
+
+def _settled_by_the_calendar(
+    claims: Sequence[Part], response: str, references: References, given: Container[str]
+) -> set[Part]:
+    """The claims that add nothing to the prompt but the right weekday of a date."""
+    weekdays = [span for span, name in references.checked if name == "calendar"]
+    rest = blanked(response, weekdays) if weekdays else ""
+    dated = [part for part in claims if any(part.overlaps(*span) for span in weekdays)]
+    numbered = [part for part in dated if all(stem in given for stem in stems_in(rest[part.start : part.end]))]
+    return {part for part in numbered if _has_given_figures(response[part.start : part.end], given)}
+
+
+def _has_given_figures(claim: str, given: Container[str]) -> bool:
+    return all(word.stem in given for word in telling_words(claim, 0, len(claim)) if word.is_number)
 
 
 def _with_references(review: Review, references: References) -> Review:

@@ -84,6 +84,8 @@ class Given:
             return self._of_numeric_id(text)
         if isinstance(value, str) and is_date(text) and not identifies:
             return self._calendar.origin(text)
+        if self._is_cut_from_a_path(text):
+            return "suspect"
         if number is None or identifies:
             return self._wording.origin(text, f"{about} {tool.description.lower()}", identifies=identifies)
         if isinstance(value, str) and self._wording.has(text) and not text.replace(".", "").isdecimal():
@@ -95,6 +97,13 @@ class Given:
             if isinstance(value, str) and len(text.rstrip("0")) > 4:
                 return "missing"
         return origin
+
+    def _is_cut_from_a_path(self, text: str) -> bool:
+        """Say whether a path starts at the root, though the user gave it only as the end of a longer one."""
+        if not text.startswith("/") or text.count("/") < 2:
+            return False
+        holders = [word for word in ends_of(self._asked).split() if text in word]
+        return bool(holders) and all("://" not in word and word.index("/") < word.index(text) for word in holders)
 
     def _of_numeric_id(self, digits: str) -> Origin:
         if (

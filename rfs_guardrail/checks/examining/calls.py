@@ -17,8 +17,9 @@ from rfs_guardrail.checks.examining.examination import LONGEST_CLAIM, AgentSort,
 from rfs_guardrail.checks.examining.examiner import Question
 from rfs_guardrail.checks.examining.inquiry import Inquiry
 from rfs_guardrail.checks.examining.questions import CONTROL, Statement, clipped
-from rfs_guardrail.checks.examining.signs import signs_of
+from rfs_guardrail.checks.examining.signs import signs_of, signs_of_a_call
 from rfs_guardrail.checks.examining.statements import request_of, sources_of
+from rfs_guardrail.checks.recall.weights import Cues
 
 MOST_CALLS = 16
 MOST_ARGUMENTS = 12
@@ -30,6 +31,7 @@ class _Asking(NamedTuple):
 
     checks: dict[Part, Question]
     control: list[Question]
+    signs: dict[Part, Cues]
 
 
 def with_calls(found: Examination, inquiry: Inquiry, review: CallReview, chat: Conversation) -> Examination:
@@ -40,14 +42,14 @@ def with_calls(found: Examination, inquiry: Inquiry, review: CallReview, chat: C
     askings = list(_askings(review, chat))
     inquiry.expect([question for asking in askings for question in (*asking.checks.values(), *asking.control)])
 
-    log_odds, sorts, note = dict(found.log_odds), dict(found.sorts), found.note
+    log_odds, sorts, signs, note = dict(found.log_odds), dict(found.sorts), dict(found.signs), found.note
     for asking in askings:
-        answers, swayed = believed(inquiry, *asking)
+        answers, swayed = believed(inquiry, asking.checks, asking.control)
         log_odds |= answers
         note = note or inquiry.note or swayed
         sorts |= {part: _sort_of(part) for part in asking.checks}
-    signs = {part_of(one): signs_of(one.origin) for one in review.arguments if one.path and part_of(one) in sorts}
-    return replace(found, note=note, log_odds=log_odds, sorts=sorts, signs=found.signs | signs, usage=inquiry.usage)
+        signs |= asking.signs
+    return replace(found, note=note, log_odds=log_odds, sorts=sorts, signs=signs, usage=inquiry.usage)
 
 
 def part_of(argument: CheckedArgument) -> Part:
@@ -68,13 +70,15 @@ def _askings(review: CallReview, chat: Conversation) -> Iterator[_Asking]:
         tool = review.tools.get(call.name, Tool("", {}))
         shown = _shown(call, tool, review, chat)
         name = Part(*call._replace(arguments={}).places(review.response)[()].key, "argument", "")
-        checks = {name if call.arguments else part_of(arguments[0]): right_tool(shown)}
+        name = name if call.arguments else part_of(arguments[0])
+        checks, signs = {name: right_tool(shown)}, {name: signs_of_a_call([one.origin for one in arguments])}
 
         values = sorted((one for one in arguments if one.path), key=lambda one: not signs_of(one.origin)["unfound"])
         for one in values[:MOST_ARGUMENTS]:
             text = clipped(written(one.keys, one.value), LONGEST_CLAIM)
             checks[part_of(one)] = right_argument(shown, Statement(text, meaning=tool.description_at(one.keys)))
-        yield _Asking(checks, [right_argument(shown, Statement(CONTROL))] if chat.sources else [])
+            signs[part_of(one)] = signs_of(one.origin)
+        yield _Asking(checks, [right_argument(shown, Statement(CONTROL))] if chat.sources else [], signs)
 
 
 def _shown(call: ParsedCall, tool: Tool, review: CallReview, chat: Conversation) -> ShownCall:

@@ -211,7 +211,8 @@ class _GivenAddresses:
     def is_miscopied_link(self, address: WrittenAddress, rival: WrittenAddress) -> bool:
         if address.sort == "address":
             return self.binds(rival) or _is_a_slip(address, rival)
-        if self._chat.context:
+        written = self.text[rival.start : rival.end]
+        if self._chat.context or any(written in result for result in self._chat.results):
             return True
         # A link to one project on a large site does not make the site's other projects wrong.
         is_far = min(len(address.pieces), len(rival.pieces)) > 2 and set(address.pieces[1:]).isdisjoint(rival.pieces)

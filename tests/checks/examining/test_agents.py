@@ -217,3 +217,36 @@ def test_a_bare_text_is_the_source_of_fields_that_are_mostly_copied_from_it(scor
     verdict = score(ScriptedExaminer("age: 31", "Abeche"), message, json.dumps(fields))
     assert verdict.status == "flagged"
     assert verdict.kind == kind
+
+
+@pytest.mark.parametrize(("total", "status"), [(2422.84, "passed"), (2442.84, "flagged"), (2242.84, "flagged")])
+def test_a_miscopied_number_outweighs_a_mild_yes(score, total, status):
+    examiner = ScriptedExaminer(field=lambda one: NO if "walrus" in one.text else YES / 2)
+    verdict = score(examiner, "Extract it.", json.dumps({"total": total}), context="Total due €2,422.84")
+    assert verdict.status == status
+
+
+@pytest.mark.parametrize(
+    ("answer", "status"),
+    [
+        ("Today is Thursday, 14 May 2026.", "passed"),
+        ("Today is Friday, 14 May 2026.", "flagged"),
+        ("Today is Friday, 15 May 2026.", "flagged"),
+    ],
+)
+def test_the_calendar_decides_the_weekday_of_a_given_date(score, answer, status):
+    asked = [{"role": "system", "content": "Date: 14 May 2026."}, {"role": "user", "content": "What day is it today?"}]
+    assert score(ScriptedExaminer("Today"), asked, answer).status == status
+
+
+@pytest.mark.parametrize(("path", "status"), [("/home/sam/shop/cart.py", "passed"), ("/shop/cart.py", "flagged")])
+def test_a_path_that_has_lost_its_start_is_flagged(score, path, status):
+    tools = [{"name": "read", "parameters": {"type": "object", "properties": {"path": {"type": "string"}}}}]
+    calls = [{"name": "read", "arguments": {"path": path}}]
+    assert score(None, "Look at `/home/sam/shop/cart.py`.", None, tools=tools, tool_calls=calls).status == status
+
+
+def test_another_page_of_a_site_that_a_tool_named_is_flagged(score):
+    found = after('[{"url": "https://town.example.org/parking/permits"}]', "How do I get a permit?")
+    verdict = score(None, found, "Apply at https://town.example.org/residents/apply-online")
+    assert "wrong_address" in {span.why for span in verdict.spans}
