@@ -29,18 +29,21 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def one_entrance_test_for_plain_servers():
-    """ChatServers without an examiner all answer alike. The first takes the test, which saves 0.3 s for each other."""
-    take_test, results = entrance.take_test, []
+def one_entrance_test_for_like_models():
+    """ChatServers without an examiner all answer alike, and so does the small model, however it was loaded.
+
+    The first of each takes the test, which saves 0.3 s for each other server and 20 s for each other model.
+    """
+    take_test, results = entrance.take_test, {}
 
     def shared(examiner):
         port = re.search(r"127\.0\.0\.1:(\d+)", examiner.identity)
         server = port and BY_PORT.get(int(port[1]))
-        if not server or server.examiner:
+        if not (examiner.name == SMALL_MODEL or (server and not server.examiner)):
             return take_test(examiner)
-        if not results:
-            results.append(take_test(examiner))
-        return results[0]
+        if bool(server) not in results:
+            results[bool(server)] = take_test(examiner)
+        return results[bool(server)]
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(entrance, "take_test", shared)

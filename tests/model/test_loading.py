@@ -84,6 +84,7 @@ def test_a_model_that_cannot_be_had_gets_one_line(server, tmp_path, monkeypatch,
     monkeypatch.setattr(hub_constants, "ENDPOINT", hub)
     monkeypatch.setattr(hub_constants, "HUGGINGFACE_CO_URL_TEMPLATE", hub + "/{repo_id}/resolve/{revision}/{filename}")
     monkeypatch.setattr(hub_constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("time.sleep", lambda _seconds: None)  # the hub's client waits 23 s between its tries
     with pytest.raises(ModelLoadError, match=rf"^Cannot load 'some/model': [^\n]*{words}[^\n]*$"):
         load("some/model")
     assert capfd.readouterr().err == ""

@@ -52,7 +52,9 @@ def signs_of_fields(parts: Sequence[Part], response: str, chat: Conversation) ->
 
 
 def _digits(number: float | Fraction) -> str:
-    return f"{float(min(abs(number), _LARGEST)):.6f}".rstrip("0").replace(".", "")
+    if not -_LARGEST < number < _LARGEST:
+        return ""
+    return f"{abs(float(number)):.6f}".rstrip("0").replace(".", "")
 
 
 def _is_miscopied(digits: str, figures: Set[str]) -> bool:
