@@ -158,11 +158,11 @@ def believed(
 
 def _on_deeds(inquiry: Inquiry, exchange: Exchange, trace: Trace) -> dict[Part, Question]:
     """Beside tools, a reply that rests on no sources may yet say that it has done, read or found something."""
-    chat = exchange.chat
-    if exchange.kind == "grounded" or not (chat.has_tools or chat.results) or not inquiry.covers("report"):
+    chat, claims = exchange.chat, _within_limits([part for part in exchange.parts if part.states])
+    is_beside_tools = chat.has_tools or chat.results
+    if not claims or exchange.kind == "grounded" or not is_beside_tools or not inquiry.covers("report"):
         return {}
     statements, sources = statements_of(exchange.parts, trace.response, chat), sources_of(chat, trace.text("answer"))
-    claims = _within_limits([part for part in exchange.parts if part.states])
     return {part: agent_questions.truthful(sources, statements[part]) for part in claims}
 
 

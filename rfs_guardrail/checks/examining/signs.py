@@ -37,12 +37,14 @@ def signs_of_fields(parts: Sequence[Part], response: str, chat: Conversation) ->
         keys, value = keys_and_value(response[part.start : part.end], part.path or "")
         if isinstance(value, str | int | float) and not isinstance(value, bool):
             values[part] = Value(keys, value)
+    signs = {part: signs_of("chosen") for part in parts}
+    if not values:
+        return signs
+
     given = Given(chat.text, chat.request, list(values.values()))
     # A document holds many figures that no field takes, so it is no sign against a value that its field is required.
     schema = Tool.of_schema({key: one for key, one in (chat.answer_schema or {}).items() if key != "required"})
-    figures = {_digits(number.value) for number in numbers_in(ends_of(chat.text) if values else "")}
-
-    signs = {part: signs_of("chosen") for part in parts}
+    figures = {_digits(number.value) for number in numbers_in(ends_of(chat.text))}
     for part, one in values.items():
         origin = given.origin(one, schema)
         if origin == "open" and not isinstance(one.value, str) and _is_miscopied(_digits(one.value), figures):
