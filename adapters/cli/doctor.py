@@ -43,6 +43,9 @@ _TOPICS = {
     "claim": "Whether a sentence claims anything",
     "material": "Whether a prompt holds sources",
     "contradiction": "Whether a source contradicts a claim",
+    "report": "Whether a report is true to the tools' results",
+    "field": "Whether a field has the right value",
+    "call": "Whether a call is the one that was asked for",
 }
 
 
