@@ -17,6 +17,7 @@ from rfs_guardrail.files import Revision, write_whole
 from rfs_guardrail.records import json_text, tables
 from rfs_guardrail.records.columns import ColumnNames
 from rfs_guardrail.records.exports import split_rows
+from rfs_guardrail.records.labels import labels_file, read_labels, with_label
 from rfs_guardrail.records.record import Record
 
 STANDARD_INPUT = Path("-")
@@ -31,14 +32,17 @@ def read_rows(
     """Yield each record's place and value, in bounded memory. One that cannot be parsed has an InputError as value.
 
     Without `answered`, the file may hold only questions. Unless `quiet`, each guess about a name is logged once.
+    Labels that lie beside the file are joined to their records.
     """
     if unknown := sorted((columns or {}).keys() - {*Record.model_fields, "solutions"}):
         raise InputError(f"A record has no key {unknown[0]!r}. Choose from {', '.join(Record.model_fields)}.")
     with _text_of(path) as file:
+        labels = read_labels(labels_file(path))
         rows = stored_rows(file, path, columns or {})
         names = ColumnNames(columns or {}, answered=answered, quiet=quiet)
         try:
-            yield from ((place, names.canonical(value)) for place, value in split_rows(rows))
+            for place, value in split_rows(rows):
+                yield place, with_label(names.canonical(value), labels)
             names.check_all_seen()
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
