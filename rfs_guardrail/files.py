@@ -2,6 +2,7 @@
 
 A file is either added to or replaced whole, and both happen under the system's lock on the file itself. So every name
 and link of a file has the same lock, no lock file is left behind, and a killed process holds nothing.
+Most files hold what users asked, so a new one is for its owner alone. One that exists keeps its permissions.
 """
 
 import codecs
@@ -56,6 +57,10 @@ class HeldFile:
         with write_errors(self._path):
             append_whole(self._file, self._end_last_line() + lines, durable=True)
 
+    def resize(self, size: int) -> None:
+        with write_errors(self._path):
+            self._file.truncate(size)
+
     def check_in_place(self) -> None:
         """Raise WriteError if an editor or a shell, which ignore the lock, took rows away since the last check."""
         size = os.fstat(self._file.fileno()).st_size
@@ -81,7 +86,7 @@ class HeldFile:
         if not is_torn(last := self._file.readall()):
             return b"\n" if last else b""
         aside = self._path.with_name(f"{self._path.name}.torn")
-        with FileIO(aside, "a") as file:
+        with FileIO(aside, "a", opener=_open_private) as file:
             shutil.copymode(self._path, aside)
             append_whole(file, last + b"\n", durable=True)
         self._file.truncate(start)
@@ -102,7 +107,7 @@ def held(path: Path, patience: float = _COMMAND_PATIENCE) -> Iterator[HeldFile]:
     with ExitStack() as stack:
         with write_errors(path):
             while True:
-                file = stack.enter_context(FileIO(path, "a+"))
+                file = stack.enter_context(FileIO(path, "a+", opener=_open_private))
                 stack.enter_context(locked(file, path, patience))
                 if _is_at(file, path):
                     break
@@ -164,17 +169,18 @@ def is_torn(line: bytes) -> bool:
     return False
 
 
-def write_whole(path: Path, content: bytes, *, over: Revision | None = None) -> None:
+def write_whole(path: Path, content: bytes, *, over: Revision | None = None, private: bool = True) -> None:
     """Write a file atomically, so that a kill never leaves a part. A link is followed, and permissions are kept.
 
     With `over`, from `revision_of`, refuse if the file has been written since: what was added would be lost.
+    A new file that is not `private` gets the usual permissions.
     """
     with write_errors(path):
         if is_stream(path):
             with FileIO(path, "a") as stream:
                 append_whole(stream, content)
         elif not path.exists():
-            _replace(path, content)
+            _replace(path, content, private=private)
         else:
             with held(path) as file:
                 check_unchanged(path, over)
@@ -215,12 +221,12 @@ def write_errors(name: Path | str) -> Iterator[None]:
         raise WriteError(f"Cannot write {name}: {error.strerror}. {remedy}.") from error
 
 
-def _replace(path: Path, content: bytes) -> None:
+def _replace(path: Path, content: bytes, *, private: bool = True) -> None:
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.part")
     with write_errors(path):
         try:
-            with FileIO(draft, "w") as file:
+            with FileIO(draft, "w", opener=_open_private if private else None) as file:
                 if target.exists():
                     shutil.copymode(target, draft)
                 append_whole(file, content, durable=True)
@@ -228,6 +234,10 @@ def _replace(path: Path, content: bytes) -> None:
         finally:
             if draft.exists():
                 draft.unlink()
+
+
+def _open_private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
 
 
 def _is_regular(file: FileIO) -> bool:

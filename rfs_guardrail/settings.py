@@ -24,6 +24,8 @@ RETRY_TEMPERATURE = 0.7
 LONGEST_DEADLINE = 86_400
 INSTRUCTION = "Explain briefly, then end with a line 'Answer: ...'."
 DType = Literal["auto", "float32", "bfloat16", "float16", "packed", "int8"]
+Kind = Literal["grounded", "recall", "reasoning", "tool_call", "no_claims", "open_ended"]
+Threshold = Annotated[float, Field(ge=0, le=1)]
 ClawsClass = Literal["hallucinated", "creative", "typical"]
 EmbeddingPool = Literal["mean", "last", "max"]
 StepMode = Literal["paragraphs", "sentences"]
@@ -148,8 +150,10 @@ class Settings(Frozen):
     """Further signals to put in each verdict, by name."""
     helpers: Helpers | None = None
     """None takes those that the profile was fitted with, or else the defaults."""
-    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+    threshold: Threshold | None = None
     """Flag above this risk, in place of the profile's own threshold."""
+    thresholds: dict[Kind, Threshold] = Field(default_factory=dict)
+    """For some kinds of answer, a threshold in place of that one."""
     false_alarm_rate: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The share of right answers that may be flagged. None keeps the profile's own."""
     deadline: Annotated[float, Field(gt=0, le=LONGEST_DEADLINE)] | None = None

@@ -39,6 +39,9 @@ def serve(
     threshold: options.Threshold = None,
     deadline: options.Deadline = None,
     audit_log: Annotated[Path | None, Option(help="Add each question, answer and verdict to this file.")] = None,
+    review: Annotated[
+        bool, Option("--review", help="Add a view to the page for labelling the audit log. It needs a key.")
+    ] = False,
     shadow_queue: Annotated[
         int, Option(min=1, help="The most answers that wait for shadow mode. More are dropped, and counted.")
     ] = _DEFAULT.shadow_queue,
@@ -82,7 +85,7 @@ def serve(
         "highlights": highlights,
         "feedback": feedback,
     }
-    guarding |= {"fallback": fallback, "audit_log": audit_log, "shadow_queue": shadow_queue}
+    guarding |= {"fallback": fallback, "audit_log": audit_log, "shadow_queue": shadow_queue, "review": review}
     server_options = validated(ServerOptions, limits | guarding | {"api_key": (api_key or "").strip() or None})
     if feedback != _DEFAULT.feedback:
         common.check_writable(feedback)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from rfs_guardrail.guarding.backlog import QUEUE_SIZE
 from rfs_guardrail.policies import OnUnscored, PolicyName, withholds
@@ -35,6 +35,8 @@ class ServerOptions(Frozen):
     lowest_threshold: float = 0
     """The strictest threshold by which the server itself judges. `for_scorer` sets it."""
     audit_log: Path | None = None
+    review: bool = False
+    """Whether the page has a view for labelling the audit log, which anyone with the API key can then read."""
     shadow_queue: PositiveInt = QUEUE_SIZE
     max_attempts: PositiveInt = 3
     highlights: bool = True
@@ -43,6 +45,14 @@ class ServerOptions(Frozen):
     feedback: Path = Path("rfs-guard-feedback.jsonl")
     keep_alive: PositiveFloat = 5
     drain: PositiveFloat = 60
+
+    @model_validator(mode="after")
+    def _can_review(self) -> Self:
+        if self.review and self.audit_log is None:
+            raise ValueError("--review shows the audit log. Give --audit-log too")
+        if self.review and not self.api_key:
+            raise ValueError("--review shows what users asked, so it needs the server's key. Set RFS_GUARD_API_KEY")
+        return self
 
     @property
     def enforces(self) -> bool:
