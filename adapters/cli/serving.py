@@ -39,6 +39,8 @@ def serve(
     threshold: options.Threshold = None,
     deadline: options.Deadline = None,
     audit_log: Annotated[Path | None, Option(help="Add each question, answer and verdict to this file.")] = None,
+    audit_rate: Annotated[float, Option(help="The share of requests that the audit log keeps, such as 0.1.")] = 1,
+    audit_text: Annotated[bool, Option(help="Without it, the audit log keeps only the verdicts' figures.")] = True,
     review: Annotated[
         bool, Option("--review", help="Add a view to the page for labelling the audit log. It needs a key.")
     ] = False,
@@ -54,7 +56,7 @@ def serve(
     highlights: Annotated[bool, Option(help="Add a note under answers that did not pass.")] = True,
     feedback: Annotated[Path, Option(help="Where the chat page's labels are added.")] = _DEFAULT.feedback,
     max_body: Annotated[int, Option(min=1, help="The most bytes in a request.")] = _DEFAULT.max_body,
-    max_tokens: Annotated[int, Option(min=1, help="The most tokens that are taken, asked for or scored.")] = 32_768,
+    max_tokens: Annotated[int, Option(min=1, help="The most tokens that are taken or scored.")] = 32_768,
     max_requests: Annotated[int, Option(min=1, help="The most under way or waiting.")] = _DEFAULT.max_requests,
     drain: Annotated[int, Option(min=1, help="Seconds that requests get to finish at shutdown.")] = 60,
     max_new_tokens: options.MaxNewTokens = MAX_NEW_TOKENS,
@@ -85,7 +87,8 @@ def serve(
         "highlights": highlights,
         "feedback": feedback,
     }
-    guarding |= {"fallback": fallback, "audit_log": audit_log, "shadow_queue": shadow_queue, "review": review}
+    guarding |= {"fallback": fallback, "shadow_queue": shadow_queue, "review": review}
+    guarding |= {"audit_log": audit_log, "audit_rate": audit_rate, "audit_text": audit_text}
     server_options = validated(ServerOptions, limits | guarding | {"api_key": (api_key or "").strip() or None})
     if feedback != _DEFAULT.feedback:
         common.check_writable(feedback)

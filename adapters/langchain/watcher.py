@@ -35,6 +35,9 @@ class Watcher(RetrievalWatcher):
         """Handle a run that has ended. It has several calls if the model was asked for several answers."""
         self.calls += reversed(calls)  # a chain goes on with the first, and in doubt the last call is judged
 
+    def failed(self, call: ModelCall, run_id: UUID, error: BaseException) -> None:
+        """Handle a run that has broken off. Its reply is what had been streamed."""
+
     def on_chat_model_start(
         self, serialized: dict[str, Any], messages: list[list[BaseMessage]], *, run_id: UUID, **kwargs: Any
     ) -> None:
@@ -54,7 +57,12 @@ class Watcher(RetrievalWatcher):
             self.finished(calls, run_id)
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        self._open.pop(run_id, None)
+        started = self._open.pop(run_id, None)
+        if started:
+            rows = getattr(kwargs.get("response"), "generations", None) or [[]]
+            text = rows[0][0].text if rows[0] else ""
+            reply = AIMessage(text, response_metadata={"finish_reason": "unfinished"})
+            self.failed(replace(started, reply=reply), run_id, error)
 
     def _start(self, asked: list[BaseMessage] | str, run_id: UUID, details: dict[str, Any]) -> None:
         if INNER in (details.get("tags") or ()) and not self._sees_inner:

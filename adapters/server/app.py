@@ -1,7 +1,7 @@
 """The server's HTTP routes, and the app that holds them."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI, Request, Response
@@ -53,7 +53,7 @@ class Service:
         self.telemetry = Telemetry()
         self._options, self._reader = options, guard.scorer.reader
         self._batcher = Batcher(guard.scorer, self.telemetry)
-        self._audit = Audit(self._batcher, self.telemetry, options)
+        self._audit = Audit(self._batcher, self.telemetry, options, self._reader.settings.deadline)
         self._source = UpstreamSource(guard.upstream, guard.scorer) if guard.upstream else LocalSource(guard)
         self.relay = Relay(guard.upstream, self._source, options)
 
@@ -71,8 +71,10 @@ class Service:
             return json_response(api.loaded(await self.relay.load(api.chat_request())))
         if isinstance(api, OllamaGenerateApi) and not api.is_chat:
             return await self.relay.unguarded(request)
-        asked = ChatRequest.of(api.chat_request(), request.headers, self._options, self._audit)
-        await self._check_size(asked, len(request.scope["body"]))
+        if len(request.scope["body"]) > self._reader.settings.max_tokens:  # a token is at least a byte
+            asked = await asyncio.to_thread(self._checked_request, api, request.headers)
+        else:
+            asked = ChatRequest.of(api.chat_request(), request.headers, self._options, self._audit)
         chat = Chat(asked, self._source, self._batcher, self.telemetry)
 
         async def stream(send: SendEvent) -> None:
@@ -138,17 +140,16 @@ class Service:
     async def metrics(self) -> Response:
         return Response(generate_latest(self.telemetry.registry), media_type=CONTENT_TYPE_LATEST)
 
-    async def _check_size(self, request: ChatRequest, size: int) -> None:
-        """Refuse a request with too many tokens. A token is at least a byte, so most need no counting."""
-        body, limit = request.body, self._reader.settings.max_tokens
-        asked = body.get("max_completion_tokens") or body.get("max_tokens") or 0
-        if asked > limit:
-            raise Refusal(413, f"The request asks for {asked:,} tokens, and the limit is {limit:,}. Ask for fewer.")
-        if size > limit:
-            text = "\n".join(message.text for message in read_messages(body["messages"]))
-            text += context_block(request.context, [text])
-            if await asyncio.to_thread(self._reader.exceeds, text, limit):
-                raise Refusal(413, f"The messages have over {limit:,} tokens, which is the limit. Shorten them.")
+    def _checked_request(self, api: ChatApi, headers: Mapping[str, str]) -> ChatRequest:
+        """Read a request that may have too many tokens, and refuse it if it has."""
+        asked = ChatRequest.of(api.chat_request(), headers, self._options, self._audit)
+        if asked.shadow and isinstance(self._source, UpstreamSource):  # it only watches; the verdict will be too_long
+            return asked
+        limit = self._reader.settings.max_tokens
+        text = "\n".join(message.text for message in read_messages(asked.body["messages"]))
+        if self._reader.exceeds(text + context_block(asked.context, [text]), limit):
+            raise Refusal(413, f"The messages have over {limit:,} tokens, which is the limit. Shorten them.")
+        return asked
 
 
 def create_app(guard: Guard, options: ServerOptions) -> ASGIApp:

@@ -4,10 +4,12 @@ import asyncio
 
 from rfs_guardrail.guarding.loop import AttemptLoop
 from rfs_guardrail.policies import Flag
+from rfs_guardrail.records.audit import AuditedAttempt
 from rfs_guardrail.upstream.reply import examiners_usage
 from rfs_guardrail.upstream.wire import Json
 from rfs_guardrail.verdict import Chunk, Progress
 
+from .audit import ending_of
 from .batching import Batcher
 from .choices import Choice, worst
 from .envelope import CHUNK, Envelope
@@ -85,9 +87,32 @@ class Chat:
             elif self._request.details:
                 await send(self._envelope.head({}, CHUNK) | {"choices": [], "guard_progress": event.model_dump()})
 
+        ending: Json = {}
         try:
             async with asyncio.TaskGroup() as group:
                 for choice in self._choices:
                     group.create_task(choice.run(relay, self._telemetry))
         except ExceptionGroup as failed:
+            ending = ending_of(failed.exceptions[0])
             raise failed.exceptions[0] from None
+        except asyncio.CancelledError as error:
+            ending = ending_of(error)
+            raise
+        finally:
+            await self._log(ending)
+
+    async def _log(self, ending: Json) -> None:
+        """Log every attempt that was begun. `ending` says how the request broke off, if it did."""
+        audit, writes = self._request.audit, []
+        if not (audit and audit.file):
+            return
+        for choice in self._choices:
+            attempts = choice.judged()
+            name = choice.loop.attempt_values[0].name if attempts else ""
+            unfinished = self._exchange.unfinished(choice.index, len(attempts))
+            if unfinished:
+                attempts.append(AuditedAttempt(unfinished.record))
+                name = unfinished.name
+            if attempts:
+                writes.append(audit.log(name, attempts, policy=self._request.policy_name, **ending or choice.ending))
+        await asyncio.gather(*writes)

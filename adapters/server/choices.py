@@ -1,6 +1,5 @@
 """One choice of a reply: its attempt loop, and the part of the outcome that the client gets."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
@@ -10,11 +9,13 @@ from rfs_guardrail.chat.codecs import openai
 from rfs_guardrail.errors import BlockedError, UpstreamError
 from rfs_guardrail.guarding.loop import AttemptLoop
 from rfs_guardrail.policies import MOST_ATTEMPTS
+from rfs_guardrail.records.audit import AuditedAttempt
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.render.wording import Headline, trimmed_headline, withheld_headline
 from rfs_guardrail.upstream.wire import Json
 from rfs_guardrail.verdict import Attempt, Chunk, Progress, gravity
 
+from .audit import ending_of
 from .highlights import note_after, written_note
 from .requests import ChatRequest
 from .telemetry import Telemetry
@@ -30,6 +31,7 @@ class Choice:
         self._request = request
         self._blocked = False
         self._failure: Json = {}
+        self._ending: Json = {}
 
     async def run(self, send: Callable[[Json | Chunk | Progress], Awaitable[None]], telemetry: Telemetry) -> None:
         try:
@@ -51,10 +53,20 @@ class Choice:
             delivers = policy.decide(best, [best] * MOST_ATTEMPTS) in ("accept", "flag")
             self._blocked = self.loop.chose_given_up or not delivers or not best.answer.startswith(self.loop.sent)
             self._failure = {"error": str(failure)}
-        if self._request.audit and self.loop.scored:
-            values = self.loop.attempt_values
-            records, attempts = [value.record for value in values], self.loop.result.attempts
-            await asyncio.to_thread(self._request.audit.log, values[0].name, records, attempts, self.loop.outcome)
+            self._ending = ending_of(error) | {"outcome": "blocked" if self._blocked else "delivered"}
+
+    @property
+    def ending(self) -> Json:
+        """What became of the answer, for the audit log."""
+        return self._ending or {"outcome": self.loop.outcome}
+
+    def judged(self) -> list[AuditedAttempt]:
+        """Return the attempts that have a verdict, for the audit log."""
+        if not self.loop.scored:
+            return []
+        pairs = enumerate(zip(self.loop.attempt_values, self.loop.result.attempts, strict=False))
+        seconds = self.loop.scoring_seconds
+        return [AuditedAttempt(value.record, attempt, seconds[number]) for number, (value, attempt) in pairs]
 
     @property
     def _replaced(self) -> bool:

@@ -10,6 +10,7 @@ from rfs_guardrail.chat.fields import Json, filled, without
 from .requests import ChatRequest
 
 CHUNK = "chat.completion.chunk"
+_UNIQUE_ID = 24  # characters. Ollama's /v1, for one, counts only to 999
 _TOKEN_IDS = ("prompt_token_ids", "token_ids", "response_token_ids")
 
 
@@ -21,6 +22,7 @@ class Envelope:
         self._hidden = () if request.body.get("return_token_ids") or not request.policy else _TOKEN_IDS
         self._hides_logprobs = bool(request.policy) and not request.body.get("logprobs")
         self._hides_likeliest = bool(request.policy) and not request.body.get("top_logprobs")
+        self._is_logged = bool(request.audit and request.audit.file)
         self._identity: Json = {}
         self._begun: set[int] = set()
 
@@ -28,6 +30,8 @@ class Envelope:
         if not self._identity:
             own = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": self._model}
             self._identity = {key: given.get(key) or value for key, value in own.items()}
+            if self._is_logged and len(str(self._identity["id"])) < _UNIQUE_ID:  # labels find their rows by it
+                self._identity["id"] = own["id"]
         return without(self.shown(given), "choices", "usage") | self._identity | {"object": kind}
 
     def id_of(self, given: Json) -> str:

@@ -9,6 +9,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from rfs_guardrail.guarding.backlog import QUEUE_SIZE
 from rfs_guardrail.policies import OnUnscored, PolicyName, withholds
+from rfs_guardrail.records.audit import AuditRate
 from rfs_guardrail.settings import Frozen
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ class ServerOptions(Frozen):
     lowest_threshold: float = 0
     """The strictest threshold by which the server itself judges. `for_scorer` sets it."""
     audit_log: Path | None = None
+    audit_rate: AuditRate = 1
+    audit_text: bool = True
     review: bool = False
     """Whether the page has a view for labelling the audit log, which anyone with the API key can then read."""
     shadow_queue: PositiveInt = QUEUE_SIZE
@@ -50,6 +53,8 @@ class ServerOptions(Frozen):
     def _can_review(self) -> Self:
         if self.review and self.audit_log is None:
             raise ValueError("--review shows the audit log. Give --audit-log too")
+        if self.review and not self.audit_text:
+            raise ValueError("--review shows the text that --no-audit-text leaves out. Give one of them")
         if self.review and not self.api_key:
             raise ValueError("--review shows what users asked, so it needs the server's key. Set RFS_GUARD_API_KEY")
         return self

@@ -65,15 +65,14 @@ class ChatRequest:
     """The request's JSON, without our policy alias, our notes and the context."""
     policy: Policy | None
     """The policy to apply. None for a call that is not guarded."""
+    policy_name: str
     highlights: bool
     details: bool
     context: list[str] | None = None
     """The passages that the answer should rest on."""
     threshold: float | None = None
-    shadow: bool = False
-    """Whether the answer goes out unchanged, and is scored afterwards."""
     audit: Audit | None = None
-    """Where its answers are logged."""
+    """Where its answers are logged. None if it is not guarded, or is not in the sample."""
     withholds: bool = False
     """Whether the policy keeps back flagged answers, so that no unchecked text may go out beside one that passed."""
     shows_rejected: bool = True
@@ -92,15 +91,20 @@ class ChatRequest:
         return cls(
             body,
             _policy(name, fallback, options),
+            name,
             highlights=options.highlights and headers.get("x-guard-highlights") != "off" and not _wants_data(body),
             details=headers.get("x-guard-details") == "on",
             context=context,
             threshold=_chat_threshold(headers, options),
-            shadow=name == SHADOW,
-            audit=audit,
+            audit=audit if audit and name != UNGUARDED and audit.draws() else None,
             withholds=withholds(name, fallback),
             shows_rejected=not options.enforces,
         )
+
+    @property
+    def shadow(self) -> bool:
+        """Whether the answer goes out unchanged, and is scored afterwards."""
+        return self.policy_name == SHADOW
 
     @property
     def choices(self) -> int:

@@ -50,8 +50,10 @@ class UpstreamSource:
 
     async def request(self, body: Json, assignment: Assignment[Any], context: list[str] | None) -> Json:
         """Prepare a client's request for an attempt, with the context and any feedback in its messages."""
-        body = body | ({"messages": with_context(body["messages"], context)} if context else {})
-        body |= {"messages": with_hint(body["messages"], assignment.hint)} if assignment.hint else {}
+        if context:
+            body = body | {"messages": await asyncio.to_thread(with_context, body["messages"], context)}
+        if assignment.hint:
+            body = body | {"messages": with_hint(body["messages"], assignment.hint)}
         model = None if self._upstream.model else body.get("model")
         named = {"model": model or await served_model(self._upstream, self._scorer)}
         given = {key: value for key, value in body.items() if value or "logprobs" not in key}  # we may still want them
@@ -132,7 +134,7 @@ class LocalSource:
         if options["template_arguments"].keys() & RENDERER_OPTIONS:
             raise InputError(f"chat_template_kwargs may not set {', '.join(sorted(RENDERER_OPTIONS))}.")
         if (limit := request.get("max_completion_tokens") or request.get("max_tokens") or 0) > 0:
-            options["max_new_tokens"] = limit
+            options["max_new_tokens"] = min(limit, self._reader.settings.max_tokens)
         if request.get("tools") and request.get("tool_choice") != "none":
             check_tools_fit(self._reader.tokenizer.chat_template)
             options["tools"] = request["tools"]

@@ -25,6 +25,7 @@ class Telemetry:
         self.scoring = Histogram("rfs_guard_scoring_seconds", "Of one batch.", buckets=_SECONDS, registry=registry)
         self.shadow_waiting = Gauge("rfs_guard_shadow_waiting", "Answers in the queue.", registry=registry)
         self.shadow_dropped = Gauge("rfs_guard_shadow_dropped", "Answers left without a verdict.", registry=registry)
+        self.audit_failures = Counter("rfs_guard_audit_failures", "Answers that were not logged.", registry=registry)
         self._requests = Counter("rfs_guard_requests", "By HTTP status.", ["route", "status"], registry=registry)
         self._seconds = Histogram(
             "rfs_guard_request_seconds", "In all.", ["route"], buckets=_SECONDS, registry=registry

@@ -1,6 +1,7 @@
 """The proxy's Writer. Each choice of a request has its own attempt loop, and their first attempts share a request."""
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from dataclasses import replace
@@ -14,7 +15,7 @@ from rfs_guardrail.guarding.writer import Assignment, Draft, Output, Unfinished,
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.scoring.reading_along.collector import ReplyCollector
 from rfs_guardrail.scoring.submission import Submission
-from rfs_guardrail.upstream.reply import Usage
+from rfs_guardrail.upstream.reply import Reply, Usage
 from rfs_guardrail.upstream.wire import Json
 from rfs_guardrail.verdict import Attempt, Verdict, goes_through
 
@@ -25,6 +26,7 @@ from .telemetry import Telemetry
 from .withholding import checked_choice
 
 _HARMLESS = ("id", "created", "model", "system_fingerprint", "service_tier", "timings")
+_UNWRITTEN = {"message": {"role": "assistant", "content": ""}}
 _CALL_AS_TEXT = UnscorableError("no_answer", "it holds a tool call as text. Check the server's tool parser.")
 
 
@@ -52,11 +54,18 @@ class ServedRequest:
         self._asked, self._source, self._envelope, self._telemetry = asked, source, envelope, telemetry
         self._untried = set(range(asked.choices))
         self._drafts: dict[int, Draft[Answer]] = {}
+        self._begun: Counter[int] = Counter()
+        self._latest: dict[int, tuple[Reply, int]] = {}
+        """For each choice, the reply that holds its latest attempt, and its place there."""
         self._lock = asyncio.Lock()
         self._sent = 0
 
     async def attempt(self, index: int, assignment: Assignment[Answer]) -> AsyncGenerator[Json | Output[Answer], None]:
         """Write a choice, unless another's request has. A server that ignores `n` is thus asked again for the rest."""
+        if not assignment.extra:
+            self._begun[index] += 1
+            if assignment.number:
+                del self._latest[index]
         async with self._lock:
             if index not in self._drafts:
                 batch = [index] if assignment.number else [index, *sorted(self._untried - {index})]
@@ -65,6 +74,25 @@ class ServedRequest:
                         async for chunk in chunks:
                             yield chunk
         yield self._drafts.pop(index)
+
+    def unfinished(self, index: int, judged: int) -> Answer | None:
+        """Return what there is of an attempt that was begun after the `judged` ones, if there is one."""
+        is_queued = self._asked.shadow and index not in self._untried
+        if is_queued or self._begun[index] <= judged:
+            return None
+        reply, place = self._latest.get(index, (Reply(), 0))
+        written = reply.choices()[place:] or [_UNWRITTEN]
+        choice = written[0] | {"finish_reason": "unfinished"}
+        record: Record | InputError
+        try:
+            record = reply.record(choice, self._asked.body, context=self._asked.context)
+        except InputError as error:
+            record = error
+        return Answer(choice, record, self._name(index, reply))
+
+    def _name(self, index: int, reply: Reply) -> str:
+        name = self._envelope.id_of(reply.head)
+        return f"{name}-{index}" if index else name
 
     async def _send(
         self, batch: list[int], assignment: Assignment[Answer]
@@ -84,14 +112,15 @@ class ServedRequest:
         own: Draft[Any] | None = None
         places: dict[int, int] = {}
         reply = ReplyCollector(None if assignment.extra else follower, asked, hint=assignment.hint, choices=len(batch))
+        if not assignment.extra:
+            self._latest |= {index: (reply, place) for place, index in enumerate(batch)}
         text = self._source.live_text(request) if assignment.watched and self._asked.is_plain else None
 
         def answer_of(index: int, choice: Json) -> Answer:
             record = reply.record(choice, **asked)
             if isinstance(record, Record):
                 record = record.without_hint(assignment.hint)
-            name = self._envelope.id_of(reply.head)
-            return Answer(choice, record, f"{name}-{index}" if index else name, own.value if own else None)
+            return Answer(choice, record, self._name(index, reply), own.value if own else None)
 
         def redraft(message: Json, finish_reason: str) -> Draft[Answer]:
             choice = {"index": 0, "message": message, "finish_reason": finish_reason}

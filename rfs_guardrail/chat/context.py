@@ -23,6 +23,9 @@ MOST_PASSAGES = 10_000
 _TEXT_KEYS = ("page_content", "text", "content")
 _BOOKKEEPING = {"id", "type", "metadata", "meta", "score", "embedding"}
 _SOURCE_KEYS = ("source", "file_name", "filename", "file_path", "url", "title", "id")
+_PLAIN_SEARCHES = 64  # about as many passes over a text as its index costs
+_PIECE = 6  # characters
+_COMMON = 1_000  # if a piece comes once in fewer characters, a plain search is quicker than trying its places
 _HEADING = "Answer from this context."
 
 
@@ -138,10 +141,43 @@ def context_block(passages: Sequence[str] | None, shown: Iterable[str]) -> str:
 
 def offsets_in(text: str, passages: Iterable[str]) -> Iterator[int]:
     """Yield where each passage, less the space around it, starts in a text, or -1. Those in order take one pass."""
-    position = 0
+    position, searches = 0, 0
+    index: dict[str, list[int]] = {}
     for passage in map(str.strip, passages):
-        offset = text.find(passage, position)
-        if offset < 0:
-            offset = text.find(passage, 0, position + len(passage))
-        position = offset + len(passage) if offset >= 0 else position
+        if searches > _PLAIN_SEARCHES and len(passage) >= 2 * _PIECE:
+            index = index or _pieces_in(text)
+            offset = _find_by_pieces(text, passage, position, index)
+        else:
+            offset = _find(text, passage, position)
+        if offset < position:  # the search went to the text's end
+            searches += 1
+        if offset >= 0:
+            position = offset + len(passage)
         yield offset
+
+
+def _find(text: str, passage: str, position: int) -> int:
+    """Find the first place of a passage from this position on, or else the first of all."""
+    offset = text.find(passage, position)
+    return offset if offset >= 0 else text.find(passage, 0, position + len(passage))
+
+
+def _pieces_in(text: str) -> dict[str, list[int]]:
+    """Cut a text into pieces of equal length, and list the places of each."""
+    index: dict[str, list[int]] = {}
+    for start in range(0, len(text), _PIECE):
+        index.setdefault(text[start : start + _PIECE], []).append(start)
+    return index
+
+
+def _find_by_pieces(text: str, passage: str, position: int, index: Mapping[str, list[int]]) -> int:
+    """As `_find`. Wherever a passage stands, it covers whole pieces of the text, so its rarest tells where to look."""
+    candidates = []
+    for shift in range(_PIECE):
+        starts = range(shift, len(passage) - _PIECE + 1, _PIECE)
+        places, start = min(((index.get(passage[at : at + _PIECE], []), at) for at in starts), key=lambda p: len(p[0]))
+        if len(places) > len(text) // _COMMON:
+            return _find(text, passage, position)
+        candidates += [place - start for place in places if place >= start]
+    candidates.sort(key=lambda offset: (offset < position, offset))
+    return next((offset for offset in candidates if text.startswith(passage, offset)), -1)

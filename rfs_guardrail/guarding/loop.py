@@ -13,14 +13,13 @@ from contextlib import aclosing, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args
 
-from pydantic_core import to_json
-
 from rfs_guardrail.chat.context import with_context
 from rfs_guardrail.chat.fields import Json
 from rfs_guardrail.errors import BlockedError, InputError
 from rfs_guardrail.feedback import going_on_from
 from rfs_guardrail.guarding.clearing import Clearing, has_lost_claim
 from rfs_guardrail.guarding.extra_samples import ExtraSamples, Samples
+from rfs_guardrail.guarding.fallbacks import is_text, text_of
 from rfs_guardrail.guarding.logs import Outcome, log_result
 from rfs_guardrail.guarding.writer import Assignment, Draft, Output, Redraft, Unfinished, Writer
 from rfs_guardrail.policies import MOST_ATTEMPTS, Action, Policy, trimmed_answer
@@ -79,6 +78,8 @@ class AttemptLoop(Generic[Piece, Value]):
         """What a Fallback gave in place of the chosen value, or the text that Trim left of it."""
         self.outcome: Outcome | None = None
         """What became of the answer, once the loop has ended with a result."""
+        self.scoring_seconds: dict[int, float] = defaultdict(float)
+        """By an attempt's number, how long its verdict was waited for once it was written."""
         self._replacing_text = ""
         self._messages: list[dict[str, Any]] = []
         self._writer, self._scorer, self._policy, self._on_result = writer, scorer, policy, on_result
@@ -168,7 +169,9 @@ class AttemptLoop(Generic[Piece, Value]):
                         yield from self._look(*look, drafts)
                         if drafts:  # it is given up
                             break
-            yield from self._advance(drafts, self._score(drafts))
+            with self._timed():
+                scores = self._score(drafts)
+            yield from self._advance(drafts, scores)
             yield from self._struck()
         with self._ending():
             if self._action == "fallback":
@@ -188,7 +191,9 @@ class AttemptLoop(Generic[Piece, Value]):
                                 yield event
                             if drafts:
                                 break
-            for attempt in await self._aadvance(drafts, await self._ascore(drafts)):
+            with self._timed():
+                scores = await self._ascore(drafts)
+            for attempt in await self._aadvance(drafts, scores):
                 yield attempt
             for struck in self._struck():
                 yield struck
@@ -271,6 +276,12 @@ class AttemptLoop(Generic[Piece, Value]):
         message = {"role": "assistant", "content": self._clearing.joined(trace.text("answer"))}
         whole = draft.redraft(message, "length" if trace.flaw == "truncated" else "stop")
         return replace(draft, value=whole.value, submission=whole.submission, text=whole.text, verdict=None)
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self.scoring_seconds[len(self._attempts)] += time.monotonic() - start
 
     @contextmanager
     def _if_optional(self) -> Iterator[None]:
@@ -420,8 +431,8 @@ class AttemptLoop(Generic[Piece, Value]):
         if replacement is None:
             raise InputError("The Fallback's function returned None. Return the text to deliver.")
         draft = self._drafts[self._chosen]
-        text = _text_of(replacement, as_json=draft.response_format is not None)
-        if _is_text(replacement) and not draft.admits(text):
+        text = text_of(replacement, as_json=draft.response_format is not None)
+        if is_text(replacement) and not draft.admits(text):
             self._action = "block"  # the caller's parser could not read it
         elif self.sent:
             self._deliver(f"{self.sent}\n\n{text}")
@@ -502,23 +513,6 @@ def _conversation(draft: Draft[Any]) -> list[dict[str, Any]]:
         if isinstance(record, Record):
             return with_context(record.messages or record.question_text, record.context)
     return []
-
-
-def _is_text(replacement: object) -> bool:
-    """Whether a fallback gave a string, a Result or a message that calls no tool, and not data of its own shape."""
-    if hasattr(replacement, "content_blocks"):
-        return not getattr(replacement, "tool_calls", None)
-    return isinstance(replacement, str | Result)
-
-
-def _text_of(replacement: object, *, as_json: bool) -> str:
-    """The text of what a fallback gave: a string, a Result, a message with `text`, or data where JSON was asked for."""
-    if isinstance(replacement, Result):
-        return replacement.answer
-    if as_json and not isinstance(replacement, str) and not hasattr(replacement, "content_blocks"):
-        return to_json(replacement, fallback=str).decode()
-    text = getattr(replacement, "text", None)
-    return str(text if isinstance(text, str) else replacement)
 
 
 async def _awaited(given: Awaitable[object]) -> object:

@@ -143,11 +143,13 @@ class RemoteScoring:
                 asyncio.timeout(self.deadline and count * self.deadline),
                 self._endpoint.reply(path, _json(body), headers=headers) as response,
             ):
-                return kind.validate_json(await response.aread())
+                try:
+                    return kind.validate_json(await response.aread())
+                except ValidationError:  # raised in here, so that the endpoint hides its key in the quote
+                    quoted = quote(response.content)
+                    raise UpstreamError(f"The reply is not a verdict ({quoted}). Check the URL.") from None
         except TimeoutError:
             raise too_late(self.deadline) from None
-        except ValidationError:
-            raise UpstreamError(f"The reply is not a verdict ({quote(response.content)}). Check the URL.") from None
 
     async def _score_all(self, window: Sequence[Submission], threshold: float | None) -> AsyncGenerator[Scored, None]:
         for scored in await asyncio.gather(*(self._score(submission, threshold) for submission in window)):

@@ -20,7 +20,7 @@ from tenacity import (
 )
 
 from rfs_guardrail.errors import InputError, UpstreamError
-from rfs_guardrail.upstream.wire import failure
+from rfs_guardrail.upstream.wire import failure, masked
 
 LONGEST_PAUSE = 30.0
 _CONNECT_SECONDS = 10.0
@@ -74,10 +74,7 @@ class Endpoint:
                 yield response
         except (httpx.HTTPError, UpstreamError) as error:
             known = error if isinstance(error, UpstreamError) else _transport_failure(error, self.url)
-            message = str(known)
-            for secret in self._secrets:
-                message = message.replace(secret, "***")
-            raise UpstreamError(message, known.status, known.retry_after) from None
+            raise UpstreamError(masked(str(known), self._secrets), known.status, known.retry_after) from None
 
     async def _send(self, path: str, body: str | None, headers: Mapping[str, str]) -> httpx.Response:
         client, url = self._client(), self._url_of(path)

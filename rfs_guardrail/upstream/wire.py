@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 
 import httpx
 from httpx_sse import EventSource
@@ -14,6 +14,7 @@ from rfs_guardrail.records.json_text import TooDeepError, is_too_deep
 
 LONGEST_REPLY = 2**28
 _LONGEST_QUOTE = 500
+_CUT = " [...]"
 _KEPT_BYTES = 2**14
 _EVENT_STREAM = {"content-type": "text/event-stream; charset=utf-8"}
 _STRAY_LINE = re.compile(rb"^(?:error:|(?=\{))(.*)", re.MULTILINE)
@@ -56,11 +57,12 @@ async def _json_lines(body: AsyncIterator[bytes]) -> AsyncIterator[Json]:
 
 async def _server_events(body: AsyncIterator[bytes]) -> AsyncIterator[Json]:
     """Parse server-sent events. httpx-sse ends lines only where the standard does, so U+2028 stays in its string."""
-    tail, count = b"", 0
+    head, tail, count = b"", b"", 0
 
     async def noted() -> AsyncIterator[bytes]:
-        nonlocal tail
+        nonlocal head, tail
         async for data in body:
+            head += data[: _KEPT_BYTES - len(head)]
             tail = (tail + data)[-_KEPT_BYTES:]
             yield data
         yield b"\n\n"  # some servers leave the last event open
@@ -78,7 +80,7 @@ async def _server_events(body: AsyncIterator[bytes]) -> AsyncIterator[Json]:
     if stray := _STRAY_LINE.search(tail, tail.find(b"\n") if len(tail) == _KEPT_BYTES else 0):
         raise failure(stray[1])
     if not count:
-        raise nonsense(quote(tail))
+        raise nonsense(quote(head))
 
 
 def loads(data: bytes) -> object:
@@ -104,7 +106,20 @@ def failure(body: bytes, status: int | None = None) -> UpstreamError:
 
 
 def quote(body: bytes) -> str:
-    return " ".join(body[:_LONGEST_QUOTE].decode(errors="replace").split())
+    """Give the start of a body, for an error. `masked` goes by the mark at the end of one that is cut."""
+    start = " ".join(body[:_LONGEST_QUOTE].decode(errors="replace").split())
+    return start + _CUT if len(body) > _LONGEST_QUOTE else start
+
+
+def masked(message: str, secrets: Iterable[str]) -> str:
+    """Hide each secret in an error's message: as it is, as JSON has it, and where a quote was cut inside of it."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        as_json = json.dumps(secret)[1:-1]
+        for form in dict.fromkeys((" ".join(secret.split()) or secret, as_json, as_json.replace("/", "\\/"))):
+            message = message.replace(form, "***")
+            for size in range(len(form) - 1, 0, -1):
+                message = message.replace(form[:size] + _CUT, "***" + _CUT)
+    return message
 
 
 def nonsense(text: str) -> UpstreamError:

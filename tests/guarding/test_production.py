@@ -129,7 +129,7 @@ def test_the_proxy_in_shadow_answers_first_and_drains_at_shutdown(behind, held, 
     with proxy(g, policy="shadow", audit_log=log, shadow_queue=2) as url:
         for stream in (False, True, False):
             for model in ("writer", "writer:unguarded"):
-                sent.append(re.sub(r'"created": \d+', "", chat(url, stream=stream, model=model).text))
+                sent.append(re.sub(r'"created": \d+|"id": "chat[^"]+"', "", chat(url, stream=stream, model=model).text))
         metrics, logged_early = httpx.get(f"{url}/metrics").text, log.exists()
         threading.Timer(0.5, release.set).start()
     assert sent[::2] == sent[1::2]

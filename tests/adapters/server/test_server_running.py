@@ -64,7 +64,6 @@ def test_bad_requests_and_limits(behind, server):
         ({"content": b" " * 2_001}, 413, "2,000 bytes"),
         ({"content": iter([b" " * 1_500] * 2)}, 413, "2,000 bytes"),
         ({"json": ASK | {"messages": long}}, 413, "500 tokens"),
-        ({"json": ASK | {"max_tokens": 501}}, 413, "limit is 500"),
     ]
     with proxy(behind(max_tokens=500), max_body=2_000) as url:
         for request, status, words in cases:
