@@ -51,6 +51,7 @@ class _Header(BaseModel):
     card: ModelCard
     trace: Trace
     sections: dict[str, int]
+    dtype: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +83,8 @@ class Evidence:
     """Under "mean.18", "last.18" or "max.18", `hidden_states[18]` pooled by step. "prompt.18" is the prompt's end."""
     details: dict[str, Tensor] = field(default_factory=dict)
     """What signals asked for, with a row for each response token: see `capture/details.py`."""
+    dtype: str | None = None
+    """That of the model's weights, which is noted when the evidence is stored. Older files do not say."""
 
     @property
     def steps(self) -> int:
@@ -152,7 +155,7 @@ class Evidence:
     def save(self, path: str | Path) -> None:
         groups = {"tokens": self.tokens, "attention": self.attention, "states": self.states, "details": self.details}
         tensors = {f"{group}/{key}": value.contiguous() for group in groups for key, value in groups[group].items()}
-        header = _Header(card=self.card, trace=self.trace, sections=self.sections).model_dump_json()
+        header = _Header(card=self.card, trace=self.trace, sections=self.sections, dtype=self.dtype).model_dump_json()
         write_whole(Path(path), save(tensors, {"version": str(FORMAT_VERSION), "evidence": header}))
 
     @classmethod
@@ -169,7 +172,7 @@ class Evidence:
         except (OSError, SafetensorError, KeyError, ValidationError) as error:
             cause = explain(error) if isinstance(error, ValidationError) else error
             raise InputError(f"{path} is not readable evidence ({cause}). Delete it to have it made again.") from error
-        return cls(header.card, header.trace, header.sections, **groups)
+        return cls(header.card, header.trace, header.sections, dtype=header.dtype, **groups)
 
 
 def measure(logits: Tensor, tokens: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ from rfs_guardrail.chat.tokens import PromptTokens, TokenLabels
 from rfs_guardrail.errors import InputError, UnscorableError, UnsupportedModelError
 from rfs_guardrail.model.anatomy import unsupported
 from rfs_guardrail.model.devices import working_on
-from rfs_guardrail.model.packed import count_parameters
+from rfs_guardrail.model.packed import count_parameters, dtype_name
 from rfs_guardrail.settings import PUBLISHED, Settings
 
 _PIECE = 2**15
@@ -53,6 +53,10 @@ class Reader:
         limit = settings.cache_mb * 2**20 * can_pack(self.model)
         self.prefixes = PrefixCache(self.model, limit, self._sizes.cache, len(self.card.heads))
         """Its limit is 0 for a model that cannot go on from keys and values alone."""
+
+    @property
+    def dtype(self) -> str:
+        return dtype_name(self.model)
 
     def tap(self, plan: CapturePlan | None = None) -> closing[Tap]:
         plan, depth = plan or self.plan, self.card.depth

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rfs_guardrail.capture.evidence import Evidence
@@ -35,13 +36,19 @@ class EvidenceStore:
             self.folder.mkdir(parents=True, exist_ok=True)
         return self.folder
 
-    def put(self, evidence: Evidence) -> None:
+    def put(self, evidence: Evidence, dtype: str) -> None:
         self.create()
-        evidence.save(self._path(evidence.card.name, evidence.trace))
+        replace(evidence, dtype=dtype).save(self._path(evidence.card.name, evidence.trace))
 
-    def get(self, model: str, trace: Trace) -> Evidence | None:
+    def get(self, model: str, trace: Trace, dtype: str | None = None) -> Evidence | None:
+        """Return a trace's evidence, unless it is known to have been read in another dtype than this."""
         path = self._path(model, trace)
-        return Evidence.load(path) if path.exists() else None
+        if not path.exists():
+            return None
+        evidence = Evidence.load(path)
+        if dtype and evidence.dtype and dtype != evidence.dtype:
+            return None
+        return evidence
 
     def _path(self, model: str, trace: Trace) -> Path:
         spans = [(step.phase, step.start, step.end) for step in trace.steps]

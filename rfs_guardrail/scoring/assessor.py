@@ -8,17 +8,17 @@ from functools import cached_property
 from rfs_guardrail.capture.evidence import ModelCard
 from rfs_guardrail.errors import ProfileError
 from rfs_guardrail.scoring.judge import judge
+from rfs_guardrail.scoring.likeness import has_some_reasoning, type_of
 from rfs_guardrail.scoring.measurement import Measurement
-from rfs_guardrail.scoring.profile import Profile, is_fitted_for, shipped, shipped_grounding
-from rfs_guardrail.scoring.risk import detector_of, threshold_of
+from rfs_guardrail.scoring.profile import Profile, is_fitted_for, nearest_threshold, shipped, shipped_grounding
+from rfs_guardrail.scoring.published import judge_by_rfs
+from rfs_guardrail.scoring.risk import EVEN_ODDS, detector_of, threshold_of
 from rfs_guardrail.settings import PUBLISHED, Settings
 from rfs_guardrail.verdict import Verdict
 
-_SOME_REASONING = 120  # characters; an answer with less is more like those that have none
-
 
 class Assessor:
-    """Holds the user's profile, or else the shipped ones that suit the reader."""
+    """Holds the user's profile, and the shipped ones that suit the reader for the answers that it leaves to them."""
 
     def __init__(self, card: ModelCard, settings: Settings, given: Profile | None = None) -> None:
         self.card = card
@@ -36,7 +36,10 @@ class Assessor:
         self._given = given
         self._portable = shipped()["portable"]
         suited = [one for one in shipped().values() if one.model and one.fits(card) and _reads_like(one, settings)]
-        self.profiles = [*([given] if given else suited), self._portable]
+        if given and given.scope is None:
+            suited = []
+        self._shipped = [*suited, self._portable]
+        self.profiles = [given, *self._shipped] if given else self._shipped
         """All that may judge an answer or its steps."""
         for profile in [given] if given else self.profiles:
             profile.threshold(settings.false_alarm_rate)  # refuses a rate that the profile cannot promise
@@ -52,45 +55,73 @@ class Assessor:
         """Whether every profile leaves a grounded answer to a detector that reads the model, and to the checks."""
         for profile in self.profiles:
             detectors = [profile.answer, *(fit.detector for fit in profile.kinds.values() if fit.detector)]
-            if profile.classes or any("grounding" in detector.families for detector in detectors):
+            weighs_more = any("grounding" in detector.families for detector in detectors)
+            if profile.classes or profile.method == "rfs" or weighs_more:
                 return False
         return self.grounding.model is not None
+
+    @property
+    def lowest_threshold(self) -> float:
+        """The lowest threshold that any answer gets if the settings give neither a threshold nor a rate."""
+        thresholds = [EVEN_ODDS]
+        if self._calls:
+            thresholds.append(self._calls.threshold())
+        for profile in self.profiles:
+            thresholds += [profile.threshold(None, kind) for kind in (None, *profile.kinds)]
+            fits = [fit.examined for fit in profile.kinds.values() if fit.examined]
+            thresholds += [nearest_threshold(profile.false_alarm_rate, fit.right_risks) for fit in fits]
+        return min(thresholds)
 
     def verdict(self, measured: Measurement, threshold: float | None = None) -> Verdict:
         """Judge an answer by this threshold, or else by that of the settings, or else by its profile's."""
         profile = self.profile_for(measured)
         if threshold is None:
             threshold = self.settings.threshold
+        if profile.method == "rfs":
+            own = profile.threshold(self.settings.false_alarm_rate)
+            return judge_by_rfs(measured, profile, own if threshold is None else threshold)
         if threshold is None:
-            threshold = threshold_of(measured, profile, self.settings.false_alarm_rate)
+            threshold = threshold_of(measured, profile, self._rate_for(profile))
         return judge(measured, profile, threshold)
 
     def profile_for(self, measured: Measurement) -> Profile:
         """Return the one profile that judges an answer, with the parts that it lacks taken from another."""
-        profile = self._given or self._shipped_for(measured)
+        own = self._given if self._given and _judges(self._given, measured) else None
+        profile = own or self._shipped_for(measured)
         has_reasoning = measured.trace.reasoning_steps > 0
-        others = sorted(self.profiles, key=lambda one: (one.model is None, not one.has_seen(reasoning=has_reasoning)))
-        lenders = [profile, *others] if profile.model else others
+        others = sorted(self._shipped, key=lambda one: (one.model is None, not one.has_seen(reasoning=has_reasoning)))
+        lenders = [profile, *others] if own or profile.model else others
         step = next(lender.step for lender in lenders if lender.step)
         lent: dict[str, object] = {"step": step, "calls": self._calls}
         if not profile.agreement:
             lent |= {"agreement": self._portable.agreement, "worked_agreement": self._portable.worked_agreement}
-        if not self._given:  # a user's own fit has had the chance to weigh their model's lengths
+        if not own:  # a user's own fit has had the chance to weigh their model's lengths
             lent["thinking"] = self._portable.thinking
         return profile.model_copy(update=lent)
+
+    def _rate_for(self, profile: Profile) -> float | None:
+        """A shipped profile that stands in for the user's may have seen too few answers for the rate that was asked."""
+        rate = self.settings.false_alarm_rate
+        return rate and max(rate, 1 / (len(profile.right_risks) + 1))
 
     def _shipped_for(self, measured: Measurement) -> Profile:
         """The first profile that was fitted on answers like this one, or else the portable one."""
         kind, recall = measured.review.kind, measured.review.recall
         if not (kind == "reasoning" or (kind == "recall" and recall.pointed)):
             return self._portable
-        has_reasoning = len(measured.trace.text("reasoning")) >= _SOME_REASONING
-        for profile in self.profiles:
+        has_reasoning = has_some_reasoning(measured)
+        for profile in self._shipped:
             is_alike = kind in profile.kinds and profile.doubt_source == recall.doubt_source
             would_miss_a_dispute = recall.opinion.disputes and "opinion" not in detector_of(measured, profile).families
             if is_alike and profile.has_seen(reasoning=has_reasoning) and not would_miss_a_dispute:
                 return profile
         return self._portable
+
+
+def _judges(profile: Profile, measured: Measurement) -> bool:
+    if profile.method == "rfs":  # the method says nothing about a call, or about a reply that states nothing
+        return measured.kind in ("recall", "reasoning", "grounded")
+    return profile.scope is None or type_of(measured) in profile.scope
 
 
 def _check_that_it_fits(profile: Profile, card: ModelCard, settings: Settings) -> None:

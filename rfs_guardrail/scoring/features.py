@@ -69,6 +69,8 @@ def _answer_scalars(evidence: Evidence, routing: Routing | None) -> _Columns:
             found[f"uncertainty.{part}_peak"] = _log(entropy.topk(min(3, len(entropy))).values.mean())
     found["uncertainty.content_entropy"] = _log(tokens["entropy"][tokens["pooled"]].mean())
     found |= {f"hedging.{kind}": _log1p(rate) for kind, rate in hedges(trace.response).items()}
+    if split:
+        found["thinking.tokens"] = (parts["all"] & ~parts["answer"]).sum().log1p()
     if routing:
         found["rfs.published"] = torch.tensor(routing.score)
         found["focus.all_reasoning"] = routing.enhanced.sum(1).max()

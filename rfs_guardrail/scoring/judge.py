@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -69,6 +70,7 @@ def judge(measured: Measurement, profile: Profile, threshold: float | None = Non
         cause=gap.cause if gap else None,
         risk=risk if has_risk else None,
         threshold=threshold if has_risk else None,
+        passes_from=_passes_from(measured, profile, fitted, examined),
         calibrated=calibrated,
         profile=weighed_by(measured, profile),
         examiner=examination.examiner,
@@ -79,6 +81,26 @@ def judge(measured: Measurement, profile: Profile, threshold: float | None = Non
         claws_class=profile.classes.class_of(measured.shares) if profile.classes and measured.is_whole else None,
         steps=steps,
     )
+
+
+def _passes_from(
+    measured: Measurement, profile: Profile, fitted: float, examined: Mapping[Part, WeighedClaim]
+) -> float | None:
+    """The lowest threshold, in hundredths, at which no policy would stop the answer. None if there is none."""
+    if measured.findings or explaining.flaw_of(measured, profile):
+        return None
+    checks = checks_of_the_answer(measured, profile)
+
+    def passes(hundredths: int) -> bool:
+        threshold = hundredths / 100
+        if fitted > threshold:
+            return False
+        weighed = _weighed(measured, checks, fitted, examined, threshold)
+        gap = explaining.gap_in(measured, [_claim(measured, one, (), fitted, doubted=False) for one in weighed])
+        return gap is None or gap.cause != "no_evidence"
+
+    lowest = bisect_left(range(101), True, key=passes)
+    return lowest / 100 if lowest <= 100 else None
 
 
 def _weighed(

@@ -48,6 +48,19 @@ class Provenance(Frozen):
     step_mode: StepMode
     question_hashes: tuple[str, ...] = Field(repr=False)
     """Lets an evaluation notice questions that were fitted on."""
+    guessed_labels: int = 0
+    """The labels that come from disagreement among samples, the examiner or twins. With any, no risk is calibrated."""
+    styles: tuple[str, ...] = ("english",)
+    """The languages that were common, and "json" if such answers were. No other is ever calibrated."""
+
+
+class AnswerType(Frozen):
+    """What two answers must have in common for a fit on the one to serve the other."""
+
+    kind: Kind
+    doubt_source: DoubtSource | None = None
+    has_reasoning: bool = False
+    pointed: bool = False
 
 
 class Range(Frozen):
@@ -64,6 +77,21 @@ class Range(Frozen):
         )
 
 
+class ExaminerFit(Frozen):
+    """Corrects the log-odds of each claim that one examiner is asked about."""
+
+    examiner: str
+    scale: Annotated[float, Field(gt=0)]
+    profile_weight: float
+    """The factor on the log-odds of the profile's own risk, which are added."""
+    bias: float
+    right_risks: tuple[Share, ...] = Field(default=(), repr=False)
+    """The risks of the held-out right answers that it examined."""
+
+    def corrected(self, log_odds: float, profiles_log_odds: float) -> float:
+        return self.scale * log_odds + self.profile_weight * profiles_log_odds + self.bias
+
+
 class KindFit(Frozen):
     """What a profile knows of one kind of reply."""
 
@@ -75,6 +103,7 @@ class KindFit(Frozen):
     """A risk is a probability only within these ranges. Without any, it never is."""
     longest_reasoning: int | None = None
     """In characters. Past it, the fit for `reasoning` serves, since only that one has seen such long traces."""
+    examined: ExaminerFit | None = None
 
 
 class Agreement(Frozen):
@@ -143,6 +172,10 @@ class Profile(Frozen):
     """Compares answers with their sources. None takes the shipped one that suits the scoring model."""
     calls: CallFit | None = None
     """None leaves calls to the threshold for whatever else is examined."""
+    scope: tuple[AnswerType, ...] | None = None
+    """The answers that it judges, or None for all. Any other is judged as if no profile had been given."""
+    method: Literal["fitted", "rfs"] = "fitted"
+    """With "rfs", the published score is the risk and no detector counts."""
 
     @model_validator(mode="before")
     @classmethod
@@ -175,6 +208,11 @@ class Profile(Frozen):
         """
         if false_alarm_rate is None and self.default_threshold is not None:
             return self.default_threshold
+        if self.method == "rfs" and not self.right_risks:
+            raise ProfileError(
+                "The profile rfs knows none of your answers, so it cannot keep to a false-alarm rate. "
+                "Give a threshold, or run `rfs-guard calibrate FILE --profile rfs`."
+            )
         rate = false_alarm_rate or self.false_alarm_rate
         of_kind = self.kinds[kind].right_risks if kind and kind in self.kinds else ()
         risks = of_kind if len(of_kind) >= max(right_answers_needed(rate), 1) else self.right_risks
@@ -216,11 +254,15 @@ class Profile(Frozen):
 
 
 def find_profile(profile: Profile | str | Path | None) -> Profile | None:
-    """Open a profile that is given as itself, as a file, or by the name of a shipped one."""
+    """Open a profile that is given as itself, as a file, by the name of a shipped one, or as "rfs"."""
     if profile is None or isinstance(profile, Profile):
         return profile
     if not Path(profile).is_file() and str(profile) in shipped():
         return shipped()[str(profile)]
+    if not Path(profile).is_file() and str(profile) == "rfs":
+        changes = {"name": "rfs", "method": "rfs", "right_risks": (), "kinds": {}, "quality": {}}
+        unfitted = shipped()["portable"].data.model_copy(update={"question_hashes": ()})
+        return shipped()["portable"].model_copy(update=changes | {"data": unfitted})
     return Profile.load(profile)
 
 
@@ -254,6 +296,11 @@ def threshold_for(rate: float, right_risks: Sequence[float], name: str) -> float
             "or calibrate on more answers."
         )
     return sorted(right_risks)[max(rank, 1) - 1]
+
+
+def nearest_threshold(rate: float, right_risks: Sequence[float]) -> float:
+    """The threshold for this rate, or else for the lowest one that so few answers can promise."""
+    return threshold_for(max(rate, 1 / (len(right_risks) + 1)), right_risks, "the examiner")
 
 
 def is_fitted_for(fitted: ModelCard | None, card: ModelCard) -> bool:

@@ -8,15 +8,17 @@ from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.grounding.marking import Grounding
 from rfs_guardrail.scoring.check_features import GROUNDING
 from rfs_guardrail.scoring.detector import Detector
+from rfs_guardrail.scoring.likeness import styles_of
 from rfs_guardrail.scoring.measurement import Measurement
-from rfs_guardrail.scoring.profile import Profile, threshold_for
-from rfs_guardrail.scoring.weighing import WeighedClaim, examined_weights, weighed_claims
+from rfs_guardrail.scoring.profile import ExaminerFit, Profile, nearest_threshold, threshold_for
+from rfs_guardrail.scoring.weighing import WeighedClaim, examined_weights, logistic, weighed_claims
 from rfs_guardrail.settings import Helpers
 from rfs_guardrail.upstream.names import same_model
 from rfs_guardrail.verdict import Kind
 
-_EVEN_ODDS = 0.5
+EVEN_ODDS = 0.5
 _EXAMINED = "examined"
+_SUREST = 1e-6
 
 
 def profiles_risk(measured: Measurement, profile: Profile) -> float:
@@ -43,13 +45,33 @@ def thinking_risk(measured: Measurement, profile: Profile) -> float:
 def examined_claims(measured: Measurement, profile: Profile) -> dict[Part, WeighedClaim]:
     if not measured.review.examination.log_odds:
         return {}
-    weighed = weighed_claims(measured.review, profiles_risk(measured, profile))
+    own_risk = profiles_risk(measured, profile)
+    weighed = weighed_claims(measured.review, own_risk)
+    if fit := _examiner_fit(measured, profile):
+        weighed = {part: _corrected(claim, fit, log_odds_of(own_risk)) for part, claim in weighed.items()}
     if measured.cleared:  # what has gone out was weighed on the text up to there, and is not weighed again
         answer_start = measured.trace.steps[measured.trace.reasoning_steps].start
         for part, claim in weighed.items():
             key = part.start - answer_start, measured.response[part.start : part.end]
             weighed[part] = claim._replace(risk=measured.cleared.get(key, claim.risk))
     return weighed
+
+
+def log_odds_of(risk: float) -> float:
+    risk = min(max(risk, _SUREST), 1 - _SUREST)
+    return math.log(risk / (1 - risk))
+
+
+def _examiner_fit(measured: Measurement, profile: Profile) -> ExaminerFit | None:
+    fit = profile.kinds.get(measured.kind)
+    if fit and fit.examined and fit.examined.examiner == measured.review.examination.examiner:
+        return fit.examined
+    return None
+
+
+def _corrected(claim: WeighedClaim, fit: ExaminerFit, profiles_log_odds: float) -> WeighedClaim:
+    risk = logistic(fit.corrected(log_odds_of(claim.risk), profiles_log_odds))
+    return claim._replace(log_odds=fit.corrected(claim.log_odds, profiles_log_odds), risk=risk)
 
 
 def fitted_risk(measured: Measurement, profile: Profile) -> float:
@@ -74,17 +96,18 @@ def threshold_of(measured: Measurement, profile: Profile, false_alarm_rate: floa
     if measured.calls and profile.calls and profile.calls.examiner == measured.review.examination.examiner:
         return profile.calls.threshold(false_alarm_rate)
     sorts = {claim.sort for claim in examined_claims(measured, profile).values()}
+    if sorts and (fit := _examiner_fit(measured, profile)):
+        return nearest_threshold(false_alarm_rate or profile.false_alarm_rate, fit.right_risks)
     if sorts and false_alarm_rate is None:
-        return _EVEN_ODDS
+        return EVEN_ODDS
     if sorts and false_alarm_rate:
         weighing = examined_weights().of("fact" if "fact" in sorts else max(sorts))
-        lowest = 1 / (len(weighing.right_risks) + 1)
-        return threshold_for(max(false_alarm_rate, lowest), weighing.right_risks, _EXAMINED)
+        return nearest_threshold(false_alarm_rate, weighing.right_risks)
     grounding = _deciding_grounding(measured, profile)
-    if grounding is None:
+    if grounding is None or profile.scope:  # a profile with a scope only judges what it has a threshold for
         return profile.threshold(false_alarm_rate, _fitted_kind(measured, profile))
     if false_alarm_rate is None:
-        return _EVEN_ODDS
+        return EVEN_ODDS
     return threshold_for(false_alarm_rate, grounding.detector.right_risks, grounding.detector.name)
 
 
@@ -134,8 +157,13 @@ def is_calibrated(measured: Measurement, profile: Profile) -> bool:
     """Say whether the risk is a probability, because the answer is like those that were fitted on."""
     if measured.review.settled or measured.calls or measured.review.examination.log_odds:
         return False
+    if any(measured.agreement or ()) or thinking_risk(measured, profile) > profiles_risk(measured, profile):
+        return False  # those weights were fitted on other models' answers, and apart from the detector
     if grounding := _deciding_grounding(measured, profile):
-        return grounding.terms <= grounding.detector.calibrated_terms
+        is_of_known_size = 0 < grounding.terms <= grounding.detector.calibrated_terms and not grounding.narrowed
+        return is_of_known_size and grounding.risk > 0 and styles_of(measured) <= {"english"}
+    if profile.data.guessed_labels or not styles_of(measured) <= set(profile.data.styles):
+        return False
     if profile.model is None or not profile.has_seen(reasoning=measured.trace.reasoning_steps > 0):
         return False
     signals = detector_of(measured, profile).signals

@@ -84,7 +84,7 @@ def _read(
     reader, unread = measurer.reader, []
     for record in records:
         trace = _to_read(measurer, record)
-        saved = store.get(reader.card.name, trace) if store and not trace.flaw else None
+        saved = store.get(reader.card.name, trace, reader.dtype) if store and not trace.flaw else None
         own = bool(record.model) and same_model(str(record.model), reader.card.name)  # it needs no second opinion
         needed = replace(plan, details=plan.details & measurer.planner.needed.details) if own else plan
         if trace.flaw or (saved and needed.met_by(saved)):
@@ -96,7 +96,7 @@ def _read(
         record, _, details = unread[index]
         whole = outcome if isinstance(outcome, Evidence) and outcome.finite and not outcome.trace.flaw else None
         if store and whole:
-            store.put(replace(whole, details=(details or {}) | whole.details))
+            store.put(replace(whole, details=(details or {}) | whole.details), reader.dtype)
         yield record, whole
 
 

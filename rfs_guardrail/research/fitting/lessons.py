@@ -51,7 +51,7 @@ def _evidence(reader: Reader, window: Sequence[Comparison | None], store: Eviden
     """Take each view's evidence from the store, or else read it and save it there."""
     found, unread = {}, []
     for number, comparison in enumerate(window):
-        saved = store.get(reader.card.name, comparison.view) if store and comparison else None
+        saved = store.get(reader.card.name, comparison.view, reader.dtype) if store and comparison else None
         if comparison and saved and comparison.is_read_in(saved.trace):
             found[number] = saved
         elif comparison:
@@ -60,5 +60,5 @@ def _evidence(reader: Reader, window: Sequence[Comparison | None], store: Eviden
         if isinstance(outcome, Evidence) and outcome.finite:
             found[unread[index][0]] = outcome
             if store:
-                store.put(outcome)
+                store.put(outcome, reader.dtype)
     return found

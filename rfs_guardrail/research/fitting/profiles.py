@@ -97,7 +97,7 @@ def _with_thresholds(profile: Profile, held: Sequence[Example]) -> Profile:
 
 def _answer_families(examples: Sequence[Example]) -> set[str]:
     """All but length, since a sound answer must not be riskier for being long."""
-    return {family(name) for example in examples for name in example.features.answer} - {"length"}
+    return {family(name) for example in examples for name in example.features.answer} - {"length", "thinking"}
 
 
 def _fit_kinds(examples: Sequence[Example], families: Collection[str] | None) -> dict[Kind, KindFit]:

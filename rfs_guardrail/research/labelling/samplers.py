@@ -13,6 +13,7 @@ from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.rescoring import Outcome
 from rfs_guardrail.capture.store import EvidenceStore
+from rfs_guardrail.chat.context import with_context
 from rfs_guardrail.chat.prompt import as_messages
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.decoding.batch import decode
@@ -65,7 +66,7 @@ class LocalSampler:
 
     def _stored(self, name: str, trace: Trace, outcome: Outcome) -> Json:
         if isinstance(outcome, Evidence):
-            self._store.put(outcome)
+            self._store.put(outcome, self._reader.dtype)
         elif outcome.cause == "out_of_memory":
             raise UnscorableError(outcome.cause, "lower the batch size and run again. Finished samples are kept.")
         elif outcome.cause == "too_long":
@@ -107,7 +108,7 @@ class ServerSampler:
         question = order.question
         if not (question.messages or question.question):
             raise InputError(f"{order.name} has only a rendered prompt, and a server needs a `question` or `messages`.")
-        messages = as_messages(question.messages or question.question or "")
+        messages = as_messages(with_context(question.messages or question.question or "", question.context))
         fields = {"tools": question.offered_tools, "chat_template_kwargs": question.template_arguments}
         request = chat_request(self._upstream, self.model, messages, sampling, **fields)
         request = {"temperature": RETRY_TEMPERATURE} | request | {"seed": order.seed % 2**31}
