@@ -76,7 +76,7 @@ class Assessor:
         """Judge an answer by this threshold, or else by that of the settings, or else by its profile's."""
         profile = self.profile_for(measured)
         if threshold is None:
-            threshold = self.settings.threshold
+            threshold = self.settings.thresholds.get(measured.kind, self.settings.threshold)
         if profile.method == "rfs":
             own = profile.threshold(self.settings.false_alarm_rate)
             return judge_by_rfs(measured, profile, own if threshold is None else threshold)

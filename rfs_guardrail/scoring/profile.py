@@ -234,7 +234,7 @@ class Profile(Frozen):
 
     def save(self, path: str | Path) -> None:
         fields = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in self.model_dump(mode="json").items()]
-        write_whole(Path(path), ("{\n" + ",\n".join(fields) + "\n}\n").encode())
+        write_whole(Path(path), ("{\n" + ",\n".join(fields) + "\n}\n").encode(), private=False)  # it holds no text
 
     @classmethod
     def load(cls, path: str | Path) -> Profile:

@@ -1,4 +1,4 @@
-"""The verdict under `profile="rfs"`, where the Routing Focus Score as published takes the place of all that is fitted."""
+"""The verdict under `profile="rfs"`, where the published Routing Focus Score takes the place of all that is fitted."""
 
 from __future__ import annotations
 
@@ -13,7 +13,9 @@ from rfs_guardrail.scoring.measurement import Measurement
 from rfs_guardrail.scoring.profile import Profile
 from rfs_guardrail.verdict import Claim, Status, StepVerdict, Verdict, not_checked
 
-_NO_REASONING = "RFS needs reasoning before the answer, and this one has none. Turn thinking on, or use another profile."
+_NO_REASONING = (
+    "RFS needs reasoning before the answer, and this one has none. Turn thinking on, or use another profile."
+)
 
 
 def risk_of(rfs: float) -> float:
