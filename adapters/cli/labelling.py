@@ -11,8 +11,9 @@ from typer import Option
 
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.files import is_stream, revision_of
-from rfs_guardrail.records.files import read_records, write_records
+from rfs_guardrail.records.files import STANDARD_INPUT, is_logged, read_records, write_records
 from rfs_guardrail.records.in_place import InPlace, is_input
+from rfs_guardrail.records.labels import Label, labels_file, read_labels, save_labels
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.research.labelling import labels
 from rfs_guardrail.settings import StepMode
@@ -31,7 +32,11 @@ def label(
     file: options.RecordFile,
     out: Annotated[
         Path | None,
-        Option("--out", "-o", help="May be FILE, which then only gains labels. The default is standard output."),
+        Option(
+            "--out",
+            "-o",
+            help="May be FILE, which then only gains labels. The default is standard output, or FILE.labels for a log.",
+        ),
     ] = None,
     by: Annotated[
         Literal["auto", "gold", "agreement"], Option(help="auto: by gold where a record has it, else by agreement.")
@@ -47,12 +52,17 @@ def label(
     loading: options.LoadingOptions,
 ) -> None:
     """Set `correct` on each record. One with nothing to go by stays unlabelled."""
+    keeps_to_file = out is None or is_input(out, file)
     out = None if out == Path("/dev/stdout") else out
     if out:
         common.check_writable(out)
     revision = revision_of(out) if out else None  # before FILE is read, since it may be the same file
     columns = options.column_map(column)
     given = records = read_records(file, columns)
+    beside_log = keeps_to_file and task == "answers" and _is_log(file, records)
+    if beside_log:  # a server may still be adding to it
+        out = labels_file(file)
+        common.check_writable(out)
     own_file = InPlace(out, columns or {}, _LABEL_KEYS) if out and is_input(out, file) else None
     if judge and by != "auto" and task == "answers":
         raise InputError("--judge and --by each choose how to label. Give one of them.")
@@ -72,7 +82,9 @@ def label(
         panel = Panel(judges, out.with_name(f"{out.name}.rulings") if out and not is_stream(out) else None)
         records = _judged_answers(panel, records, relabel) if by == "auto" else records
         records = records if task == "answers" else _judged_further(panel, records, task, votes, steps, relabel)
-    if own_file:
+    if beside_log:
+        _save_beside(file, given, records, relabel=relabel)
+    elif own_file:
         own_file.write(list(map(_new_labels, given, records)), revision)
     else:
         write_records(out, records, over=revision)
@@ -91,6 +103,22 @@ def with_labels(records: Sequence[Record], by: str = "auto", *, relabel: bool = 
             found, method = (votes[index], "agreement") if index in votes else (labels.by_gold(record, mark), "gold")
             result[index] = labels.labelled(record, found, method)
     return result
+
+
+def _is_log(file: Path, records: Sequence[Record]) -> bool:
+    if file == STANDARD_INPUT or not file.is_file():
+        return False
+    return all(is_logged(record.model_extra) and record.id is not None for record in records)
+
+
+def _save_beside(log: Path, before: Sequence[Record], after: Sequence[Record], *, relabel: bool) -> None:
+    """Save the labels that are new. One that a person has given in the meantime stays."""
+    path = labels_file(log)
+    taken = {name for name, label in read_labels(path).items() if label.correct is not None and not relabel}
+    changed = [new for old, new in zip(before, after, strict=True) if _new_labels(old, new)]
+    found = [Label.model_validate(record.model_dump(include={"id", "correct", "labelled_by"})) for record in changed]
+    save_labels(path, [label for label in found if label.id not in taken])
+    common.note(f"The labels are in {path}. Commands that read the log find them there.")
 
 
 def _new_labels(before: Record, after: Record) -> dict[str, object]:

@@ -4,13 +4,14 @@ import codecs
 import gzip
 import io
 import json
+import logging
 import sys
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeGuard
 
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.files import Revision, write_whole
@@ -20,6 +21,7 @@ from rfs_guardrail.records.exports import split_rows
 from rfs_guardrail.records.labels import labels_file, read_labels, with_label
 from rfs_guardrail.records.record import Record
 
+_log = logging.getLogger("rfs_guardrail")
 STANDARD_INPUT = Path("-")
 GZIP_MARK = b"\x1f\x8b"
 _ENCODINGS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
@@ -68,16 +70,27 @@ def is_table(path: Path, start: str) -> bool:
 
 
 def read_records(path: Path, columns: Mapping[str, str] | None = None, *, answered: bool = True) -> list[Record]:
-    """Read all of a file's records. The first bad one raises InputError."""
-    records = []
+    """Read all of a file's records. The first bad one raises InputError, unless a server logged it so."""
+    records, without_text = [], 0
     for place, data in read_rows(path, columns, answered=answered):
         try:
             records.append(Record.of(data))
         except InputError as error:
-            raise InputError(f"{path}, {place}: {error}") from None
+            if not is_logged(data) or "question" in data or "messages" in data:
+                raise InputError(f"{path}, {place}: {error}") from None
+            without_text += 1
+    if without_text and not records:
+        raise InputError(f"{path} is a log without text, so it has no answers to read. Log them with their text.")
     if not records:
         raise no_records(path)
+    if without_text:
+        _log.warning("Left out: %d rows of %s, which were logged without their text.", without_text, path)
     return records
+
+
+def is_logged(row: object) -> TypeGuard[dict[str, Any]]:
+    """Say whether a row is one of an audit log."""
+    return isinstance(row, dict) and (isinstance(row.get("verdict"), dict) or row.get("unfinished") is True)
 
 
 def read_text(path: Path) -> str:

@@ -13,7 +13,7 @@ from rfs_guardrail.files import Revision, check_unchanged, is_stream, write_erro
 from rfs_guardrail.records import json_edits, tables
 from rfs_guardrail.records.columns import plain_name
 from rfs_guardrail.records.exports import split_rows
-from rfs_guardrail.records.files import GZIP_MARK, STANDARD_INPUT, is_table, stored_rows
+from rfs_guardrail.records.files import GZIP_MARK, STANDARD_INPUT, is_logged, is_table, stored_rows
 
 # These codecs keep the byte-order mark as a character, so that it is written back.
 _ENCODINGS = {codecs.BOM_UTF32_LE: "utf-32-le", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
@@ -47,6 +47,8 @@ class InPlace:
             placed
         ):
             raise self._refusal("its records are not rows or objects of their own")
+        if any(is_logged(row) and "time" in row for row in rows):
+            raise self._refusal("it holds rows of an audit log")
         remapped = {
             name for pair in columns.items() if pair[0] != plain_name(pair[1]) for name in map(plain_name, pair)
         }

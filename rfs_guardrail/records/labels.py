@@ -13,7 +13,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ValidationError
 
 from rfs_guardrail.errors import InputError, explain
-from rfs_guardrail.files import LOG_VERSION, ROW_PATIENCE, check_version, held, is_torn, log_line, write_errors
+from rfs_guardrail.files import LOG_VERSION, ROW_PATIENCE, check_version, held, is_torn, log_line
 from rfs_guardrail.records.record import Record, as_label
 
 PERSON = "user"
@@ -47,13 +47,10 @@ def label_of(record: Record) -> Label:
 def save_labels(path: Path, labels: Sequence[Label], *, replacing: Collection[str] = ()) -> None:
     """Add labels to a file, and take out its earlier rows with their ids or those in `replacing`.
 
-    That is a single step, so a failure changes nothing. A new file can be read by its owner alone.
+    That is a single step, so a failure changes nothing.
     """
     outdated = {*replacing, *(label.id for label in labels)}
     added = b"".join(log_line(label.model_dump()) for label in labels)
-    with write_errors(path):
-        if not path.exists():
-            path.touch(0o600)
     with held(path, ROW_PATIENCE) as file:
         file.append(b"")  # ends the last line
         lines = file.content().splitlines(keepends=True) if path.is_file() else []

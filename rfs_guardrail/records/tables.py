@@ -9,10 +9,11 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, islice
+from typing import NamedTuple
 
 from rfs_guardrail.chat.codecs import is_chat
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.records.columns import GROUPS, asks, holds_context, is_known, plain_name
+from rfs_guardrail.records.columns import GROUPS, asks, holds_context, is_known, is_label, plain_name
 from rfs_guardrail.records.exports import REQUEST_COLUMN
 from rfs_guardrail.records.json_text import (
     LONGEST_RECORD,
@@ -44,8 +45,19 @@ _STRUCTURED |= {
     "response_parts",
     "images",
 }
+_MISSING = ("nan", "<NA>")  # as pandas prints an empty cell
+_NO_PASSAGE = (*_MISSING, "NaN", "NA", "N/A", "#N/A", "None", "null", "NULL", "\\N")
 _STRING = re.compile(r"""(?<![^\s\[])(?:'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+")""")
 _FORMULA = re.compile(r"'*\s*[-=+@]|'*[\t\r\n]")
+
+
+class _Header(NamedTuple):
+    """A table's header, which is `lines[start:end]`. A cell with a line break makes it longer than one."""
+
+    start: int
+    end: int
+    delimiter: str
+    cells: list[str]
 
 
 def read(pieces: Iterator[str], columns: Mapping[str, str]) -> Rows:
@@ -55,34 +67,35 @@ def read(pieces: Iterator[str], columns: Mapping[str, str]) -> Rows:
     head = list(islice(lines, MOST_ABOVE_HEADER + 1))
     if not any(map(str.strip, head)) and len(head) <= MOST_ABOVE_HEADER:
         return
-    above, delimiter, header = _header(head, columns)
+    above, below, delimiter, header = _header(head, columns)
     names = [plain_name(name) for name in header]
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise InputError(f"the column {repeated[0]!r} appears twice. Rename one.")
     structured = _STRUCTURED | {plain_name(name) for key, name in columns.items() if key in _STRUCTURED}
     contexts = {name for name in header if holds_context(name, columns)}
-    for number, cells in _rows(chain(head[above + 1 :], lines), delimiter, _is_spaced(head[above], delimiter)):
+    spaced = _is_spaced("".join(head[above:below]), delimiter)
+    for number, cells in _rows(chain(head[below:], lines), delimiter, spaced):
         if isinstance(cells, InputError):
-            yield f"line {above + 1 + number}", cells
-        elif any(map(str.strip, cells)) and [plain_name(cell) for cell in cells] != names:
-            yield f"line {above + 1 + number}", _record(header, cells, structured, contexts)
+            yield f"line {below + number}", cells
+        elif any(map(str.strip, cells)) and [plain_name(cell.strip()) for cell in cells] != names:
+            yield f"line {below + number}", _record(header, cells, structured, contexts)
 
 
 def with_cells(text: str, columns: Mapping[str, str], changes: Sequence[Mapping[str, object]]) -> str:
     """Set cells in each record of a table. Columns that it lacks are added at the right, and all other cells stay."""
     body = text.removeprefix("\ufeff")
     lines = [line.removeprefix("\x1a") for line in io.StringIO(body, newline="")]
-    above, delimiter, header = _header(lines[: MOST_ABOVE_HEADER + 1], columns)
+    above, header_end, delimiter, header = _header(lines[: MOST_ABOVE_HEADER + 1], columns)
     names = [plain_name(name) for name in header]
     added = list(dict.fromkeys(key for keys in changes for key in keys if key not in names))
     places = {name: index for index, name in enumerate([*names, *added])}
     below, waiting = lines[above:], iter(changes)
-    rows = list(_rows(iter(below), delimiter, _is_spaced(below[0], delimiter)))
+    rows = list(_rows(iter(below), delimiter, _is_spaced("".join(lines[above:header_end]), delimiter)))
     pieces = [text[: len(text) - len(body)], *lines[:above]]
     for (start, cells), end in zip(rows, [*(start for start, _ in rows[1:]), len(below) + 1], strict=True):
         if isinstance(cells, InputError):
             raise cells
-        is_header = start == 1 or [plain_name(cell) for cell in cells] == names
+        is_header = start == 1 or [plain_name(cell.strip()) for cell in cells] == names
         keys = {key: key for key in added} if is_header else next(waiting, {}) if any(map(str.strip, cells)) else {}
         row = "".join(below[start - 1 : end - 1])
         pieces.append(
@@ -148,26 +161,27 @@ def _lines_within_limit(pieces: Iterator[str]) -> Iterator[str]:
         yield line.removeprefix("\x1a")
 
 
-def _header(lines: list[str], columns: Mapping[str, str]) -> tuple[int, str, list[str]]:
-    """Find the header's line, delimiter and cells. Most known names wins, as a title may also say "Question"."""
+def _header(lines: list[str], columns: Mapping[str, str]) -> _Header:
+    """Find the header. Most known names wins, as a title may also say "Question"."""
     found = []
-    for number, line in enumerate(lines):
+    for number in range(len(lines)):
         for delimiter in ",;\t|":
             with suppress(csv.Error):
-                cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+                rows = csv.reader(lines[number:], delimiter=delimiter, skipinitialspace=True)
+                cells = [cell.strip() for cell in next(rows)]
                 if any(asks(cell, columns) for cell in cells):
                     known = sum(
                         is_known(cell) or plain_name(cell) in map(plain_name, columns.values()) for cell in cells
                     )
-                    found.append((-known, sum(map(bool, cells)) == 1, number, -len(cells), delimiter, cells))
+                    header = _Header(number, number + rows.line_num, delimiter, cells)
+                    found.append((-known, sum(map(bool, cells)) == 1, number, -len(cells), header))
     if not found:
         first = next((line.strip()[:120] for line in lines if line.strip()), "")
         raise InputError(
             f"it is not JSON, and no header names a column of questions. It starts with {first!r}. "
             "Call that column `question`, or name it with --column question=NAME."
         )
-    _, _, number, _, delimiter, cells = min(found)
-    return number, delimiter, cells
+    return min(found)[-1]
 
 
 def _record(header: list[str], cells: list[str], structured: set[str], contexts: set[str]) -> object:
@@ -176,6 +190,10 @@ def _record(header: list[str], cells: list[str], structured: set[str], contexts:
     if any(map(str.strip, cells[len(header) :])):
         return InputError(f"it has {len(cells)} cells under {len(header)} columns; put text with a delimiter in quotes")
     texts = {name: cell for name, cell in zip(header, cells, strict=False) if name and cell.strip()}
+    for name, cell in list(texts.items()):
+        is_typed = plain_name(name) in structured or is_label(name)
+        if (is_typed and cell.strip() in _MISSING) or (name in contexts and cell.strip() in _NO_PASSAGE):
+            del texts[name]
     texts = {name: cell[1:] if cell[0] == "'" and _FORMULA.match(cell) else cell for name, cell in texts.items()}
     try:
         row = {key: _parsed_cell(key, cell) if plain_name(key) in structured else cell for key, cell in texts.items()}

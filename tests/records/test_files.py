@@ -223,3 +223,23 @@ def test_any_bytes_give_records_or_an_input_error(tmp_path_factory, parts, name)
     except InputError as error:
         places = [str(error)]
     assert all(place.startswith("line") or name in place for place in places)
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+@pytest.mark.parametrize(
+    "header", [("Notes\n(free text)", "question", "response"), ("question", "model\nanswer", "a\nb")]
+)
+def test_a_header_cell_may_have_a_line_break(delimiter, header, tmp_path):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows([["A title"], header, ["Q", "Q", "Q"]])
+    (path := tmp_path / "answers.csv").write_text(text.getvalue())
+    assert [(record.question, record.response) for record in read_records(path)] == [("Q", "Q")]
+
+
+@pytest.mark.parametrize("missing", ["nan", "NaN", "<NA>", "None", "NULL", "NA"])
+def test_a_cell_that_marks_a_missing_value_is_no_passage_and_no_label(missing, tmp_path):
+    (path := tmp_path / "answers.csv").write_text(f"question,response,context,correct\nQ,nan,{missing},nan\n")
+    (record,) = read_records(path)
+    assert record.context is None
+    assert record.correct is None
+    assert record.response == "nan"

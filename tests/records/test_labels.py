@@ -5,6 +5,7 @@ import stat
 from pathlib import Path
 
 import pytest
+from helpers import write_lines
 
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.entries import answers_in, by_usefulness
@@ -61,3 +62,46 @@ def test_flagged_answers_come_early_and_a_label_does_not_move_the_others(log):
     assert sum(int(name[1:]) < 9 for name in order[:20]) == 5
     save_labels(labels_file(log), [Label(id=name, correct=True) for name in order[:7]])
     assert [answer.id for answer in by_usefulness(answers_in(log))] == order[7:]
+
+
+def test_a_judge_sees_all_that_the_writer_saw_and_its_labels_go_beside_the_log(cli, server, tmp_path):
+    call = {"id": "1", "type": "function", "function": {"name": "find_order", "arguments": '{"number": 77}'}}
+    messages = [
+        {"role": "system", "content": "You serve Okko's shop."},
+        {"role": "user", "content": "My order is 77."},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "Sent on Monday.<|im_end|>"},
+        {"role": "user", "content": "Can I return it?"},
+    ]
+    tools = [{"type": "function", "function": {"name": "refund", "description": "Pays back."}}]
+    asked = {
+        "messages": messages,
+        "context": ["Returns take 14 days."],
+        "tools": tools,
+        "verdict": {"status": "passed"},
+    }
+    rows = [
+        asked | {"id": "text", "response": "<think>Hm.</think>Within 30 days."},
+        asked | {"id": "call", "response": "", "tool_calls": [{"name": "refund", "arguments": {"order": 78}}]},
+        asked | {"id": "by hand", "response": "Yes."},
+        {"id": "no text", "verdict": {"status": "passed"}},
+    ]
+    log = write_lines(tmp_path / "audit.jsonl", rows)
+    before = log.read_bytes()
+    save_labels(labels_file(log), [Label(id="by hand", correct=True)])
+    server.script += [{"content": "no"}] * 2
+    assert cli("label", log, "--judge", f"writer@{server.url}/v1")[0] == 0
+
+    texts = sorted(request["messages"][0]["content"] for request in server.requests)
+    seen = ("Okko's shop", "My order is 77", 'find_order with {"number": 77}', "Sent on Monday", "14 days", "Pays back")
+    assert [part for part in seen for text in texts if part not in text] == []
+    assert 'refund with {"order": 78}' in texts[0]
+    assert "Proposed answer:\nWithin 30 days." in texts[1]
+    assert "<|im_end|>" not in texts[1]
+    assert [record.correct for record in read_records(log)] == [False, False, True]
+    assert log.read_bytes() == before
+
+
+def test_a_log_without_text_cannot_be_judged(cli, tmp_path):
+    log = write_lines(tmp_path / "audit.jsonl", [{"id": "a", "redacted": True, "verdict": {"status": "passed"}}])
+    assert "a log without text" in cli("label", log)[2]
