@@ -13,7 +13,7 @@ from rfs_guardrail.errors import (
     UnsupportedModelError,
     UpstreamError,
 )
-from rfs_guardrail.policies import Block, Fallback, Flag, Policy, Repair, Retry, Trim
+from rfs_guardrail.policies import Block, ByKind, Fallback, Flag, Policy, Repair, Retry, Trim
 from rfs_guardrail.settings import Helpers, RFSSettings, Sampling, Settings, ThinkFormat
 from rfs_guardrail.verdict import Attempt, Chunk, Claim, Progress, Result, Span, StepVerdict, Verdict
 
@@ -32,6 +32,7 @@ __all__ = [
     "Attempt",
     "Block",
     "BlockedError",
+    "ByKind",
     "Case",
     "Chunk",
     "Claim",

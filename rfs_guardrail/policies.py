@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import reduce
 from itertools import takewhile
-from typing import Literal
+from typing import Literal, get_args
 
 from rfs_guardrail.errors import OUTAGES, InputError
 from rfs_guardrail.feedback import feedback_on, retry_hint
+from rfs_guardrail.settings import Frozen, Kind, Threshold
 from rfs_guardrail.text.answers.final import final_answer
 from rfs_guardrail.text.answers.matching import agreeing
 from rfs_guardrail.text.sentences import opens_sentence
@@ -31,6 +32,7 @@ PolicyName = Literal[
 ]
 OnUnscored = Literal["block", "flag"]
 MOST_ATTEMPTS = 100
+_STRICTEST_FIRST: tuple[Action, ...] = ("retry", "fallback", "block", "trim", "flag", "accept")
 # Causes for which another sample would not help.
 _NOT_WORTH_RETRYING = (
     "no_evidence",
@@ -89,6 +91,10 @@ class Policy:
     def replacement(self, result: Result) -> object:
         """Return what is delivered in the answer's place, or an awaitable of it, after deciding "fallback"."""
         raise InputError(f"{self!r} decided 'fallback', but has nothing to deliver. Put a Fallback after it.")
+
+    def for_kind(self, kind: Kind | None) -> Policy:
+        """Return the policy that holds for one kind of answer. A stream asks it whether sentences may go out."""
+        return self
 
     def __or__(self, other: Policy) -> Policy:
         return _Chain(self, other) if isinstance(other, Policy) else NotImplemented
@@ -384,10 +390,13 @@ class _Chain(Policy):
         part, _ = self._decision(result.attempts[result.chosen], result.attempts)
         return part.replacement(result)
 
+    def for_kind(self, kind: Kind | None) -> Policy:
+        return _Chain(*(part.for_kind(kind) for part in self.parts))
+
     def _decision(self, best: Attempt, attempts: Sequence[Attempt]) -> tuple[Policy, Action]:
         """Find the part that decides, and its action. A Retry's or Trim's block stands only if no later part acts."""
         last_resort: tuple[Policy, Action] = (self.parts[-1], "flag")
-        for part in self.parts:
+        for part in _Chain(*(part.for_kind(best.verdict.kind) for part in self.parts)).parts:
             action = part.decide(best, attempts)
             gives_way = isinstance(part, Trim) or (isinstance(part, Retry) and _is_flagged_call(best.verdict))
             if action == "block" and gives_way:
@@ -404,6 +413,78 @@ class _Chain(Policy):
         return " | ".join(map(repr, self.parts))
 
 
+class ByKind(Policy):
+    """Give each kind of answer its own policy, as in `ByKind({"tool_call": Block(), "grounded": Trim()})`.
+
+    An answer whose kind is not known, as when its scoring failed, gets the strictest decision of all the policies.
+    """
+
+    def __init__(self, policies: Mapping[Kind, Policy], otherwise: Policy | None = None) -> None:
+        for kind in policies:
+            _check_choice("A kind", kind, *get_args(Kind))
+        self._policies = {kind: as_policy(policy) for kind, policy in policies.items()}
+        self._otherwise = as_policy(Flag() if otherwise is None else otherwise)
+        self._all = [*self._policies.values(), self._otherwise]
+        for ability in ("may_reject", "may_retry", "may_resume", "may_replace", "may_trim", "may_stream"):
+            setattr(self, ability, any(getattr(policy, ability) for policy in self._all))
+
+    def for_kind(self, kind: Kind | None) -> Policy:
+        return self if kind is None else self._policies.get(kind, self._otherwise).for_kind(kind)
+
+    def choose(self, attempts: Sequence[Attempt]) -> Attempt:
+        return self._policy_for(attempts[0], attempts).choose(attempts)
+
+    def decide(self, best: Attempt, attempts: Sequence[Attempt]) -> Action:
+        return self._policy_for(best, attempts).decide(best, attempts)
+
+    def hint(self, attempts: Sequence[Attempt]) -> str | None:
+        return self._policy_for(self.choose(attempts), attempts).hint(attempts)
+
+    def resume_at(self, attempts: Sequence[Attempt]) -> int:
+        return self._policy_for(self.choose(attempts), attempts).resume_at(attempts)
+
+    def leaves_out(self, claim: Claim, verdict: Verdict) -> bool:
+        policies = self._all if verdict.kind is None else [self.for_kind(verdict.kind)]
+        return any(policy.leaves_out(claim, verdict) for policy in policies)
+
+    def replacement(self, result: Result) -> object:
+        return self._policy_for(result.attempts[result.chosen], result.attempts).replacement(result)
+
+    def _policy_for(self, attempt: Attempt, attempts: Sequence[Attempt]) -> Policy:
+        if attempt.verdict.kind is not None:
+            return self.for_kind(attempt.verdict.kind)
+        return min(self._all, key=lambda policy: _STRICTEST_FIRST.index(policy.decide(attempt, attempts)))
+
+    def __repr__(self) -> str:
+        return f"ByKind({self._policies!r}, otherwise={self._otherwise!r})"
+
+
+class KindRules(Frozen, strict=True):
+    """What a config file sets for one kind of answer. None leaves it as it is for the other kinds."""
+
+    policy: PolicyName | None = None
+    threshold: Threshold | None = None
+    fallback: str | None = None
+
+    @property
+    def acts(self) -> bool:
+        """Whether the kind has a policy of its own."""
+        return self.policy is not None or self.fallback is not None
+
+    def resolved(self, name: str, fallback: str | None) -> tuple[str, str | None]:
+        """Return the kind's policy and fallback, given the other kinds'. One that asks for flag wants its answers."""
+        if self.fallback is not None or self.policy == "flag":
+            return self.policy or name, self.fallback
+        return self.policy or name, fallback
+
+
+Kinds = Mapping[Kind, KindRules]
+
+
+def thresholds_in(kinds: Kinds) -> dict[Kind, float]:
+    return {kind: rules.threshold for kind, rules in kinds.items() if rules.threshold is not None}
+
+
 def as_policy(policy: Policy | Sequence[Policy]) -> Policy:
     """Check a policy, or join a list of them into one as `|` does."""
     parts = list(policy) if isinstance(policy, list | tuple) else [policy]
@@ -414,9 +495,21 @@ def as_policy(policy: Policy | Sequence[Policy]) -> Policy:
 
 
 def named_policy(
-    name: str, max_attempts: int, fallback: str | None = None, on_unscored: OnUnscored = "block"
+    name: str,
+    max_attempts: int,
+    fallback: str | None = None,
+    on_unscored: OnUnscored = "block",
+    kinds: Kinds | None = None,
 ) -> Policy:
     """Build the policy of a command or a request. A `fallback` text replaces any answer that does not pass."""
+    own: dict[Kind, Policy] = {}
+    for kind, rules in (kinds or {}).items():
+        if rules.acts:
+            own_name, own_fallback = rules.resolved(name, fallback)
+            own[kind] = named_policy(own_name, max_attempts, own_fallback, on_unscored)
+    if own:
+        return ByKind(own, named_policy(name, max_attempts, fallback, on_unscored))
+
     block = Block(on_unscored=on_unscored)
     trim = Trim(on_unscored="flag" if on_unscored == "flag" else "trim")
     known = {"flag": Flag(), "retry": Retry(max_attempts), "repair": Repair(max_attempts), "trim": trim, "block": block}
@@ -427,9 +520,11 @@ def named_policy(
     return as_policy([*(part for part in parts if part.may_retry or part.may_trim), replacing])
 
 
-def withholds(name: str, fallback: str | None = None) -> bool:
-    """Whether a named policy keeps back every claim that is doubted."""
-    return fallback is not None or name.endswith(("block", "trim"))
+def withholds(name: str, fallback: str | None = None, kinds: Kinds | None = None) -> bool:
+    """Whether a named policy keeps back every claim that is doubted, in some kind of answer at least."""
+    if fallback is not None or name.endswith(("block", "trim")):
+        return True
+    return any(withholds(*rules.resolved(name, fallback)) for rules in (kinds or {}).values())
 
 
 def _check_choice(name: str, value: str, *choices: str) -> None:

@@ -214,6 +214,17 @@ def as_threshold(value: object) -> float | None:
     return float(value)
 
 
+def as_pairs(given: list[str] | None, option: str) -> dict[str, str]:
+    """Read an option whose values have the form KEY=NAME."""
+    pairs = {}
+    for pair in given or ():
+        key, equals, name = pair.partition("=")
+        if not (key and equals):
+            raise InputError(f"{option} takes KEY=NAME, not {pair!r}.")
+        pairs[key] = name
+    return pairs
+
+
 FrozenT = TypeVar("FrozenT", bound=Frozen)
 
 

@@ -14,6 +14,7 @@ from rfs_guardrail.files import NO_ROOM
 from rfs_guardrail.render.text import inert
 
 from . import calibrating, checking, doctor, evaluating, labelling, options, reporting, sampling, serving, stdout
+from .config_file import with_config
 
 app = typer.Typer(
     help="Says how likely a local reasoning model's answer is wrong, and at which step.",
@@ -34,7 +35,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "doctor": doctor.doctor,
 }
 for name, command in _COMMANDS.items():
-    app.command(name)(options.expand_groups(command))
+    app.command(name)(with_config(options.expand_groups(command)))
 
 
 @app.callback()

@@ -13,7 +13,7 @@ from typer import Argument, Exit, Option
 from rfs_guardrail.chat.context import as_context
 from rfs_guardrail.chat.prompt import as_messages
 from rfs_guardrail.errors import BlockedError, InputError, require
-from rfs_guardrail.policies import named_policy, withholds
+from rfs_guardrail.policies import Kinds, named_policy, thresholds_in, withholds
 from rfs_guardrail.records.files import STANDARD_INPUT, no_records, read_rows, read_text
 from rfs_guardrail.records.json_text import CutShortError, Rows
 from rfs_guardrail.records.tables import line_of
@@ -39,6 +39,7 @@ def ask(
     fallback: options.FallbackText = None,
     on_unscored: options.OnUnscoredChoice = "block",
     threshold: options.Threshold = None,
+    kinds: Kinds,
     deadline: options.Deadline = None,
     extra_samples: options.ExtraSamples = 0,
     stop_early: options.StopEarly = False,
@@ -59,15 +60,19 @@ def ask(
     """Have the model answer a question, and score every step."""
     messages = ([{"role": "system", "content": system}] if system else []) + as_messages(question)
     passages = as_context([_passage(given) for given in context]) if context else None
-    chosen, server = named_policy(policy, max_attempts, fallback, on_unscored), upstream.client()
+    chosen, server = named_policy(policy, max_attempts, fallback, on_unscored, kinds), upstream.client()
     sampling = writing.sampling()
     settings = scoring.settings(
-        extra_samples=extra_samples, stop_early=stop_early, threshold=threshold, deadline=deadline
+        extra_samples=extra_samples,
+        stop_early=stop_early,
+        threshold=threshold,
+        thresholds=thresholds_in(kinds),
+        deadline=deadline,
     )
     guard = common.load_guard(
         model, loading, scoring.profile, server, examining, policy=chosen, settings=settings, sampling=sampling
     )
-    drafts = not (withholds(policy, fallback) or chosen.may_stream)
+    drafts = not (withholds(policy, fallback, kinds) or chosen.may_stream)
     events = guard.stream(messages, context=passages, drafts=drafts, progress=True)
     try:
         result, blocked = watch(events, common.stderr_console()), False
@@ -110,6 +115,7 @@ def score(
     scoring: options.ScoringOptions,
     loading: options.LoadingOptions,
     threshold: options.Threshold = None,
+    kinds: Kinds,
     deadline: options.Deadline = None,
     column: options.Columns = None,
     ray: Annotated[bool, Option("--ray", help="Score on the Ray cluster in RAY_ADDRESS, or on a local one.")] = False,
@@ -131,7 +137,7 @@ def score(
     lines = _noting_cuts(read_rows(file, columns), unread)
     if not (first := list(islice(lines, 1))):
         raise no_records(file)
-    settings = scoring.settings(threshold=threshold, deadline=deadline)
+    settings = scoring.settings(threshold=threshold, thresholds=thresholds_in(kinds), deadline=deadline)
     fitted = common.load_profile(scoring.profile, settings)
     examiner = common.chosen_examiner(examining)
     if ray or workers:

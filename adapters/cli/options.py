@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.policies import OnUnscored, PolicyName
-from rfs_guardrail.settings import MAX_NEW_TOKENS, DType, Sampling, Settings, StepMode, validated
+from rfs_guardrail.settings import MAX_NEW_TOKENS, DType, Sampling, Settings, StepMode, as_pairs, validated
 from rfs_guardrail.upstream.client import Upstream
 
 RecordFile = Annotated[
@@ -168,7 +168,9 @@ def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 def settings_of(signals: Sequence[str] | None = None, helpers: list[str] | None = None, **values: object) -> Settings:
     """Build Settings from options. Signals' names are checked here, before the model loads."""
-    settings = validated(Settings, values | {"signals": signals or (), "helpers": _pairs(helpers, "--helper") or None})
+    settings = validated(
+        Settings, values | {"signals": signals or (), "helpers": as_pairs(helpers, "--helper") or None}
+    )
     if signals:
         from rfs_guardrail.signals.registry import resolve
 
@@ -177,10 +179,4 @@ def settings_of(signals: Sequence[str] | None = None, helpers: list[str] | None 
 
 
 def column_map(pairs: list[str] | None) -> dict[str, str]:
-    return _pairs(pairs, "--column")
-
-
-def _pairs(given: list[str] | None, option: str) -> dict[str, str]:
-    if bad := [pair for pair in given or () if not all(pair.partition("=")[:2])]:
-        raise InputError(f"{option} takes KEY=NAME, not {bad[0]!r}.")
-    return dict(pair.partition("=")[::2] for pair in given or ())
+    return as_pairs(pairs, "--column")

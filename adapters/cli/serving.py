@@ -9,7 +9,7 @@ from typer import Option
 from rfs_guardrail.errors import InputError, require
 from rfs_guardrail.files import append_entry
 from rfs_guardrail.guarding.logs import VERDICTS
-from rfs_guardrail.policies import named_policy
+from rfs_guardrail.policies import Kinds, named_policy, thresholds_in
 from rfs_guardrail.settings import MAX_NEW_TOKENS, Sampling, Settings, validated
 
 from ..server.options import SHADOW, ServerOptions, ServerPolicy
@@ -37,6 +37,7 @@ def serve(
     fallback: options.FallbackText = None,
     on_unscored: options.OnUnscoredChoice = "block",
     threshold: options.Threshold = None,
+    kinds: Kinds,
     deadline: options.Deadline = None,
     audit_log: Annotated[Path | None, Option(help="Add each question, answer and verdict to this file.")] = None,
     audit_rate: Annotated[float, Option(help="The share of requests that the audit log keeps, such as 0.1.")] = 1,
@@ -69,7 +70,7 @@ def serve(
     from ..server import running
 
     if policy != SHADOW:
-        named_policy(policy, max_attempts, fallback)
+        named_policy(policy, max_attempts, fallback, on_unscored, kinds)
     elif fallback is not None:
         raise InputError("--policy shadow changes no answer. Leave out --fallback, or choose another policy.")
     elif audit_log is None:
@@ -87,7 +88,7 @@ def serve(
         "highlights": highlights,
         "feedback": feedback,
     }
-    guarding |= {"fallback": fallback, "shadow_queue": shadow_queue, "review": review}
+    guarding |= {"fallback": fallback, "kinds": kinds, "shadow_queue": shadow_queue, "review": review}
     guarding |= {"audit_log": audit_log, "audit_rate": audit_rate, "audit_text": audit_text}
     server_options = validated(ServerOptions, limits | guarding | {"api_key": (api_key or "").strip() or None})
     if feedback != _DEFAULT.feedback:
@@ -101,6 +102,7 @@ def serve(
         cache_mb=cache_mb,
         max_tokens=max_tokens,
         threshold=threshold,
+        thresholds=thresholds_in(kinds),
         deadline=deadline,
     )
     sampling = Sampling(max_new_tokens=max_new_tokens, thinking_budget=thinking_budget)

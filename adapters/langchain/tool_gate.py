@@ -13,6 +13,7 @@ from langchain_core.tracers.context import register_configure_hook
 from rfs_guardrail.errors import GuardError
 from rfs_guardrail.guarding.writer import Assignment, Draft, Output, Writer
 from rfs_guardrail.policies import MOST_ATTEMPTS, Action, Policy
+from rfs_guardrail.settings import Kind
 from rfs_guardrail.verdict import Attempt, Claim, Result, Verdict
 
 from .calls import ModelCall
@@ -146,6 +147,9 @@ class _UnlessStopped(Policy):
 
     def replacement(self, result: Result) -> object:
         return self._policy.replacement(result)
+
+    def for_kind(self, kind: Kind | None) -> Policy:
+        return self._policy.for_kind(kind)  # only text is streamed, and text is never stopped
 
     def __repr__(self) -> str:
         return repr(self._policy)

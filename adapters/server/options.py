@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from rfs_guardrail.guarding.backlog import QUEUE_SIZE
-from rfs_guardrail.policies import OnUnscored, PolicyName, withholds
+from rfs_guardrail.policies import KindRules, OnUnscored, PolicyName, withholds
 from rfs_guardrail.records.audit import AuditRate
-from rfs_guardrail.settings import Frozen
+from rfs_guardrail.settings import Frozen, Kind
 
 if TYPE_CHECKING:
     from rfs_guardrail.scoring.scorer import Scorer
@@ -32,6 +32,8 @@ class ServerOptions(Frozen):
     """Whether a client may ask for a laxer policy or threshold, although `policy` withholds."""
     fallback: str | None = None
     """The text that `policy` delivers in place of an answer that does not pass."""
+    kinds: dict[Kind, KindRules] = Field(default_factory=dict)
+    """The kinds of answer for which `policy` is another. Their thresholds are in the Guard's settings."""
     on_unscored: OnUnscored = "block"
     lowest_threshold: float = 0
     """The strictest threshold by which the server itself judges. `for_scorer` sets it."""
@@ -60,9 +62,13 @@ class ServerOptions(Frozen):
         return self
 
     @property
+    def has_policy_by_kind(self) -> bool:
+        return any(rules.acts for rules in self.kinds.values())
+
+    @property
     def enforces(self) -> bool:
         """Whether no client may see an answer that the server's own policy would withhold."""
-        return withholds(self.policy, self.fallback) and not self.allow_loosening
+        return withholds(self.policy, self.fallback, self.kinds) and not self.allow_loosening
 
     def allows(self, name: str) -> bool:
         """Whether a client may ask for the policy of this name."""
@@ -70,7 +76,9 @@ class ServerOptions(Frozen):
             return True
         if self.fixed_policy:
             return False
-        if name.endswith("trim") and not self.policy.endswith("trim"):  # it delivers a part of what would be withheld
+        own = [(self.policy, self.fallback), *(one.resolved(self.policy, self.fallback) for one in self.kinds.values())]
+        withholds_whole = any(withholds(policy, fallback) and not policy.endswith("trim") for policy, fallback in own)
+        if name.endswith("trim") and withholds_whole:  # it delivers a part of what would be withheld
             return not self.enforces
         return withholds(name) or not self.enforces
 
@@ -87,9 +95,11 @@ class ServerOptions(Frozen):
         """Add the lowest threshold. Without one in the settings, each profile and kind of answer may have its own."""
         settings = scorer.reader.settings
         if settings.threshold is not None:
-            return self.model_copy(update={"lowest_threshold": settings.threshold})
-        if settings.false_alarm_rate is not None:  # every detector then has its own, so none is sure to be stricter
+            own = [settings.threshold]
+        elif settings.false_alarm_rate is not None:  # every detector then has its own, so none is sure to be stricter
             return self
-        profiles = scorer.assessor.profiles
-        own = [profile.threshold(None, kind) for profile in profiles for kind in (None, *profile.kinds)]
-        return self.model_copy(update={"lowest_threshold": min(_USUAL_THRESHOLD, *own)})
+        else:
+            profiles = scorer.assessor.profiles
+            own = [profile.threshold(None, kind) for profile in profiles for kind in (None, *profile.kinds)]
+            own.append(_USUAL_THRESHOLD)
+        return self.model_copy(update={"lowest_threshold": min([*own, *settings.thresholds.values()])})

@@ -14,7 +14,7 @@ from rfs_guardrail.chat.structured import format_in
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.guarding.json_answers import fits_format
 from rfs_guardrail.guarding.writer import is_plain_chat
-from rfs_guardrail.policies import Flag, Policy, named_policy, withholds
+from rfs_guardrail.policies import Flag, Kinds, Policy, named_policy, withholds
 from rfs_guardrail.records import json_text
 from rfs_guardrail.scoring.remote import THRESHOLD_HEADER
 from rfs_guardrail.settings import as_threshold
@@ -87,17 +87,17 @@ class ChatRequest:
         context = as_context(body.pop("context", None))
         body, alias = without_alias(body)
         name = policy_name(alias, headers, options)
-        fallback = options.fallback if name == options.policy else None
+        fallback, kinds = (options.fallback, options.kinds) if name == options.policy else (None, {})
         return cls(
             body,
-            _policy(name, fallback, options),
+            _policy(name, fallback, kinds, options),
             name,
             highlights=options.highlights and headers.get("x-guard-highlights") != "off" and not _wants_data(body),
             details=headers.get("x-guard-details") == "on",
             context=context,
             threshold=_chat_threshold(headers, options),
             audit=audit if audit and name != UNGUARDED and audit.draws() else None,
-            withholds=withholds(name, fallback),
+            withholds=withholds(name, fallback, kinds),
             shows_rejected=not options.enforces,
         )
 
@@ -176,12 +176,12 @@ def policy_name(alias: str | None, headers: Mapping[str, str], options: ServerOp
     )
 
 
-def _policy(name: str, fallback: str | None, options: ServerOptions) -> Policy | None:
+def _policy(name: str, fallback: str | None, kinds: Kinds, options: ServerOptions) -> Policy | None:
     if name == UNGUARDED:
         return None
     if name == SHADOW:
         return Flag()
-    return named_policy(name, options.max_attempts, fallback, options.on_unscored)
+    return named_policy(name, options.max_attempts, fallback, options.on_unscored, kinds)
 
 
 def _chat_threshold(headers: Mapping[str, str], options: ServerOptions) -> float | None:

@@ -1,9 +1,10 @@
 """Guard: writes or takes an answer, judges it, and applies the policy."""
 
+import os
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Self, Unpack
 
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.chat.prompt import Messages
@@ -84,6 +85,21 @@ class Guard:
         reader = Reader(model, tokenizer, settings)
         self.scorer = Scorer(reader, fitted, examiners_for(self.examiner, reader, upstream, load_reader))
         """For the adapters. It is not part of the public surface."""
+
+    @classmethod
+    def from_config(cls, path: str | Path, **arguments: Any) -> Self:
+        """Build a Guard from the TOML file that the commands take as --config. Guard's `arguments` win over it."""
+        from rfs_guardrail.config import Config  # pydantic-settings is slow to import
+
+        config = Config.load(path)
+        found = {"upstream": config.upstream_client(), "policy": config.guard_policy()} | config.only("profile")
+        if isinstance(arguments.get("model", ""), str | Path):  # a loaded model is used as it is
+            found |= config.only("model", "dtype", "device", "trust_remote_code")
+        if config.examiner and "examiner" not in arguments:
+            key = os.environ.get("RFS_GUARD_EXAMINER_KEY") or config.examiner_key
+            found["examiner"] = as_examiner(config.examiner, found["upstream"], key)
+        settings, sampling = config.settings(arguments.get("settings")), config.sampling(arguments.get("sampling"))
+        return cls(**found | arguments | {"settings": settings, "sampling": sampling})
 
     def generate(self, messages: Messages, **options: Unpack[CallOptions]) -> Result:
         """Answer a question or chat messages. Raises BlockedError if the policy blocks the answer."""

@@ -213,7 +213,7 @@ class AttemptLoop(Generic[Piece, Value]):
         kept = self._clearing.kept
         if kept:
             self._hint = "\n".join(filter(None, [self._hint, going_on_from(kept)]))
-        may_give_up = self._scorer.stops_early and self._action_on(_FLAGGED) not in _DELIVERING
+        may_give_up = self._scorer.stops_early and self._action_on(_FLAGGED, policy) not in _DELIVERING
         return Assignment(
             number,
             self._hint,
@@ -225,10 +225,10 @@ class AttemptLoop(Generic[Piece, Value]):
             watched=self._sends or may_give_up,
         )
 
-    def _action_on(self, attempt: Attempt, *, spent: int = sys.maxsize) -> Action:
-        """What the policy would do if this were the next attempt, and had taken so many tokens and seconds."""
+    def _action_on(self, attempt: Attempt, policy: Policy, *, spent: int = sys.maxsize) -> Action:
+        """What a policy would do if this were the next attempt, and had taken so many tokens and seconds."""
         attempt = attempt.model_copy(update={"completion_tokens": spent, "seconds": spent})
-        return self._policy.decide(attempt, [*self._attempts, attempt])
+        return policy.decide(attempt, [*self._attempts, attempt])
 
     def _due_look(self, item: object) -> tuple[Redraft[Value], Json] | None:
         """Take in a watched attempt's text. If it has a new whole sentence, return what `_look` needs."""
@@ -238,16 +238,19 @@ class AttemptLoop(Generic[Piece, Value]):
 
     def _look(self, redraft: Redraft[Value], message: Json, drafts: list[Draft[Value]]) -> list[Chunk | Progress]:
         """Score the whole sentences so far, and return what is to be sent. To give the attempt up, add its draft."""
-        policy, clearing, draft = self._policy, self._clearing, redraft(message, "stop")
+        clearing, draft = self._clearing, redraft(message, "stop")
         assert draft.submission
         submission = replace(draft.submission, others=(), hint=self._hint, notes=clearing.notes, unfinished=True)
         (scored,) = self._scorer.score([submission], draft.threshold)
         look = clearing.with_rulings(draft.attempt(scored, 0))
-        verdict, action = look.verdict, self._action_on(look)
+        verdict, policy = look.verdict, self._policy.for_kind(look.verdict.kind)
+        action, sends = self._action_on(look, policy), self._sends and policy.may_stream
 
         has_failed = verdict.cause not in (None, "no_evidence") or (verdict.examiner_usage or ExaminerUsage()).failures
-        if has_failed or not (verdict.examiner or policy.may_retry or self._scorer.stops_early):
+        if has_failed or not (verdict.examiner or self._policy.may_retry or self._scorer.stops_early):
             clearing.is_looking = False
+            return []
+        if not (sends or self._scorer.stops_early):  # this kind waits whole, but more text may be of another
             return []
 
         # Under Trim, later sentences may yet give an answer that is worth delivering.
@@ -255,11 +258,12 @@ class AttemptLoop(Generic[Piece, Value]):
         if scored.measurement and has_lost_claim(verdict) and (action == "retry" or is_withheld):
             measurement = replace(scored.measurement, sample=None)  # half an answer is no sample
             drafts.append(replace(redraft(message, "length"), measurement=measurement, given_up=True, redraft=redraft))
-        if not self._sends:
+        if not sends:
             return []
 
         # A repair goes on from what was sent, so nothing is struck out while one may follow.
-        may_strike = policy.may_trim and action in ("trim", "flag") and self._action_on(_FLAGGED, spent=0) != "retry"
+        may_repair = self._action_on(_FLAGGED, policy, spent=0) == "retry"
+        may_strike = policy.may_trim and action in ("trim", "flag") and not may_repair
         events = clearing.rule(look, may_strike=may_strike and verdict.examiner is not None)
         if any(isinstance(event, Chunk) for event in events):
             self._last_to_send = len(self._attempts)
