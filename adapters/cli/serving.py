@@ -66,7 +66,7 @@ def serve(
     loading: options.LoadingOptions,
 ) -> None:
     """Serve OpenAI's chat API with a verdict on every answer, and a chat page."""
-    require("server", "fastapi", "uvicorn", "prometheus_client", "opentelemetry", "latex2mathml")
+    require("server", "fastapi", "uvicorn", "cachetools", "prometheus_client", "opentelemetry", "latex2mathml")
     from ..server import running
 
     if policy != SHADOW:

@@ -26,6 +26,7 @@ from .chat import Chat
 from .failures import Refusal, json_response
 from .feedback import save_label
 from .gate import Gate
+from .litellm_api import LITELLM_PATH, LiteLLMGuardrail
 from .ollama_api import OllamaChatApi, OllamaGenerateApi
 from .options import ServerOptions
 from .page_routes import page_routes
@@ -56,6 +57,7 @@ class Service:
         self._audit = Audit(self._batcher, self.telemetry, options, self._reader.settings.deadline)
         self._source = UpstreamSource(guard.upstream, guard.scorer) if guard.upstream else LocalSource(guard)
         self.relay = Relay(guard.upstream, self._source, options)
+        self.litellm = LiteLLMGuardrail(self._batcher, self._audit, self.telemetry, options)
 
     @asynccontextmanager
     async def lifespan(self, _: FastAPI) -> AsyncIterator[None]:
@@ -160,6 +162,7 @@ def create_app(guard: Guard, options: ServerOptions) -> ASGIApp:
         app.post(path)(service.chat)
     app.post("/v1/score")(service.score)
     app.post("/v1/score/attempt")(service.score_attempt)
+    app.post(LITELLM_PATH)(service.litellm.check)
     app.post("/v1/feedback")(service.feedback)
     app.post("/maths")(service.maths)
     app.get("/health")(service.health)

@@ -60,7 +60,9 @@ class Gate:
     def _check_caller(self, headers: Headers) -> None:
         if key := self._options.api_key:
             scheme, _, given = headers.get("authorization", "").partition(" ")
-            if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode(), key.encode()):
+            if scheme.lower() != "bearer":
+                given = headers.get("x-api-key", "")  # as LiteLLM's guardrails send it
+            if not hmac.compare_digest(given.strip().encode(), key.encode()):
                 raise Refusal(401, "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`.")
             return
         # With no key, only this keeps out the web pages that the user's browser has open.
