@@ -2,14 +2,14 @@
 
 import runpy
 import sys
+from datetime import datetime
 from pathlib import Path
-from types import SimpleNamespace
 
 import httpx
 import pytest
 from examiners import ScriptedExaminer
 from helpers import read_rows
-from servers import proxy
+from servers import proxy, raw
 
 from rfs_guardrail import Guard
 from rfs_guardrail.policies import KindRules
@@ -45,7 +45,14 @@ def example(g, server, monkeypatch, capsys):
 
 
 def test_the_agents_sdk_runs_no_doubted_call_and_delivers_no_doubted_answer(example):
-    invented = {"call": ("find_order", {"order_id": "B-9071"})}
+    call = {
+        "id": "other",
+        "type": "function",
+        "function": {"name": "find_order", "arguments": '{"order_id": "B-9071"}'},
+    }
+    invented = raw(
+        {"choices": [{"message": {"role": "assistant", "tool_calls": [call]}, "finish_reason": "tool_calls"}]}
+    )
     assert example("openai_agents_sdk.py", invented, CALL, RIGHT) == ["Looking up A-4412", RIGHT["content"]]
     assert example("openai_agents_sdk.py", CALL, WRONG)[-1].startswith("Withheld: flagged")
 
@@ -60,12 +67,14 @@ async def test_litellm_trims_blocks_and_delivers_by_the_servers_policy(g, tmp_pa
     monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")
     from litellm import ModelResponse
     from litellm.exceptions import GuardrailRaisedException
+    from litellm.litellm_core_utils.litellm_logging import Logging
     from litellm.llms.openai.chat.guardrail_translation.handler import OpenAIChatCompletionsHandler
     from litellm.proxy.guardrails.guardrail_hooks.generic_guardrail_api import GenericGuardrailAPI
 
     async def through_litellm(name, message, *, pre_call=True, **request):
         """LiteLLM's own handler takes the request and the reply apart, as it does in its proxy."""
-        handler, call = OpenAIChatCompletionsHandler(), SimpleNamespace(litellm_call_id=name)
+        handler = OpenAIChatCompletionsHandler()
+        call = Logging("writer", MESSAGES, False, "acompletion", datetime.now(), litellm_call_id=name, function_id=name)
         if pre_call:
             await handler.process_input_messages({"messages": MESSAGES, **request}, guardrail, call)
         reply = await handler.process_output_response(ModelResponse(choices=[{"message": message}]), guardrail, call)
