@@ -62,7 +62,7 @@ def doctor(
     model: options.WriterOrScorer = None,
     upstream: options.UpstreamOptions,
     examining: options.ExaminerOptions,
-    profile: Annotated[str | None, Option(help="A profile's file, or a shipped one's name.")] = None,
+    profile: Annotated[str | None, Option(help="A profile's file, a shipped one's name, or rfs.")] = None,
     loading: options.LoadingOptions,
 ) -> None:
     """Check that the model, the profile, the upstream and the examiner work on this machine, and how fast."""

@@ -132,7 +132,7 @@ class SamplingOptions:
 class ScoringOptions:
     """How answers are scored."""
 
-    profile: Annotated[str | None, Option(help="A profile's file, or a shipped one's name.")] = None
+    profile: Annotated[str | None, Option(help="A profile's file, a shipped one's name, or rfs.")] = None
     false_alarm_rate: FalseAlarms = None
     signal: Signals = None
     helper: HelperModels = None

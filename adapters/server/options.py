@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 SHADOW = "shadow"
 ServerPolicy = Literal[PolicyName, "shadow"]
 LOOSENING = "Its operator can allow that by starting it with --allow-loosening."
-_USUAL_THRESHOLD = 0.5
 
 
 class ServerOptions(Frozen):
@@ -95,11 +94,9 @@ class ServerOptions(Frozen):
         """Add the lowest threshold. Without one in the settings, each profile and kind of answer may have its own."""
         settings = scorer.reader.settings
         if settings.threshold is not None:
-            own = [settings.threshold]
+            usual = settings.threshold
         elif settings.false_alarm_rate is not None:  # every detector then has its own, so none is sure to be stricter
             return self
         else:
-            profiles = scorer.assessor.profiles
-            own = [profile.threshold(None, kind) for profile in profiles for kind in (None, *profile.kinds)]
-            own.append(_USUAL_THRESHOLD)
-        return self.model_copy(update={"lowest_threshold": min([*own, *settings.thresholds.values()])})
+            usual = scorer.assessor.lowest_threshold
+        return self.model_copy(update={"lowest_threshold": min([usual, *settings.thresholds.values()])})
