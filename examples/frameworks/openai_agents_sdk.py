@@ -32,7 +32,11 @@ async def check_answer(context, agent, output):
 @agents.tool_input_guardrail
 async def check_call(data):
     call = {"name": data.context.tool_name, "arguments": data.context.tool_arguments}
-    verdict = await scorer.ascore(data.context.context["messages"], "", tool_calls=[call])
+    tools = [
+        {"name": one.name, "description": one.description, "parameters": one.params_json_schema}
+        for one in data.agent.tools
+    ]
+    verdict = await scorer.ascore(data.context.context["messages"], "", tool_calls=[call], tools=tools)
     if verdict.status == "passed":
         return agents.ToolGuardrailFunctionOutput.allow()
     return agents.ToolGuardrailFunctionOutput.reject_content("The call was not run. Use the values that the user gave.")

@@ -15,7 +15,7 @@ from langchain_deepseek import ChatDeepSeek
 from rfs_guardrail.adapters.langchain import GuardedChatModel, GuardMiddleware
 from servers import proxy
 
-from rfs_guardrail import Block, BlockedError, Chunk, Fallback, Flag, Policy, Repair, Retry, Trim, guard
+from rfs_guardrail import Block, BlockedError, ByKind, Chunk, Fallback, Flag, Policy, Repair, Retry, Trim, guard
 
 ADD = {
     "type": "function",
@@ -127,6 +127,11 @@ def ask(request, behind, server):
             return Outcome("blocked")
 
     return run
+
+
+def test_each_kind_gets_its_own_policy(ask):
+    assert ask(ByKind({"tool_call": Block()}), 0, A) == Outcome("flagged", "Oslo.")
+    assert ask(ByKind({"tool_call": Block()}), 0, {"call": ("subtract", {})}, tools=[ADD]) == Outcome("blocked")
 
 
 class UntilBergen(Policy):
