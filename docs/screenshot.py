@@ -1,34 +1,30 @@
-"""Takes docs/chat.png: `python docs/screenshot.py [EXAMPLE]`. It needs the dev extra, and `chromium` on PATH.
+"""Takes docs/chat.png: `python docs/screenshot.py`. It needs the dev extra, and `chromium` on PATH.
 
-The default reader checks one of the examples that the page offers under "Check an answer".
+The tests' scripted server is the writer and the examiner, and their tiny model is the reader, so nothing is downloaded.
 """
 
-import shutil
-import socket
-import subprocess
 import sys
 from pathlib import Path
 
-import httpx
-from playwright.sync_api import sync_playwright
-from tenacity import retry, stop_after_delay, wait_fixed
+DOCS = Path(__file__).parent
+sys.path.insert(0, str(DOCS.parent / "tests"))
 
-example = sys.argv[1] if sys.argv[1:] else "Against its passages"
-with socket.create_server(("127.0.0.1", 0)) as free:
-    port = free.getsockname()[1]
-url = f"http://127.0.0.1:{port}"
-command = ["rfs-guard", "serve", "--model", "HuggingFaceTB/SmolLM2-360M-Instruct", "--port", str(port)]
+import tiny  # noqa: E402
+from browser import chromium  # noqa: E402
+from servers import ChatServer, doubting, proxy  # noqa: E402
 
-with subprocess.Popen(command) as server, sync_playwright() as playwright:
-    try:
-        retry(stop=stop_after_delay(600), wait=wait_fixed(1))(httpx.get)(f"{url}/health")
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 860, "height": 500}, device_scale_factor=1.5)
-        page.goto(f"{url}/#check")
-        page.get_by_role("button", name=example).click()
-        page.locator("#checked .verdict").wait_for(timeout=600_000)
-        page.evaluate("document.querySelector('#checked details.doubt')?.setAttribute('open', '')")
-        page.screenshot(path=Path(__file__).with_name("chat.png"), full_page=True)
-        print(page.locator("#checked").inner_text())
-    finally:
-        server.terminate()
+from rfs_guardrail import Guard, Upstream  # noqa: E402
+
+ANSWER = "You have 30 days from delivery to send it back. Return postage is free."
+
+with ChatServer(examiner=doubting("30 days")) as upstream, chromium() as browser:
+    upstream.models = ["scripted"]
+    upstream.script.append({"reasoning": "", "content": ANSWER})
+    with proxy(Guard(tiny.model(), tiny.tokenizer(), upstream=Upstream(f"{upstream.url}/v1"))) as url:
+        page = browser.new_page(viewport={"width": 860, "height": 800}, device_scale_factor=1.5)
+        page.goto(url, wait_until="networkidle")
+        page.get_by_role("button", name="From passages").click()
+        page.locator(".doubt summary").first.click()
+        page.screenshot(path=DOCS / "chat.png", full_page=True)
+        print(page.locator("#log").inner_text())
+    upstream.shutdown()

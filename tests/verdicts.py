@@ -16,7 +16,10 @@ def support(source, text):
 
 
 def verdict_on(answer, reasoning="", doubted=(), cited=(), claims=(), **fields):
-    """`doubted` pairs words with their span's fields, `cited` sentences with a support, and `claims` with a status."""
+    """`doubted` pairs words with their span's fields, and `cited` sentences with a support.
+
+    Each of `claims` is a sentence, its status, and then any checks.
+    """
     response = f"<think>{reasoning}</think>{answer}"
     split = len(response) - len(answer)
     steps = [
@@ -37,7 +40,7 @@ def verdict_on(answer, reasoning="", doubted=(), cited=(), claims=(), **fields):
         steps=[step.model_copy(update={"sources": flow if step.phase == "answer" else ()}) for step in steps],
         spans=[Span(**place(words), text=words, risk=0.9, **{"why": "guessed"} | more) for words, more in doubted],
         citations=[Citation(**place(sentence), support=source) for sentence, source in cited],
-        claims=[Claim(**place(sentence), text=sentence, status=status) for sentence, status in claims],
+        claims=[Claim(**place(text), text=text, status=status, checked_by=checks) for text, status, *checks in claims],
     )
 
 
@@ -48,6 +51,12 @@ def grounded():
         REASONING,
         doubted=[("30 days", days), ("a voucher", {"why": "unsupported"})],
         cited=[("Postage is free.", support(0, '"postage": "<free>"'))],
+        claims=[
+            ("Postage is free.", "supported", "examiner", "reader"),
+            ("You have **30 days** to send it back.", "doubted", "examiner"),
+            ("You also get a voucher.", "doubted", "examiner"),
+        ],
+        examiner="judge",
         kind="grounded",
         explanation="It says 30 days, but the passage says 14.",
     )

@@ -1,13 +1,12 @@
-"""The file of answers that users have labelled."""
+"""Saves what people say of answers: whole in the feedback file, or by id beside the audit log."""
 
 import logging
-import uuid
+from collections.abc import Sequence
 from pathlib import Path
 
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.files import ROW_PATIENCE, HeldFile, append_entry, held, log_line
+from rfs_guardrail.records.labels import Label, label_of, labels_file, save_labels
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.upstream.wire import loads
 
 from .failures import Refusal
 
@@ -15,29 +14,20 @@ _log = logging.getLogger("rfs_guardrail")
 
 
 def save_label(path: Path, record: Record) -> str:
-    """Append a labelled record, and return its new id. If it `replaces` an earlier id, that row is taken out."""
-    if record.correct is None or not record.answered:
-        raise InputError("Give a record with its `response`, and with `correct` as true or false.")
-    entry, name = record.model_dump(exclude_none=True), uuid.uuid4().hex
-    replaced = entry.pop("replaces", None)
-    entry |= {"id": name, "labelled_by": "user"}
+    """Add a labelled record, and return its id. An earlier row of that answer goes, as does one that it `replaces`."""
+    label = label_of(record)
+    replaced = getattr(record, "replaces", None)
+    _save(path, label, [str(replaced)] if replaced else [])
+    return label.id
+
+
+def label_in_log(log: Path, label: Label) -> None:
+    _save(labels_file(log), label, [])
+
+
+def _save(path: Path, label: Label, replacing: Sequence[str]) -> None:
     try:
-        if replaced and path.is_file():
-            with held(path, ROW_PATIENCE) as file:
-                _swap(file, str(replaced), log_line(entry))
-        else:
-            append_entry(path, entry)
+        save_labels(path, [label], replacing=replacing)
     except InputError as error:
         _log.error("A label was not saved. %s", error)
         raise Refusal(500, f"The label was not saved. {error}") from error
-    return name
-
-
-def _swap(file: HeldFile, name: str, new: bytes) -> None:
-    """Take out the row with this id and add the new one in a single step, so that a failure changes neither."""
-
-    def is_replaced(line: bytes) -> bool:
-        return name.encode() in line and isinstance(row := loads(line), dict) and row.get("id") == name
-
-    file.append(b"")  # ends the last line
-    file.replace(b"".join(line for line in file.content().splitlines(keepends=True) if not is_replaced(line)) + new)

@@ -23,7 +23,7 @@ def note_after(content: str, answer: str, verdict: Verdict) -> str:
         return ""
     thinking = content.lstrip().startswith(THINK.open) and THINK.close not in content  # UIs would fold the note away
     closing = f"\n{THINK.close}" if thinking else _closing(answer)
-    lines = markdown.doubt_lines(verdict)
+    lines = markdown.doubt_lines(verdict, shows_steps=False)
     lines += [f"Not checked: {markdown.escape(claim)}" for claim in unchecked_claims(verdict)]
     lines += markdown.citation_lines(cited(verdict))
     return f"{closing}\n\n{written_note(headline(verdict), *lines)}"
@@ -31,7 +31,7 @@ def note_after(content: str, answer: str, verdict: Verdict) -> str:
 
 def written_note(head: Headline, *lines: str) -> str:
     """Write a headline as a quote. With no further lines, it can stand in for a blocked answer."""
-    first = f"{_OPENING}{head.label.lower()}.** {markdown.escape(head.sentence)} {markdown.figures(head)}"
+    first = f"{_OPENING}{head.label.lower()}.** {markdown.escape(head.sentence)} {markdown.measure(head)}".rstrip()
     note = "\n>\n> ".join((first, *lines))
     # Open WebUI would show HTML entities literally.
     return note.replace("&lt;", "\\<").replace("&gt;", "\\>").replace("&amp;", "\\&")

@@ -1,17 +1,19 @@
-"""Prepares a reply for the chat page: each attempt's state, marked text, findings and scores, as JSON."""
+"""Prepares a reply for the chat page: each attempt's state, marked text, claims, findings and scores, as JSON."""
 
 from dataclasses import asdict, replace
 from itertools import pairwise
+from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
 from rfs_guardrail.errors import InputError, explain
 from rfs_guardrail.render.changes import changes
-from rfs_guardrail.render.findings import cited, doubts, unchecked_claims
+from rfs_guardrail.render.claims import claim_lines
+from rfs_guardrail.render.findings import cited, doubts
 from rfs_guardrail.render.marks import Marked
 from rfs_guardrail.render.scores import scores
 from rfs_guardrail.render.text import inert
-from rfs_guardrail.render.wording import Headline, headline, shows_risk, withheld_headline
+from rfs_guardrail.render.wording import Headline, headline, operator_lines, withheld_headline
 from rfs_guardrail.upstream.wire import Json
 from rfs_guardrail.verdict import Status, Verdict
 
@@ -19,6 +21,13 @@ from .prose import prose
 
 MOST_PARTS = 20_000
 _FARED = {"passed": "passed", "flagged": "doubted", "unscored": "not checked"}
+_AFTERWARDS = "This answer went out as it was written. Its check comes afterwards, and is not shown here."
+_WITHOUT_A_VERDICT = {
+    "missing": Headline.of("unchecked", "No verdict came with this answer."),
+    "unguarded": Headline.of("no_evidence", "No check was asked for."),
+    "logged": Headline.of("logged", _AFTERWARDS),
+    "later": Headline.of("later", _AFTERWARDS),
+}
 
 
 class _Brief(BaseModel):
@@ -42,6 +51,9 @@ class _Reply(BaseModel):
     guard: _Guard | None = None
     answer: str = ""
     """The text that was delivered, which is shown if the verdict has no steps."""
+    reasoning: str = ""
+    """Shown if there is no verdict."""
+    why_no_verdict: Literal["missing", "unguarded", "logged", "later"] = "missing"
 
 
 def view_of(body: object) -> Json:
@@ -50,31 +62,37 @@ def view_of(body: object) -> Json:
         reply = _Reply.model_validate(body)
     except ValidationError as error:
         raise InputError(f"Send a reply's `guard` and its `answer`: {explain(error)}.") from None
-    guard = reply.guard or _Guard(status="unscored", explanation="No verdict came with this answer.")
-    if guard.blocked or guard.fallback:
-        return {"attempts": [_withheld(guard, reply.answer if guard.fallback else "")], "chosen": 0}
-    if guard.trimmed:
-        head = Headline.of("trimmed", guard.explanation)
-        return {"attempts": [_attempt(guard, reply.answer) | {"headline": asdict(head), "meter": None}], "chosen": 0}
+    guard = reply.guard
+    if guard is None:
+        return {"attempts": [_without_a_verdict(reply)], "chosen": 0}
     chosen = min(max(guard.chosen, 0), len(guard.other_attempts))
     verdicts = [*guard.other_attempts[:chosen], guard, *guard.other_attempts[chosen:]]
-    if sum(len(one.steps) + len(one.spans) + len(one.citations) for one in verdicts) > MOST_PARTS:
+    if sum(map(parts_in, verdicts)) > MOST_PARTS:
         raise InputError(f"The reply has over {MOST_PARTS:,} steps and marks, which is more than the page shows.")
-    attempts = [_attempt(verdict, reply.answer if verdict is guard else "") for verdict in verdicts]
+    if guard.blocked or guard.fallback or guard.trimmed:
+        return {"attempts": [_withheld(guard, reply.answer)], "chosen": 0}
+
+    attempts = [attempt_view(verdict, reply.answer if verdict is guard else "") for verdict in verdicts]
     for before, after in pairwise(attempts):
         after["changes"] = [(kind, inert(text)) for kind, text in changes(before["text"], after["text"])]
     if len(guard.attempts) > len(attempts):
-        attempts[chosen]["withheld"] = _history(guard)
+        attempts[chosen]["history"] = _history(guard)
     return {"attempts": attempts, "chosen": chosen}
 
 
-def _attempt(verdict: Verdict, delivered: str) -> Json:
+def parts_in(verdict: Verdict) -> int:
+    return len(verdict.steps) + len(verdict.claims) + len(verdict.spans) + len(verdict.citations)
+
+
+def attempt_view(verdict: Verdict, delivered: str, head: Headline | None = None) -> Json:
+    """Prepare one attempt. `delivered` is shown if the verdict has no steps, and `head` in place of its headline."""
+    head = head or headline(verdict)
     steps = [step for step in verdict.steps if step.phase == "answer"]
     answer = Marked.of(steps, verdict) if steps else Marked(delivered)
-    measured = verdict.calibrated and shows_risk(verdict)
+    has_meter = head.measure and verdict.calibrated
     return {
-        "headline": asdict(headline(verdict)),
-        "meter": {"risk": verdict.risk, "threshold": verdict.threshold} if measured else None,
+        "headline": {key: getattr(head, key) for key in ("state", "symbol", "label", "sentence", "measure")},
+        "meter": {"risk": verdict.risk, "threshold": verdict.threshold} if has_meter else None,
         "text": answer.text,
         "answer": prose(answer),
         "reasoning": [
@@ -82,16 +100,30 @@ def _attempt(verdict: Verdict, delivered: str) -> Json:
             for number, step in enumerate(verdict.steps, 1)
             if step.phase == "reasoning"
         ],
-        "doubts": [asdict(doubt) | {"trail": doubt.trail} for doubt in doubts(verdict)],
-        "unchecked": [prose(Marked(claim)) for claim in unchecked_claims(verdict)],
+        "claims": [asdict(claim) | {"text": prose(Marked(claim.text))} for claim in claim_lines(verdict)],
+        "doubts": [asdict(doubt) | {"trail": doubt.trail, "steps": doubt.steps} for doubt in doubts(verdict)],
         "citations": [asdict(one) for one in cited(verdict)],
         "scores": [asdict(score) for score in scores(verdict)],
+        "operator": operator_lines(verdict),
+        "too_long": verdict.cause == "too_long",
     }
 
 
-def _withheld(guard: _Guard, stand_in: str) -> Json:
-    head = replace(withheld_headline(guard), sentence=guard.explanation)
-    return _attempt(guard, stand_in) | {"headline": asdict(head), "withheld": _history(guard)}
+def _without_a_verdict(reply: _Reply) -> Json:
+    attempt = attempt_view(Verdict(status="unscored"), reply.answer, _WITHOUT_A_VERDICT[reply.why_no_verdict])
+    if reply.reasoning:
+        attempt["reasoning"] = [{"number": None, "doubted": False, "prose": prose(Marked(reply.reasoning))}]
+    return attempt
+
+
+def _withheld(guard: _Guard, delivered: str) -> Json:
+    """Prepare a reply of which a part or all was kept back. Its spans are gone, so only its explanation says why."""
+    if guard.trimmed:
+        head = Headline.of("trimmed", guard.explanation)
+    else:
+        head = replace(withheld_headline(guard), sentence=guard.explanation)
+    attempt = attempt_view(guard, "" if guard.blocked else delivered, head)
+    return attempt | {"history": _history(guard), "scores": []}  # they would be taken for those of what is shown
 
 
 def _history(guard: _Guard) -> list[str]:

@@ -7,7 +7,7 @@ from rfs_guardrail.render.findings import Cited, DoubtedWords, Quotation, cited,
 from rfs_guardrail.render.marks import Marked
 from rfs_guardrail.render.scores import scores
 from rfs_guardrail.render.text import inert
-from rfs_guardrail.render.wording import Headline, headline
+from rfs_guardrail.render.wording import FOR_THE_OPERATOR, Headline, headline, operator_lines
 from rfs_guardrail.verdict import Verdict
 
 _RED = "#e5484d"
@@ -40,27 +40,25 @@ def to_html(verdict: Verdict) -> str:
     ]
     sources = [f"<q>{escape(one.sentence)}</q> rests on {_passage(one.passage)}" for one in quoted]
     raw = [f"<strong>{escape(s.name)}</strong>: {escape(s.value)}<br>{s.meaning}" for s in scores(verdict)]
-    head = headline(verdict)
     parts = [
-        _headline(head),
+        _headline(headline(verdict)),
         _text(answer, found, quoted),
         *(_doubt(doubt, verdict) for doubt in found),
         _unchecked(unchecked_claims(verdict)),
-        _folded("How to have it checked", [escape(head.remedy)] if head.remedy else []),
         _folded("Sources", sources),
         _folded("Reasoning", reasoning),
         _folded("Scores", raw),
+        _folded(FOR_THE_OPERATOR, [escape(line) for line in operator_lines(verdict)]),
     ]
     style = "font-family:sans-serif;line-height:1.5;max-width:52em;overflow-wrap:anywhere"
     return f'<div class="rfs-verdict" style="{style}">{"".join(parts)}</div>'
 
 
 def _headline(head: Headline) -> str:
-    small = [f'<div style="{_SMALL}">{escape(line)}</div>' for line in (head.figures, head.examiner) if line]
+    measure = f'<div style="{_SMALL}">{head.measure}</div>' if head.measure else ""
     return (
         f'<div style="border-left:6px {_EDGES[head.state]};padding:.2em .7em">'
-        f"<strong>{head.symbol} {head.label}.</strong> {escape(head.sentence)}"
-        f"{''.join(small)}</div>"
+        f"<strong>{head.symbol} {head.label}.</strong> {escape(head.sentence)}{measure}</div>"
     )
 
 

@@ -7,7 +7,7 @@ from rfs_guardrail.render.findings import Cited, cited, doubts, unchecked_claims
 from rfs_guardrail.render.marks import Marked
 from rfs_guardrail.render.scores import scores
 from rfs_guardrail.render.text import inert
-from rfs_guardrail.render.wording import Headline, headline
+from rfs_guardrail.render.wording import FOR_THE_OPERATOR, Headline, headline, operator_lines
 from rfs_guardrail.verdict import Verdict
 
 _MARKUP = re.compile(r"[\\`*_\[\]|~$#@]|:(?=//)|(?<=www)\.")
@@ -20,10 +20,10 @@ def escape(text: str) -> str:
 
 
 def to_markdown(verdict: Verdict) -> str:
-    """Write the state, the answer and the findings. The reasoning and the scores follow after a `---` line."""
+    """Write the state, the answer and the findings. What is not for a person who only chats follows a `---` line."""
     head, quoted = headline(verdict), cited(verdict)
     answer = Marked.of([step for step in verdict.steps if step.phase == "answer"], verdict)
-    blocks = [f"**{head.symbol} {head.label}.** {escape(head.sentence)}", figures(head)]
+    blocks = [f"**{head.symbol} {head.label}.** {escape(head.sentence)}", measure(head)]
     blocks += ["  \n".join(f"> {line}" if line else ">" for line in _lines(answer, quoted))] if answer.text else []
     blocks.append(_list("Doubted words", doubt_lines(verdict)))
     blocks.append(_list("Not checked", [f'"{escape(claim)}"' for claim in unchecked_claims(verdict)]))
@@ -34,24 +34,25 @@ def to_markdown(verdict: Verdict) -> str:
         if step.phase == "reasoning"
     ]
     raw = [f"{escape(score.name)}: {escape(score.value)}. *{score.meaning}*" for score in scores(verdict)]
-    remedy = f"**How to have it checked.** {escape(head.remedy)}" if head.remedy else ""
-    details = [remedy, _list("Reasoning", reasoning), _list("Scores", raw)]
+    notes = [escape(line) for line in operator_lines(verdict)]
+    details = [_list("Reasoning", reasoning), _list("Scores", raw), _list(FOR_THE_OPERATOR, notes)]
     if any(details):
         blocks += ["---", *details]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def figures(head: Headline) -> str:
-    return f"*{escape(head.figures)}*" if head.figures else ""
+def measure(head: Headline) -> str:
+    return f"*{escape(head.measure)}*" if head.measure else ""
 
 
-def doubt_lines(verdict: Verdict) -> list[str]:
-    """Write a line for each doubt: the words, why, the closest passage, and where they came from."""
+def doubt_lines(verdict: Verdict, *, shows_steps: bool = True) -> list[str]:
+    """Write a line for each doubt: the words, why, the closest passage, and where steps are shown, which led there."""
     lines = []
     for doubt in doubts(verdict):
         passage = doubt.passage
         closest = f"Closest is passage {passage.number}: {escape(passage.text)}" if passage else ""
-        parts = (f"{_doubted(escape(doubt.words))} {escape(doubt.reason)}.", doubt.trail, closest)
+        trail = doubt.trail if shows_steps else ""
+        parts = (f"{_doubted(escape(doubt.words))} {escape(doubt.reason)}.", trail, closest)
         lines.append(" ".join(filter(None, parts)))
     return lines
 

@@ -16,6 +16,7 @@ from rfs_guardrail.render.marks import Marked
 from rfs_guardrail.render.scores import scores
 from rfs_guardrail.render.text import inert, shortened
 from rfs_guardrail.render.wording import (
+    FOR_THE_OPERATOR,
     Headline,
     examiner_line,
     headline,
@@ -99,7 +100,7 @@ class Reporter:
             yield from _section(phase.capitalize(), [table])
         yield from _section("Doubted words", self._doubts(verdict))
         yield from _section("Not checked", (Text(inert(claim)) for claim in unchecked_claims(verdict)))
-        yield from _section("How to have it checked", [Text(inert(head.remedy))] if head.remedy else [])
+        yield from _section(FOR_THE_OPERATOR, [Text(inert(head.remedy))] if head.remedy else [])
         passages = dict.fromkeys(one.passage for one in quoted)
         yield from _section("Sources", (Text(inert(f"Passage {one.number}: {one.text}")) for one in passages))
         raw = scores(verdict) if self._full else []

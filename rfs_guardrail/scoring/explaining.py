@@ -116,7 +116,7 @@ def explanation(
 ) -> str:
     """Say in one sentence what a verdict rests on."""
     if marks and marks[0].why != "guessed":
-        return marks[0].sentence
+        return _with_its_step(marks[0], measured)
     if status == "unscored" and gap:
         return not_checked(gap)
     if status == "flagged" and thinking_risk(measured, profile) > profiles_risk(measured, profile):
@@ -124,14 +124,25 @@ def explanation(
     elif marks:
         text = marks[0].sentence.removesuffix(".")
     elif status == "flagged":
-        first = next(number for number, step in enumerate(steps, 1) if step.flagged)
-        text = f"It resembles wrong answers, most of all at step {first}"
+        first = next(index for index, step in enumerate(steps) if step.flagged)
+        text = "It resembles wrong answers"
+        if steps[first].phase == "reasoning":  # not every display numbers the steps of the answer
+            text += f", most of all in step {first + 1} of its reasoning"
     else:
         text = _grounds_for_passing(measured, claims)
     agreeing, differing = measured.agreement or (0, 0)
     if agreeing + differing:
         text += f", and {agreeing} of {agreeing + differing} further samples agreed"
     return f"{text}."
+
+
+def _with_its_step(mark: Finding, measured: Measurement) -> str:
+    """Say in which step of the reasoning a slip was made, or another answer was reached."""
+    if mark.why not in ("miscalculated", "inconsistent") or mark.origin is None:
+        return mark.sentence
+    if mark.origin >= measured.trace.reasoning_steps:
+        return mark.sentence
+    return f"In step {mark.origin + 1}, {mark.sentence[0].lower()}{mark.sentence[1:]}"
 
 
 def _grounds_for_passing(measured: Measurement, claims: Sequence[Claim]) -> str:
@@ -158,7 +169,7 @@ def _grounds_for_passing(measured: Measurement, claims: Sequence[Claim]) -> str:
         mention, doubt = recall.main.mention, recall.main.first
         where = f"where it first wrote {quoted(measured.response[mention.start : mention.end])}"
         if doubt >= GUESSING:
-            return f"The model was unsure {where}, but the risk is under the threshold"
+            return f"The model was unsure {where}, but that alone is too little to doubt the answer"
         return f"The model showed {'little' if doubt < SOME_DOUBT else 'some'} doubt {where}"
     if (confirms := recall.opinion.confirms) and confirms.definite:
         return f"The reading model expected {quoted(measured.response[confirms.start : confirms.end])} too"
@@ -172,8 +183,5 @@ def _grounds_for_passing(measured: Measurement, claims: Sequence[Claim]) -> str:
 def _compared(grounding: Grounding) -> str:
     sources = "the closest parts of its long sources" if grounding.narrowed else "its sources"
     if grounding.detector.model is None:
-        return (
-            f"Its names, numbers and wording agree with {sources}; for a closer comparison, run "
-            "`rfs-guard calibrate --grounded` for this model"
-        )
+        return f"Its names, numbers and wording agree with {sources}, though its meaning was not compared"
     return f"It was compared with {sources}, and nothing in it seems to contradict them or add to them"

@@ -11,6 +11,7 @@ from rfs_guardrail.checks.finding import Finding
 from rfs_guardrail.scoring.measurement import Measurement
 from rfs_guardrail.scoring.profile import Profile
 from rfs_guardrail.scoring.weighing import WeighedClaim
+from rfs_guardrail.signals.rfs import Routing
 from rfs_guardrail.verdict import Citation, Span, StepVerdict
 
 
@@ -36,7 +37,7 @@ def steps_of(
     support = {_step_at(steps, citation.start): citation.support for citation in reversed(citations)}
     answer_steps = trace.steps[trace.reasoning_steps :]
     rfs = dict(zip(answer_steps, routing.steps, strict=True)) if routing else {}
-    sources = dict(zip(answer_steps, routing.sources, strict=True)) if routing else {}
+    sources = dict(zip(answer_steps, _strongest_first(routing), strict=True)) if routing else {}
     return tuple(
         StepVerdict(
             **step.model_dump(),
@@ -65,6 +66,14 @@ def spans_of(measured: Measurement, marks: Sequence[Finding], steps: Sequence[St
     )
 
 
+def _strongest_first(routing: Routing) -> list[tuple[int, ...]]:
+    """Order each answer step's sources by their share of its reason flow, since displays name only a few."""
+    return [
+        tuple(sorted(sources, key=shares.__getitem__, reverse=True))
+        for sources, shares in zip(routing.sources, routing.enhanced.tolist(), strict=True)
+    ]
+
+
 def _in_order(measured: Measurement) -> list[Step]:
     places = dict.fromkeys((call.start, call.end) for call in measured.calls.calls) if measured.calls else {}
     calls = [Step(phase="answer", text=measured.response[start:end], start=start, end=end) for start, end in places]
@@ -84,7 +93,7 @@ def _text_risks(measured: Measurement, profile: Profile, examined: Mapping[Part,
 
 
 def _origin(measured: Measurement, mark: Finding, steps: Sequence[Step]) -> int:
-    """The number of the step where the marked words first appeared. A check counts the steps of the text alone."""
+    """The number of the step that the marked words go back to. A check counts the steps of the text alone."""
     offset = mark.start if mark.origin is None else measured.trace.steps[mark.origin].start
     return _step_at(steps, offset)
 

@@ -341,19 +341,19 @@ def test_the_sentence_gives_both_values() -> None:
 @pytest.mark.parametrize(
     ("reasoning", "answer", "expected"),
     [
-        ("Let me see.\n\n17 * 24 = 398.", "There are 398 seats.", ("398", True)),
-        ("Let me see.\n\n17 * 24 = 398.\n\n398 + 2 = 400.", "There are 400 seats.", ("400", True)),
-        ("Let me see.\n\n17 * 24 = 398, so they fit.", "Yes.", ("398", False)),
-        ("17 * 24 = 398. Wait, it is 408.", "There are 408 seats.", None),
-        ("17 * 24 = 398.\n\n24 * 17 = 408.", "Yes.", None),
-        ("17 * 24 = 398.\n\nOnly the rows count: 17 + 3 = 20.", "There are 20.", None),
+        ("Let me see.\n\n17 * 24 = 398.", "There are 398 seats.", [("398", True)]),
+        ("Let me see.\n\n17 * 24 = 398.\n\n398 + 2 = 400.", "There are 400 seats.", [("398", False), ("400", True)]),
+        ("Let me see.\n\n17 * 24 = 398, so they fit.", "Yes.", [("398", False)]),
+        ("17 * 24 = 398. Wait, it is 408.", "There are 408 seats.", []),
+        ("17 * 24 = 398.\n\n24 * 17 = 408.", "Yes.", []),
+        ("17 * 24 = 398.\n\nOnly the rows count: 17 + 3 = 20.", "There are 20.", []),
     ],
 )
-def test_a_slip_in_the_reasoning(reasoning: str, answer: str, expected: tuple[str, bool] | None) -> None:
+def test_a_slip_in_the_reasoning(reasoning: str, answer: str, expected: list[tuple[str, bool]]) -> None:
     trace = trace_of(answer, reasoning)
     findings = redo_arithmetic(trace, "").findings
     seen = [(trace.response[one.start : one.end], one.start >= trace.steps[-1].start) for one in findings]
-    assert seen == ([expected] if expected else [])
+    assert seen == expected
     assert all(one.origin == 1 for one in findings)
 
 

@@ -17,14 +17,15 @@ from rfs_guardrail.files import append_entry, write_whole
 
 LABELLED = {"question": QUESTION, "response": RESPONSE, "correct": True}
 RELABELLING = """
+import os
 import sys
 from pathlib import Path
 from rfs_guardrail.adapters.server.feedback import save_label
 from rfs_guardrail.records.record import Record
 print(flush=True)
 input()
-for _ in range(25):
-    row = {"question": "Q", "response": "x" * 9000, "correct": True}
+for number in range(25):
+    row = {"question": f"Q{os.getpid()}-{number}", "response": "x" * 9000, "correct": True}
     first = save_label(Path(sys.argv[1]), Record.of(row))
     print(save_label(Path(sys.argv[1]), Record.of(row | {"replaces": first})))
 """

@@ -1,6 +1,7 @@
 import io
 import re
 from html.parser import HTMLParser
+from typing import get_args
 
 import pytest
 from hypothesis import given
@@ -12,7 +13,9 @@ from rich.console import Console
 from verdicts import grounded, verdict_on, without_evidence
 
 from rfs_guardrail import Attempt, Chunk, Reporter, Result, Span, StepVerdict, Verdict
+from rfs_guardrail.errors import Cause, UnscorableError
 from rfs_guardrail.render.changes import changes
+from rfs_guardrail.render.findings import doubts
 from rfs_guardrail.render.terminal import status_line
 from rfs_guardrail.render.text import shortened
 from rfs_guardrail.render.wording import withheld_headline
@@ -69,7 +72,7 @@ whole_displays = pytest.mark.parametrize("display", ["terminal", "markdown", "ht
         ({"status": "passed", "risk": 0.82}, "checked, with some doubt"),
         ({"status": "passed", "risk": 0.01, "kind": "no_claims"}, "nothing to check"),
         ({"status": "flagged", "risk": 0.95}, "doubted"),
-        ({"status": "unscored", "cause": "open_ended", "kind": "open_ended"}, "could not check"),
+        ({"status": "unscored", "kind": "open_ended"}, "could not check"),
     ],
 )
 def test_every_display_opens_with_the_state_and_why(display, fields, label):
@@ -81,7 +84,7 @@ def test_every_display_opens_with_the_state_and_why(display, fields, label):
 def test_one_number_is_called_risk_and_the_others_are_explained(display):
     shown = as_read(display, verdict_of(calibrated=True))
     assert (shown.lower().count("risk"), "83% risk" in shown, "uncalibrated" in shown) == (1, True, False)
-    assert all(words in shown for words in ("RFS: 1.12", "only look like it", "CLAWS", "steps 3, 6 to step 11"))
+    assert all(words in shown for words in ("RFS: 1.12", "only look like it", "CLAWS", "through steps 3 and 6."))
     assert "uncalibrated" in as_read(display, verdict_of())
     assert "Cut off" in as_read(display, Verdict(status="unscored", reason="cut off"))
     assert "RFS" not in printed(verdict_of())
@@ -90,7 +93,8 @@ def test_one_number_is_called_risk_and_the_others_are_explained(display):
 @pytest.mark.parametrize("display", ["terminal", "markdown", "html", "note"])
 def test_every_display_gives_the_closest_passage_and_the_citations(display):
     shown = as_read(display, grounded())
-    assert re.search(r"30 days\W* contradicts the sources. It first appeared in step 2. Its reason flow", shown)
+    assert re.search(r"30 days\W* contradicts the sources", shown)
+    assert ("It first appeared in step 2. Its reason flow also leads through step 1." in shown) == (display != "note")
     assert re.search(r'Closest is passage 2: ?"?Goods can be sent back within 14 days', shown)
     assert re.search(r"a voucher\W* is not supported by the sources", shown)
     assert re.search(r'assage 1: ?"?"postage": "<free>"', shown)
@@ -287,3 +291,63 @@ def test_an_answer_that_is_withheld_for_lack_of_evidence_has_its_claims_counted_
     for notice in (written_note(withheld_headline(verdict)), status_line(verdict).plain):
         assert "2 of 3 claims were not checked" in notice
         assert "1987" not in notice
+
+
+def read_first(verdict):
+    """All that the displays for chats show before anything is unfolded."""
+    page = view_of({"guard": verdict.model_dump()})["attempts"][0]["headline"]
+    markdown, html = verdict.to_markdown().partition("\n---\n")[0], verdict.to_html().partition("<details")[0]
+    notes = note_after("", "", verdict), written_note(withheld_headline(verdict))
+    return " ".join([*page.values(), markdown, html, *notes])
+
+
+@pytest.mark.parametrize("cause", get_args(Cause))
+def test_a_remedy_is_one_level_down(cause):
+    verdict = Verdict.unscored(UnscorableError(cause, "set check_open_ended."))
+    assert "open" not in read_first(verdict)
+    assert "Set check_open_ended." in view_of({"guard": verdict.model_dump()})["attempts"][0]["operator"]
+    for display in ("terminal", "markdown", "html"):
+        assert "Set check_open_ended." in as_read(display, verdict).partition("For the operator")[2]
+
+
+@pytest.mark.parametrize("calibrated", [True, False])
+def test_a_person_who_chats_reads_a_number_only_if_it_is_a_probability(calibrated):
+    verdict = verdict_of(calibrated=calibrated).model_copy(update={"examiner_note": "Run `rfs-guard doctor`."})
+    shown = read_first(verdict)
+    assert not re.search("calibrated|threshold|doctor|0.83", shown)
+    assert ("83% risk" in shown) == calibrated
+
+
+@pytest.mark.parametrize(("check", "who"), [("examiner", "doubted by the examiner"), ("reader", "the reading model")])
+def test_a_dispute_is_laid_to_the_model_that_raised_it(check, who):
+    claims = [("It is Lyon.", "doubted", check)]
+    verdict = verdict_on("It is Lyon.", doubted=[("Lyon", {"why": "disputed"})], claims=claims)
+    assert who in doubts(verdict)[0].reason
+    assert who in withheld_headline(verdict).sentence
+
+
+@pytest.mark.parametrize(
+    ("reasoning", "why", "told"),
+    [
+        ("Hm.\n\nIt is 25.", "guessed", "It first appeared in step 2."),
+        ("Not 125.\n\nIt is 25.", "guessed", "It first appeared in step 2."),
+        ("Maybe 25.\n\nIt is 25.", "guessed", "It goes back to step 2."),
+        ("Hm.\n\nIt has 250 sides.", "disputed", "It goes back to step 2."),
+        ("Hm.\n\nSo it is 23.", "inconsistent", "That conclusion is in step 2."),
+    ],
+)
+def test_words_first_appeared_only_where_they_did(reasoning, why, told):
+    (doubt,) = doubts(verdict_on("It is 25.", reasoning, doubted=[("25", {"why": why, "origin": 1})]))
+    assert doubt.about_origin == told
+
+
+@given(st.lists(st.sampled_from(["Hm.", "It is 25."]), max_size=9), st.integers(0, 11))
+def test_a_doubt_names_at_most_three_steps_and_only_those_that_the_page_numbers(thoughts, origin):
+    verdict = verdict_on("Well.\n\nIt is 25.", "\n\n".join(thoughts), doubted=[("25", {"origin": origin})])
+    (doubt,) = doubts(verdict)
+    named = {int(number) for number in re.findall(r"\d+", doubt.trail)}
+    holders = {number for number, thought in enumerate(thoughts, 1) if "25" in thought}
+    assert named == set(doubt.steps)
+    assert min(len(thoughts), 2) <= len(named) <= 3
+    assert named <= set(range(1, len(thoughts) + 1))
+    assert len(named & holders) >= min(len(holders), 2)

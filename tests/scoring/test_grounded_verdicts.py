@@ -86,7 +86,8 @@ def test_sources_past_the_limit_are_refused(guard):
 def test_a_model_without_a_detector_says_what_was_not_compared(guard):
     verdict = guard.score(ASKED, RETURNS, context=PASSAGES)
     assert (verdict.status, verdict.profile, verdict.calibrated) == ("passed", "grounded-portable", False)
-    assert "calibrate --grounded" in verdict.explanation
+    assert "its meaning was not compared" in verdict.explanation
+    assert "calibrate --grounded" in verdict.to_markdown().partition("For the operator")[2]
 
 
 def test_a_false_alarm_rate_sets_the_threshold(model, tokenizer):

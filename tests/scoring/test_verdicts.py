@@ -42,6 +42,12 @@ def test_only_the_steps_that_hold_a_span_or_led_to_it_are_flagged(guard):
     assert max(verdict.steps, key=lambda step: step.risk) is verdict.steps[1]
 
 
+def test_an_answer_that_leaves_its_reasoning_is_told_where_that_concluded(guard):
+    verdict = guard.score("How many are left?", "<think>Hm.\n\nTake two away.\n\nSo the answer is 23.</think>25")
+    assert verdict.explanation == "In step 3, its reasoning arrives at 23, but it answers 25."
+    assert "first appeared" not in verdict.to_markdown()
+
+
 def test_a_flag_without_a_span_goes_to_the_riskiest_step(strict):
     verdict = strict.score("Solve x + y = 5 for x.", "Take away y.\n\nSo x = 5 - y.")
     assert (verdict.spans, verdict.flagged_steps) == ((), [max(verdict.steps, key=lambda step: step.risk)])

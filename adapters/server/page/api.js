@@ -1,11 +1,30 @@
-// Talks to the proxy. Every failure becomes an Error whose message says what is wrong.
+// Talks to the proxy. Every failure becomes an Error with a message for the person who chats, and the server's own `detail`.
 
 import { byId } from "./text.js";
 
-const UNREACHABLE = "The rfs-guard server cannot be reached. Check that `rfs-guard serve` is still running.";
+const SHORTEN = "shorten the message or its passages, or start a new chat.";
+const BUSY = "The server is busy. Try again shortly.";
+const MESSAGES = {
+  400: `The server refused this. If there is much text, ${SHORTEN}`,
+  403: "The server does not allow this.",
+  404: "The server does not know this model or page.",
+  413: `That is more text than the server takes: ${SHORTEN}`,
+  429: BUSY,
+  502: "The model's server failed, or cannot be reached.",
+  503: BUSY,
+};
+
+export function failure(message, detail) {
+  return Object.assign(new Error(message), { detail });
+}
+
+function refusal(status, detail) {
+  return failure(MESSAGES[status] ?? "The server failed.", detail ?? `It answered with HTTP ${status}.`);
+}
 
 function lost(error) {
-  throw error.name === "AbortError" ? error : new Error(UNREACHABLE);
+  if (error.name === "AbortError") throw error;
+  throw failure("The server cannot be reached.", "Check that `rfs-guard serve` is still running.");
 }
 
 async function call(path, body, { signal, policy } = {}) {
@@ -19,10 +38,10 @@ async function call(path, body, { signal, policy } = {}) {
   if (response.status === 401) {
     byId("login").hidden = false;
     byId("key").focus();
-    throw new Error(key ? "That API key is wrong." : "This server needs its API key.");
+    throw failure(key ? "That API key is wrong." : "This server needs its API key.");
   }
-  const failure = await response.json().catch(() => null);
-  throw new Error(failure?.error?.message ?? `The server answered with HTTP ${response.status}.`);
+  const refused = await response.json().catch(() => null);
+  throw refusal(response.status, refused?.error?.message);
 }
 
 export async function json(path, body, options) {
@@ -41,17 +60,17 @@ export async function* chunks(body, options) {
       if (line === "data: [DONE]") return;
       if (!line.startsWith("data: ")) continue;
       const chunk = JSON.parse(line.slice(6));
-      if (chunk.error) throw new Error(chunk.error.message);
+      if (chunk.error) throw refusal(chunk.error.code, chunk.error.message);
       yield chunk;
     }
   }
-  throw new Error("The connection ended before the verdict.");
+  throw failure("The connection ended before the answer was complete.");
 }
 
 // Has the server prepare a reply for showing. Each attempt gets the record that a label would save.
-export async function prepared(guard, answer, options) {
+export async function prepared({ guard, ...written }, options) {
   const { record, other_records: others = [], error, ...verdict } = guard ?? {};
-  const reply = await json("page/view", { guard: guard && verdict, answer }, options);
+  const reply = await json("page/view", { guard: guard && verdict, ...written }, options);
   const records = others.toSpliced(reply.chosen, 0, record);
   reply.attempts.forEach((attempt, index) => (attempt.record = records[index]));
   return { ...reply, shown: reply.chosen, error };

@@ -5,7 +5,7 @@ import { ANSWERS, contextField, passagesIn } from "./examples.js";
 import { replyElement } from "./reply.js";
 import { fill } from "./storage.js";
 import { announce, button, byId, make } from "./text.js";
-import { unchecked } from "./verdict.js";
+import { failed } from "./verdict.js";
 
 const field = (name) => byId(`check-${name}`);
 let running = null;
@@ -19,13 +19,20 @@ async function check() {
   place.replaceChildren(make("p", "meta", "Checking."));
   try {
     const verdict = await json("v1/score", record, { signal });
-    place.replaceChildren(replyElement(await prepared({ ...verdict, record }, record.response, { signal })));
+    place.replaceChildren(replyElement(await prepared({ guard: { ...verdict, record }, answer: record.response }, { signal })));
   } catch (error) {
     if (signal.aborted) return;
-    place.replaceChildren(unchecked(error.message), make("p", "", button("Try again", check)));
+    const { message, detail } = error;
+    place.replaceChildren(failed({ label: "Could not check", message, detail }), make("p", "", button("Try again", check)));
   }
   announce(place.querySelector(".verdict p").textContent);
   place.scrollIntoView({ block: "nearest" });
+}
+
+// A verdict holds only for the text that was checked.
+function forget() {
+  running?.abort();
+  byId("checked").replaceChildren();
 }
 
 function tryExample(example) {
@@ -35,6 +42,7 @@ function tryExample(example) {
 
 export function startCheck() {
   byId("answers").append(...ANSWERS.map((example) => button(example.title, () => tryExample(example))));
+  byId("checking").addEventListener("input", forget);
   byId("checking").addEventListener("submit", (event) => {
     event.preventDefault();
     check();

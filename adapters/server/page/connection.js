@@ -1,8 +1,12 @@
 // Fills the model and policy menus from what the server offers, or says why it cannot.
 
-import { json } from "./api.js";
+import { failure, json } from "./api.js";
 import { keep, kept } from "./storage.js";
 import { byId } from "./text.js";
+import { forTheOperator } from "./verdict.js";
+
+// The share of answers that the server logs, and whether it has a review. `events` tells when it has said so.
+export const server = { logged: 0, review: false, events: new EventTarget() };
 
 function offer(menu, choices, standard) {
   menu.replaceChildren(...choices.map(([value, label]) => new Option(label, value)));
@@ -13,20 +17,21 @@ function offer(menu, choices, standard) {
 }
 
 export async function connect() {
-  const trouble = byId("trouble");
   try {
-    const { policies, default: standard } = await json("page/policies");
+    const { policies, default: standard, logged, review } = await json("page/policies");
     byId("login").hidden = true;
-    const labelled = policies.map(({ name, description }) => [name, description ? `${name}: ${description}` : name]);
-    offer(byId("policy"), labelled, standard);
+    offer(byId("policy"), policies.map(({ name, description }) => [name, description ?? name]), standard);
+    Object.assign(server, { logged, review });
+    server.events.dispatchEvent(new Event("connected"));
     const names = (await json("v1/models")).data.map((model) => model.id);
     const models = names.filter((model) => !policies.some(({ name }) => model.endsWith(`:${name}`)));
-    if (!models.length) throw new Error("The model server lists no models. Load one there.");
+    if (!models.length) throw failure("The model's server has no models.", "Load one there.");
     offer(byId("model"), models.map((model) => [model, model]));
-    trouble.hidden = true;
+    byId("trouble").hidden = true;
   } catch (error) {
     if (!byId("model").value) offer(byId("model"), [["", "none found"]]);
-    trouble.firstChild.textContent = error.message;
-    trouble.hidden = false;
+    byId("trouble-message").textContent = error.message;
+    byId("trouble-detail").replaceChildren(forTheOperator(error.detail));
+    byId("trouble").hidden = false;
   }
 }

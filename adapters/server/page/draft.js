@@ -23,9 +23,17 @@ export class Draft {
     this.#folded.open = this.#folded.hidden = true;
   }
 
+  get written() {
+    return { answer: this.answer, reasoning: this.reasoning };
+  }
+
   get answer() {
     const inline = this.#inline;
     return (inline ? inline[2] : this.#content).trim();
+  }
+
+  get reasoning() {
+    return (this.#reasoning || this.#inline?.[1] || "").trim();
   }
 
   get #inline() {
@@ -36,7 +44,7 @@ export class Draft {
     const text = delta.content || delta.refusal || "";
     this.#reasoning += delta.reasoning_content || delta.reasoning || "";
     this.#content += text;
-    this.#thought.textContent = (this.#reasoning || this.#inline?.[1] || "").trim();
+    this.#thought.textContent = this.reasoning;
     this.#folded.hidden = !this.#thought.textContent;
     if (progress) this.#follow(progress);
     else if (!this.#isGuarded) this.#said.textContent = this.answer;

@@ -18,10 +18,11 @@ export function feedback(attempt, onChange) {
 
   async function save(correct) {
     try {
-      const { id } = await json("v1/feedback", { ...attempt.record, correct, replaces: attempt.label?.id });
-      attempt.label = { id, correct };
+      await json("v1/feedback", { ...attempt.record, correct });
+      if (attempt.logId) await json("page/label", { id: attempt.logId, correct });
+      attempt.label = { correct };
+      await onChange();
       show();
-      onChange();
     } catch (error) {
       outcome.textContent = `Not saved. ${error.message}`;
     }

@@ -7,11 +7,8 @@ function quote(title, content) {
 }
 
 function doubtCard(doubt, reasoning) {
-  const numbers = new Set([doubt.origin, ...doubt.flow]);
-  const steps = reasoning.filter((step) => numbers.has(step.number)).map((step) => {
-    const first = step.number === doubt.origin ? ", where it first appeared" : "";
-    return quote(`Step ${step.number}${first}`, fromTree(step.prose));
-  });
+  const named = reasoning.filter((step) => doubt.steps.includes(step.number));
+  const steps = named.map((step) => quote(`Step ${step.number}`, fromTree(step.prose)));
   const passage = doubt.passage && quote(`Closest is passage ${doubt.passage.number}`, doubt.passage.text);
   const title = make("span", "", make("mark", "", doubt.words), ` ${doubt.reason}.`);
   if (!passage && !doubt.trail) return make("p", "doubt", title);

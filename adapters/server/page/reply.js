@@ -2,7 +2,7 @@
 
 import { feedback } from "./feedback.js";
 import { button, folded, make } from "./text.js";
-import { attemptElement } from "./verdict.js";
+import { attemptElement, forTheOperator } from "./verdict.js";
 
 const TAGS = { kept: "span", removed: "del", added: "ins" };
 
@@ -31,13 +31,11 @@ export function replyElement(reply, onChange = () => {}) {
     tabs.forEach((tab, index) => (tab.ariaPressed = String(index === reply.shown)));
     const element = attemptElement(attempt);
     if (attempt.changes) element.querySelector(".findings").after(changesOf(attempt.changes, reply.shown));
-    if (attempt.record && attempt.text && attempt.headline.state !== "unchecked") {
-      element.append(feedback(attempt, onChange));
-    }
+    if (attempt.record && attempt.text && attempt.headline.state !== "unchecked") element.append(feedback(attempt, onChange));
     body.replaceChildren(element);
   }
 
   show();
-  const failure = reply.error && make("p", "error", `A further attempt failed. ${reply.error}`);
+  const failure = reply.error && make("div", "error", "A further attempt failed.", forTheOperator(reply.error));
   return make("div", "reply", tabs.length > 1 && make("div", "attempts row", ...tabs), body, failure);
 }

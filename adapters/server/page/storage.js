@@ -1,4 +1,4 @@
-// Keeps things across a reload, for this tab only. The page works on without storage, or when it is full.
+// Keeps small things across a reload, for this tab only. The page works on without storage, or when it is full.
 
 export function keep(name, value) {
   try {

@@ -123,7 +123,7 @@ class _Working:
         return set(mentions(self.question))
 
     def findings(self, *, settled: bool) -> Iterator[Finding]:
-        """One finding for each slip that stands. Those of the reasoning do not count if the answer is `settled`."""
+        """The findings for the slips that stand. Those of the reasoning do not count if the answer is `settled`."""
         slips: dict[tuple[Fraction, Fraction], list[tuple[int, Equation]]] = {}
         for index, one in self.found:
             if not one.right:
@@ -134,8 +134,8 @@ class _Working:
                 continue
             if said := next((one for _, one in repeats if one.span[0] >= self.answer_start), None):
                 yield self._finding(said, said.span, origin)
-            elif not settled and (finding := self._followed(first, origin)):
-                yield finding
+            elif not settled:
+                yield from self._followed(first, origin)
 
     def _finding(self, slip: Equation, span: tuple[int, int], origin: int) -> Finding:
         return Finding(*span, "miscalculated", _told(slip, self.text, self.text), origin)
@@ -168,8 +168,8 @@ class _Working:
             and not following[0].is_worked
         )
 
-    def _followed(self, slip: Equation, origin: int) -> Finding | None:
-        """The finding for a slip in the reasoning: on the value that it leads to in the answer, if there is one."""
+    def _followed(self, slip: Equation, origin: int) -> list[Finding]:
+        """Mark what a slip in the reasoning leads to in the answer. Unless that is its own value, mark the slip too."""
         later = self._after(slip)
         tainted, sound = {abs(slip.stated): None}, set(self._given)
         for one in later:
@@ -179,11 +179,12 @@ class _Working:
                 sound.add(abs(one.stated))
         for value in tainted:
             if value not in sound and (spans := self._later(value, self.answer_start)):
-                return self._finding(slip, spans[-1], origin)
+                marked = [spans[-1]] if value == abs(slip.stated) else [slip.span, spans[-1]]
+                return [self._finding(slip, span, origin) for span in marked]
         unused = not self._later(slip.stated, slip.span[1])
         if unused and later:
-            return None
-        return self._finding(slip, slip.span, origin)
+            return []
+        return [self._finding(slip, slip.span, origin)]
 
 
 def _operands(equation: Equation) -> set[Fraction]:
