@@ -17,7 +17,14 @@ from rfs_guardrail import Guard, Upstream  # noqa: E402
 
 ANSWER = "You have 30 days from delivery to send it back. Return postage is free."
 
-with ChatServer(examiner=doubting("30 days")) as upstream, chromium() as browser:
+
+def examiner(asked):
+    if asked.topic == "contradiction":
+        return "14 days" in asked.text
+    return doubting("30 days")(asked)
+
+
+with ChatServer(examiner=examiner) as upstream, chromium() as browser:
     upstream.models = ["scripted"]
     upstream.script.append({"reasoning": "", "content": ANSWER})
     with proxy(Guard(tiny.model(), tiny.tokenizer(), upstream=Upstream(f"{upstream.url}/v1"))) as url:

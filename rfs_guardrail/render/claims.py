@@ -13,6 +13,7 @@ _LABELS: dict[ClaimStatus, tuple[str, str]] = {
 _CHECKS = {
     "examiner": "the examiner",
     "reader": "the reading model",
+    "rfs": "how the reading model attends to the reasoning (RFS)",
     "writer": "how sure its writer was",
     "wording": "a comparison with the sources' words",
     "source": "a search of what the model was given",

@@ -72,7 +72,7 @@ _CAUSES: dict[str, str] = {
 }
 _OTHER_CAUSE = "the check failed"
 _BY_WORDS_ALONE = "grounded-portable"  # the profile for a reader that has no detector of its own
-_CLOSER = "For a closer comparison with the sources, run `rfs-guard calibrate --grounded` for the reader."
+_CLOSER = "For a closer comparison with the sources, run `rfs-guard calibrate` on a log of such answers."
 FOR_THE_OPERATOR = "For the operator"
 _SOME_DOUBT = 0.25  # an answer that passes with this risk should not look like one that is nearly certain
 

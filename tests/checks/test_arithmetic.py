@@ -331,6 +331,11 @@ def test_a_right_sum_that_is_denied_is_not_confirmed() -> None:
     assert redo_arithmetic(trace_of("9 + 6 = 15 is false."), "") == Arithmetic()
 
 
+def test_a_right_sum_on_a_wrong_value_is_not_confirmed() -> None:
+    trace = trace_of("12 * 14 = 158.\n\n158 * 2 = 316.\n\n316 + 1 = 317.\n\n5 * 6 = 30.")
+    assert [trace.response[start:end] for start, end in redo_arithmetic(trace, "").confirmed] == ["30"]
+
+
 def test_the_sentence_gives_both_values() -> None:
     (finding,) = redo_arithmetic(trace_of("17 times 24 is 398."), "").findings
     assert finding.sentence == "It says that 17 times 24 is 398, but that is 408."

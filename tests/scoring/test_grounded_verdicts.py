@@ -87,7 +87,7 @@ def test_a_model_without_a_detector_says_what_was_not_compared(guard):
     verdict = guard.score(ASKED, RETURNS, context=PASSAGES)
     assert (verdict.status, verdict.profile, verdict.calibrated) == ("passed", "grounded-portable", False)
     assert "its meaning was not compared" in verdict.explanation
-    assert "calibrate --grounded" in verdict.to_markdown().partition("For the operator")[2]
+    assert "rfs-guard calibrate" in verdict.to_markdown().partition("For the operator")[2]
 
 
 def test_a_false_alarm_rate_sets_the_threshold(model, tokenizer):

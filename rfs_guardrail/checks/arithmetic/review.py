@@ -77,11 +77,24 @@ def redo_arithmetic(trace: Trace, question: str) -> Arithmetic:
         if not any(low < finding.end and finding.start < high for low, high in findings):
             findings[finding.start, finding.end] = finding
     confirmed = {*reply.confirmed, *(equation.span for _, equation in found if equation.right)}
+    if findings:
+        confirmed -= _built_on_slips(found)
     return Arithmetic(
         tuple(findings[span] for span in sorted(findings)),
         tuple(sorted(confirmed - findings.keys())),
         reply.answer_confirmed and not findings,
     )
+
+
+def _built_on_slips(found: list[tuple[int, Equation]]) -> set[tuple[int, int]]:
+    """The results that were worked out from a wrong value. Their own sums may be right, but that confirms nothing."""
+    wrong: set[Fraction] = set()
+    spans = set()
+    for _, equation in found:
+        if not equation.right or not wrong.isdisjoint(_operands(equation)):
+            wrong.add(abs(equation.stated))
+            spans.add(equation.span)
+    return spans
 
 
 def _of_sum(reply: Equation, question: str, text: str, found: list[tuple[int, Equation]]) -> Arithmetic:
