@@ -12,7 +12,7 @@ from rfs_guardrail.records.labels import Label
 
 from .failures import json_response
 from .feedback import label_in_log
-from .options import ServerOptions
+from .options import SHADOW, ServerOptions
 from .requests import ALIASES, parsed
 from .review import next_answers
 from .views import view_of
@@ -93,6 +93,8 @@ def _log_routes(log: Path, *, shows_it: bool) -> APIRouter:
 
 
 def _description(name: str, options: ServerOptions) -> str | None:
+    if name == options.policy and name != SHADOW and options.has_policy_by_kind:
+        return "depends on the kind of answer"
     if name != options.policy or options.fallback is None:
         return _POLICIES.get(name)
     first = name.removesuffix("-then-block")

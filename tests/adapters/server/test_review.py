@@ -1,4 +1,4 @@
-"""What the review view is given of an audit log, and who may have it."""
+"""What the review view is given of an audit log, who may have it, and what else the page is offered."""
 
 import json
 
@@ -75,3 +75,10 @@ def test_the_review_needs_the_key_and_is_off_unless_asked_for(lenient, tmp_path)
     assert read_labels(labels_file(log)) == {}
     with proxy(lenient, api_key="k3y", audit_log=log) as url:
         assert httpx.post(f"{url}/page/review", json={}, headers=KEY).status_code == 404
+
+
+def test_the_menu_does_not_promise_one_policy_where_each_kind_has_its_own(lenient):
+    with proxy(lenient, kinds={"grounded": {"policy": "trim"}}) as url:
+        menu = httpx.get(f"{url}/page/policies").json()
+    offered = {policy["name"]: policy["description"] for policy in menu["policies"]}
+    assert offered[menu["default"]] == "depends on the kind of answer"
