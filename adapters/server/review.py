@@ -3,9 +3,10 @@
 import json
 from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 from rfs_guardrail.chat.message import Message
-from rfs_guardrail.records.entries import Entry, by_usefulness, read_entries
+from rfs_guardrail.records.entries import Entry, Group, by_usefulness, read_entries
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.render.marks import Marked
 from rfs_guardrail.render.text import inert
@@ -25,6 +26,14 @@ _ROLES = {
 }
 
 
+class _Listed(NamedTuple):
+    """As much of an entry as its place in the order needs."""
+
+    id: str
+    group: Group
+    correct: bool | None
+
+
 def next_answers(log: Path, skipped: Collection[str]) -> Json:
     """Count the log's answers, and prepare the next few that have no label.
 
@@ -32,13 +41,12 @@ def next_answers(log: Path, skipped: Collection[str]) -> Json:
     """
     readable, without_text = [], 0
     for entry in read_entries(log):
-        if entry is None or entry.retry:
+        if entry is None or entry.retry or entry.unfinished:
             continue
         if entry.record is None:
             without_text += 1
         else:
-            verdict = entry.verdict.model_copy(update=_NO_PARTS)
-            readable.append(entry.model_copy(update={"row": {}, "verdict": verdict}))
+            readable.append(_Listed(entry.id, entry.group, entry.correct))
     waiting = dict.fromkeys(entry.id for entry in by_usefulness(readable) if entry.id not in skipped)
     return {
         "total": len(readable),
@@ -53,7 +61,7 @@ def _prepared(log: Path, ids: list[str]) -> list[Json]:
     for entry in read_entries(log):
         if len(found) == len(ids):
             break
-        if entry and entry.id in ids and (record := entry.record):
+        if entry and not entry.unfinished and entry.id in ids and (record := entry.record):
             found[entry.id] = _answer_view(entry, record)
     return [found[name] for name in ids if name in found]  # the log may have been rotated in between
 
