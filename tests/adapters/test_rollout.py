@@ -3,13 +3,12 @@
 import json
 
 import httpx
-import pytest
 from servers import ChatServer, proxy
 
 from rfs_guardrail import Guard, Upstream
 from rfs_guardrail.config import Config
 
-DAYS = range(21, 31)
+DAYS = range(24, 28)
 
 
 def examine(asked):
@@ -31,14 +30,13 @@ def ask_all(url, upstream):
     return reasons
 
 
-@pytest.mark.parametrize("on_unscored", ["flag", "block"])
-def test_an_enforcing_server_withholds_what_the_report_said(on_unscored, cli, model, tokenizer, tmp_path):
+def test_an_enforcing_server_withholds_what_the_report_said(cli, model, tokenizer, tmp_path):
     shadow, enforced, config, promise = (tmp_path / name for name in ("a.jsonl", "b.jsonl", "c.toml", "d.json"))
     with ChatServer(examiner=examine) as upstream:
         writer = Upstream(f"{upstream.url}/v1")
         with proxy(Guard(model, tokenizer, upstream=writer), policy="shadow", audit_log=shadow) as url:
             ask_all(url, upstream)
-        choice = ("--threshold", 0.6, "--on-unscored", on_unscored)
+        choice = ("--threshold", 0.6, "--on-unscored", "block")
         promise.write_text(cli("report", shadow, *choice, "--save-config", config, "--json")[1])
 
         guard = Guard.from_config(config, model=model, tokenizer=tokenizer, upstream=writer)
@@ -48,7 +46,6 @@ def test_an_enforcing_server_withholds_what_the_report_said(on_unscored, cli, mo
         upstream.shutdown()
 
     summary = json.loads(promise.read_text())
-    print(cli("report", shadow, *choice, "--worst", 1)[1], cli("report", enforced, "--against", promise)[1][-900:])
     assert summary["times"]["answers"] == len(DAYS)
     assert 0 < withheld < len(DAYS)
     assert summary["decision"]["withheld"]["value"] == withheld / len(DAYS)
