@@ -51,7 +51,7 @@ _STRING = re.compile(r"""(?<![^\s\[])(?:'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+
 _FORMULA = re.compile(r"'*\s*[-=+@]|'*[\t\r\n]")
 
 
-class _Header(NamedTuple):
+class _TableHeader(NamedTuple):
     """A table's header, which is `lines[start:end]`. A cell with a line break makes it longer than one."""
 
     start: int
@@ -161,7 +161,7 @@ def _lines_within_limit(pieces: Iterator[str]) -> Iterator[str]:
         yield line.removeprefix("\x1a")
 
 
-def _header(lines: list[str], columns: Mapping[str, str]) -> _Header:
+def _header(lines: list[str], columns: Mapping[str, str]) -> _TableHeader:
     """Find the header. Most known names wins, as a title may also say "Question"."""
     found = []
     for number in range(len(lines)):
@@ -173,7 +173,7 @@ def _header(lines: list[str], columns: Mapping[str, str]) -> _Header:
                     known = sum(
                         is_known(cell) or plain_name(cell) in map(plain_name, columns.values()) for cell in cells
                     )
-                    header = _Header(number, number + rows.line_num, delimiter, cells)
+                    header = _TableHeader(number, number + rows.line_num, delimiter, cells)
                     found.append((-known, sum(map(bool, cells)) == 1, number, -len(cells), header))
     if not found:
         first = next((line.strip()[:120] for line in lines if line.strip()), "")

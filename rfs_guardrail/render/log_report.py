@@ -193,7 +193,7 @@ def _advice(kind: str, advice: KindAdvice) -> _Topic:
 
 def _deadline(decision: Decision) -> _Topic:
     if decision.deadline is None:
-        why = f"That needs the times of {FEWEST_TIMES} answers, logged with no deadline in force. Log more in shadow mode."
+        why = f"That needs the times of {FEWEST_TIMES} answers, logged with no deadline in force. Use shadow mode."
         return _Topic("Advice on the deadline: none yet", [why])
     caution = (
         "This holds at the load that was logged. Shadow mode scores one answer at a time, but under a policy that "
