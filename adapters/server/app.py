@@ -145,7 +145,7 @@ class Service:
     def _checked_request(self, api: ChatApi, headers: Mapping[str, str]) -> ChatRequest:
         """Read a request that may have too many tokens, and refuse it if it has."""
         asked = ChatRequest.of(api.chat_request(), headers, self._options, self._audit)
-        if asked.shadow and isinstance(self._source, UpstreamSource):  # it only watches; the verdict will be too_long
+        if asked.shadow and isinstance(self._source, UpstreamSource):  # it only watches, so it refuses no chat
             return asked
         limit = self._reader.settings.max_tokens
         text = "\n".join(message.text for message in read_messages(asked.body["messages"]))

@@ -61,10 +61,13 @@ class LiteLLMGuardrail:
                 self._requests[sent.litellm_call_id] = request.scope["body"]
             return json_response({"action": "NONE"})
 
-        audit, texts = self._audit if self._audit.draws() else None, []
+        # In a stream, LiteLLM by default drops our text and sends the original. Only its operator knows if it would.
+        rewrites = request.headers.get("x-guard-rewrites") == "on"
+        audit = self._audit if self._audit.draws() else None
+        texts: list[str | None] = []
         try:
             with self._telemetry.span("chat", request.headers):
-                for draft in self._drafts(sent):
+                for draft in self._drafts(sent, rewrites=rewrites):
                     texts.append(await self._delivered(draft, audit))
         except BlockedError as error:
             return json_response({"action": "BLOCKED", "blocked_reason": _why_blocked(error)})
@@ -73,7 +76,7 @@ class LiteLLMGuardrail:
         kept = [own if text is None else text for own, text in zip(sent.texts or (), texts, strict=False)]
         return json_response({"action": "GUARDRAIL_INTERVENED", "texts": kept})
 
-    def _drafts(self, sent: _LiteLLMRequest) -> list[Draft[None]]:
+    def _drafts(self, sent: _LiteLLMRequest, *, rewrites: bool) -> list[Draft[None]]:
         """Make a draft of each text. With several, LiteLLM does not say whose the calls are, so they go apart."""
         asked = sent
         if earlier := self._requests.get(sent.litellm_call_id or ""):
@@ -87,7 +90,7 @@ class LiteLLMGuardrail:
             replies.append({"response": "", "tool_calls": sent.tool_calls})
         if replies and not asked.structured_messages:
             _log.warning("An answer from LiteLLM was not checked, since %s.", _NO_CONVERSATION)
-        return [_draft(known | reply) for reply in replies]
+        return [_draft(known | reply, rewrites=rewrites) for reply in replies]
 
     async def _delivered(self, draft: Draft[None], audit: Audit | None) -> str | None:
         """Return the text that takes an answer's place, if any does. Raises BlockedError."""
@@ -113,7 +116,7 @@ class LiteLLMGuardrail:
         return None if loop.replacement is None else loop.result.answer
 
 
-def _draft(keys: Json) -> Draft[None]:
+def _draft(keys: Json, *, rewrites: bool) -> Draft[None]:
     record: Record | InputError = InputError(_NO_CONVERSATION)
     if "messages" in keys:
         try:
@@ -122,7 +125,9 @@ def _draft(keys: Json) -> Draft[None]:
             record = error
     # LiteLLM can swap a text, but would still deliver the calls. It does not say whether JSON was asked for.
     is_data = "tool_calls" in keys or isinstance(loads(keys["response"].encode(errors="replace")), dict | list)
-    return Draft(None, Submission(record, "LiteLLM's answer", others=()), keys["response"], takes_text=not is_data)
+    return Draft(
+        None, Submission(record, "LiteLLM's answer", others=()), keys["response"], takes_text=rewrites and not is_data
+    )
 
 
 def _why_blocked(error: BlockedError) -> str:

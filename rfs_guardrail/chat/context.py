@@ -174,10 +174,15 @@ def _find_by_pieces(text: str, passage: str, position: int, index: Mapping[str, 
     """As `_find`. Wherever a passage stands, it covers whole pieces of the text, so its rarest tells where to look."""
     candidates = []
     for shift in range(_PIECE):
-        starts = range(shift, len(passage) - _PIECE + 1, _PIECE)
-        places, start = min(((index.get(passage[at : at + _PIECE], []), at) for at in starts), key=lambda p: len(p[0]))
-        if len(places) > len(text) // _COMMON:
+        rarest, start = index.get(passage[shift : shift + _PIECE], []), shift
+        for at in range(shift + _PIECE, len(passage) - _PIECE + 1, _PIECE):
+            if len(rarest) <= 1:
+                break
+            places = index.get(passage[at : at + _PIECE], [])
+            if len(places) < len(rarest):
+                rarest, start = places, at
+        if len(rarest) > len(text) // _COMMON:
             return _find(text, passage, position)
-        candidates += [place - start for place in places if place >= start]
+        candidates += [place - start for place in rarest if place >= start]
     candidates.sort(key=lambda offset: (offset < position, offset))
     return next((offset for offset in candidates if text.startswith(passage, offset)), -1)

@@ -21,6 +21,7 @@ SOURCE = "Context:\nThe shop is in Leeds. It opens at 9. It sells lamps, rugs an
 MESSAGES = [{"role": "system", "content": SOURCE}, {"role": "user", "content": "Tell me about the shop."}]
 ANSWER, TRIMMED = "The shop is in Leeds. It sells Mars maps. It opens at 9.", "The shop is in Leeds. It opens at 9."
 TOOL = {"type": "function", "function": {"name": "add", "parameters": {"type": "object", "properties": {}}}}
+REWRITES = {"X-Guard-Rewrites": "on"}
 ROUTE = "/beta/litellm_basic_guardrail_api"
 
 
@@ -85,7 +86,7 @@ async def test_litellm_trims_blocks_and_delivers_by_the_servers_policy(g, tmp_pa
 
     kinds, log = {"tool_call": KindRules(policy="block")}, tmp_path / "audit.jsonl"
     with proxy(g, api_key="sesame", policy="repair-then-trim", kinds=kinds, audit_log=log) as url:
-        guardrail = GenericGuardrailAPI(api_base=url, api_key="sesame", guardrail_name="rfs")
+        guardrail = GenericGuardrailAPI(api_base=url, api_key="sesame", headers=dict(REWRITES), guardrail_name="rfs")
         assert (await through_litellm("a", {"content": TRIMMED})).content == TRIMMED
         assert (await through_litellm("b", {"content": ANSWER})).content == TRIMMED
         assert (await through_litellm("c", calling("add"), tools=[TOOL])).tool_calls
@@ -98,15 +99,16 @@ async def test_litellm_trims_blocks_and_delivers_by_the_servers_policy(g, tmp_pa
     assert outcomes == ["delivered", "trimmed", "delivered", "blocked", "blocked"]
 
 
-def test_litellms_route_replaces_only_prose_and_needs_the_key(g):
+def test_litellms_route_replaces_only_prose_and_only_if_told_and_needs_the_key(g):
     with proxy(g, api_key="sesame", fallback="No.") as url, httpx.Client(base_url=url, timeout=60) as client:
 
-        def check(*texts, key="sesame"):
+        def check(*texts, key="sesame", headers=REWRITES):
             body = {"input_type": "response", "structured_messages": MESSAGES, "texts": texts}
-            return client.post(ROUTE, json=body, headers={"x-api-key": key})
+            return client.post(ROUTE, json=body, headers=headers | {"x-api-key": key})
 
         assert check(ANSWER, TRIMMED).json() == {"action": "GUARDRAIL_INTERVENED", "texts": ["No.", TRIMMED]}
         assert check('{"town": "Mars"}').json()["action"] == "BLOCKED"
+        assert check(ANSWER, headers={}).json()["action"] == "BLOCKED"
         assert check(None).status_code == 400
         assert check(ANSWER, key="wrong").status_code == 401
 
