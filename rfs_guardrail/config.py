@@ -220,6 +220,11 @@ def _with_known_keys(table: Json, known: Collection[str], path: Path, place: str
         is_kinds_table = not place and key in get_args(Kind) and isinstance(value, dict)
         if is_kinds_table:
             raise InputError(f"{path} has the table [{written}]. Write [kinds.{key}].")
+        if key not in known and known is KEYS and isinstance(value, dict):
+            raise InputError(
+                f"{path} has the unknown table [{written:.80}]. The only tables are those such as [kinds.grounded]. "
+                "Put all other keys at the top of the file."
+            )
         if key not in known:
             raise InputError(f"{path} has the unknown key {place + written!r:.80}. {_remedy(key, known)}")
         if key in values:
@@ -231,6 +236,8 @@ def _with_known_keys(table: Json, known: Collection[str], path: Path, place: str
 def _remedy(key: str, known: Collection[str]) -> str:
     if key in KEYS:
         return f"It belongs at the top of the file, before the first table. Here you can give {', '.join(known)}."
+    if key in ("config", "plugin"):
+        return f"Give --{key} on the command line."
     if key.startswith("no_") and key.removeprefix("no_") in known:
         return f"Write {key.removeprefix('no_')} = false."
     nearest = get_close_matches(key.lower()[:80], known, n=1)

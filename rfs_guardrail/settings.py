@@ -232,4 +232,4 @@ def validated(kind: type[FrozenT], values: object) -> FrozenT:
     try:
         return kind.model_validate(values)
     except ValidationError as error:
-        raise InputError(f"Bad {kind.__name__.lower()} option. {explain(error)}.") from None
+        raise InputError(f"Bad {kind.__name__.lower().removesuffix('options')} option. {explain(error)}.") from None

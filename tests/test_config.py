@@ -62,6 +62,8 @@ def test_every_command_refuses_a_wrong_key(cli, config, command):
         ("xyzzy = 1", "'xyzzy'.*names of the flags"),
         ("audit-log = 'a'\naudit_log = 'b'", "twice"),
         ("[grounded]\npolicy = 'trim'", r"\[kinds.grounded\]"),
+        ("[serve]\nport = 1", r"unknown table \[serve\]"),
+        ("plugin = 'mine.py'", "--plugin on the command line"),
         ("[kinds.tool_calls]\npolicy = 'block'", "Did you mean 'tool_call'"),
         ("[kinds.rag]\npolicy = 'block'", "Choose from grounded"),
         ("[kinds.recall]\npolcy = 'block'", "'kinds.recall.polcy'. Did you mean 'policy'"),
