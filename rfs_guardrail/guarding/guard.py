@@ -92,7 +92,8 @@ class Guard:
         from rfs_guardrail.config import Config  # pydantic-settings is slow to import
 
         config = Config.load(path)
-        found = {"upstream": config.upstream_client(), "policy": config.guard_policy()} | config.only("profile")
+        found = config.only("profile")
+        found |= {"upstream": config.upstream_client(), "policy": config.guard_policy()}
         if isinstance(arguments.get("model", ""), str | Path):  # a loaded model is used as it is
             found |= config.only("model", "dtype", "device", "trust_remote_code")
         if config.examiner and "examiner" not in arguments:

@@ -129,6 +129,9 @@ def ask(request, behind, server):
     return run
 
 
+@pytest.mark.parametrize(
+    "ask", ["Guard.agenerate", "decorator.invoke", "chat_model.astream", "middleware.invoke", "proxy"], indirect=True
+)
 def test_each_kind_gets_its_own_policy(ask):
     assert ask(ByKind({"tool_call": Block()}), 0, A) == Outcome("flagged", "Oslo.")
     assert ask(ByKind({"tool_call": Block()}), 0, {"call": ("subtract", {})}, tools=[ADD]) == Outcome("blocked")
