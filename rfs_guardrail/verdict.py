@@ -12,9 +12,9 @@ from rfs_guardrail.chat.phases import Phase
 from rfs_guardrail.chat.splitter import Step
 from rfs_guardrail.errors import Cause, UnscorableError
 from rfs_guardrail.settings import ClawsClass, Frozen
+from rfs_guardrail.settings import Kind as Kind
 
 Status = Literal["passed", "flagged", "unscored"]
-Kind = Literal["grounded", "recall", "reasoning", "tool_call", "no_claims", "open_ended"]
 ClaimStatus = Literal["supported", "doubted", "unchecked", "no_claim"]
 _MOST_UNSCORED_STEPS, _MOST_UNSCORED_CHARACTERS = 1_000, 100_000
 
@@ -110,11 +110,13 @@ class Verdict(Frozen, extra="ignore"):
     """For a grounded reply, where its supported claims come from."""
     reason: str | None = None
     """Why the answer could not be checked in full, and what to do about it."""
-    cause: Cause | None = None
-    """The same, for programs."""
+    cause: Cause | str | None = None
+    """The same, for programs. Allow for causes that a later release adds."""
     risk: float | None = None
     """The probability that the answer is wrong if `calibrated`; otherwise only a ranking score from 0 to 1."""
     threshold: float | None = None
+    passes_from: float | None = None
+    """The lowest threshold, in hundredths, at which no policy would stop the answer. None if there is none."""
     calibrated: bool = False
     profile: str | None = None
     examiner: str | None = None

@@ -36,7 +36,7 @@ def test_an_enforcing_server_withholds_what_the_report_said(cli, model, tokenize
         writer = Upstream(f"{upstream.url}/v1")
         with proxy(Guard(model, tokenizer, upstream=writer), policy="shadow", audit_log=shadow) as url:
             ask_all(url, upstream)
-        choice = ("--threshold", 0.6, "--on-unscored", "block")
+        choice = ("--threshold", 0.57, "--on-unscored", "block")
         promise.write_text(cli("report", shadow, *choice, "--save-config", config, "--json")[1])
 
         guard = Guard.from_config(config, model=model, tokenizer=tokenizer, upstream=writer)

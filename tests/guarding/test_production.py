@@ -15,7 +15,7 @@ from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
 from langchain_core.tracers.context import collect_runs
 from rfs_guardrail.adapters.langchain import GuardCallbackHandler, GuardedChatModel, GuardMiddleware
-from servers import Stall, closed_port, proxy, scripted, wait_until
+from servers import Stall, closed_port, proxy, raw, scripted, wait_until
 
 from rfs_guardrail import Block, BlockedError, Fallback, InputError, RemoteScorer, Repair, Retry, guard, last_result
 from rfs_guardrail.capture.tap import Tap
@@ -207,6 +207,15 @@ async def test_a_scorer_that_is_down_or_slow_fails_open_or_closed_as_the_policy_
     assert slow.score("Q", "Oslo.", id=7).model_dump(include={"id", "cause"}) == {"id": 7, "cause": "deadline"}
     with pytest.raises(InputError, match="Give a chat model"):
         GuardedChatModel(down)
+
+
+def test_a_remote_scorer_takes_a_cause_that_only_a_newer_server_knows(server):
+    verdict = {"status": "unscored", "cause": "sunspots", "reason": "sunspots: wait for night."}
+    server.script[:] = [raw(verdict), raw({"verdict": verdict})]
+    scorer = RemoteScorer(server.url, policy=Block())
+    assert scorer.score("Q", "Oslo.").cause == "sunspots"
+    with pytest.raises(BlockedError, match="sunspots"):
+        guard(scorer)(scripted("Oslo.")).invoke("Q")
 
 
 def test_logs_and_traces_have_the_verdict_and_no_text(strict, logged):
