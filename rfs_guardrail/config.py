@@ -119,7 +119,9 @@ class Config(BaseSettings):
     votes: int | None = None
     relabel: bool | None = None
     split: str | None = None
-    grounded: bool | None = None
+    minutes: float | None = None
+    by_gold: bool | None = None
+    labels: FileName | None = None
     scenes: int | None = None
     questions: int | None = None
     evidence: FileName | None = None

@@ -1,49 +1,55 @@
-"""The `calibrate` command, which fits a profile for a model."""
+"""The `calibrate` command, which fits a profile for a model, with or without labels."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
-from rfs_guardrail.errors import ProfileError, require
+from rfs_guardrail.errors import InputError, require
 from rfs_guardrail.records.files import read_records
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.render.text import inert
 from rfs_guardrail.research.labelling.questions import made_up
-from rfs_guardrail.settings import Sampling, Settings, default_model
+from rfs_guardrail.settings import INSTRUCTION, Sampling, default_model
 
-from . import common, examples, grounding, options, sampling
-
-if TYPE_CHECKING:
-    from rfs_guardrail.research.fitting.example import Example
-    from rfs_guardrail.scoring.profile import CallFit
-    from rfs_guardrail.scoring.scorer import Scorer
+from . import common, examples, options, sampling
+from .labelling import with_labels
 
 _TOKENS, _BUDGET = 1_024, 512
+_MADE_UP = 140
 
 
 def calibrate(
     *,
     file: Annotated[
         Path | None,
-        Argument(metavar="[FILE]", help="Answers, or questions to sample. The default is made-up questions."),
+        Argument(metavar="[FILE]", help="Questions, answers or an audit log. The default is made-up questions."),
     ] = None,
     model: options.WriterOrScorer = None,
     upstream: options.UpstreamOptions,
     examining: options.ExaminerOptions,
     out: Annotated[Path | None, Option("--out", "-o", help="The default is MODEL.profile.json.")] = None,
-    false_alarm_rate: options.FalseAlarms = 0.1,
-    split: examples.Split = "all",
-    grounded: Annotated[
-        bool, Option("--grounded", help="Fit the detector of answers that leave their sources, by reading alone.")
-    ] = False,
-    scenes: Annotated[
-        int | None, Option(min=grounding.FEWEST_SCENES, help="For --grounded: use only so many of the made scenes.")
+    minutes: Annotated[
+        float, Option(min=0, help="Begin no new work after so long. The same command goes on from there.")
+    ] = 60,
+    profile: Annotated[
+        str | None,
+        Option(help="Start from this profile, such as portable, and not the shipped ones. rfs only gets a threshold."),
     ] = None,
-    questions: Annotated[int, Option(min=1, help="How many questions to make up.")] = 140,
+    false_alarm_rate: options.FalseAlarms = 0.1,
+    labels: Annotated[Path | None, Option(help="More labelled answers, such as the page's feedback file.")] = None,
+    by_gold: Annotated[bool, Option("--by-gold", help="Label answers by the records' `gold`.")] = False,
+    split: examples.Split = "all",
+    questions: Annotated[
+        int | None, Option(min=1, help=f"Use at most so many questions. Without FILE, {_MADE_UP} are made up.")
+    ] = None,
+    scenes: Annotated[
+        int | None,
+        Option(min=40, help="Fit a detector for answers from sources on so many made scenes, whatever FILE holds."),
+    ] = None,
     samples: sampling.Samples = 3,
+    instruction: Annotated[str, Option(help="Added to each of FILE's questions that has no answer.")] = "",
     max_new_tokens: options.MaxNewTokens = _TOKENS,
     thinking_budget: options.Budget = _BUDGET,
     batch_size: sampling.BatchSize = 16,
@@ -54,104 +60,67 @@ def calibrate(
     steps: options.Steps = "paragraphs",
     loading: options.LoadingOptions,
 ) -> None:
-    """Fit a profile. Whatever the file lacks, answers or labels, is made first. Only calls are examined."""
+    """Fit a profile to your model, and say whether it is better. It needs no labels, and uses any that there are."""
     require("calibrate", "sklearn")
     server = upstream.client()
     model = model or default_model(bool(server))
     writer = re.sub(r"[^\w.-]+", "-", upstream.upstream_model or "upstream") if server else Path(model).resolve().name
     out = out or Path(f"{writer}.profile.json")
     name = out.name.removesuffix(".json").removesuffix(".profile")
-    common.check_writable(out, source=file)
-    if grounded:
-        own = examples.side(read_records(file, options.column_map(column)), split) if file else []
-        own = examples.labelled(own, "gold")[0]
-        grounding.fit_detector(common.load_reader(model, loading, Settings(steps=steps)), own, scenes, out, evidence)
-        return
-    records = read_records(file, options.column_map(column), answered=False) if file else made_up(questions)
+    samples_file = out.with_name(f"{name}.samples.jsonl")
+    for source in (file, labels):
+        common.check_writable(out, source)
+
+    records: list[Record] = []
+    if file:
+        records = _read(file, options.column_map(column), by_gold=by_gold)
+    elif not (scenes or labels):
+        records, instruction = made_up(questions or _MADE_UP), instruction or INSTRUCTION
+    if labels:
+        records += [record for record in _read(labels, {}, by_gold=by_gold) if record.wrong is not None]
     records = examples.side(records, split)
+    if not records and not scenes:
+        raise InputError("There is nothing to fit on. Give a file with more questions, or leave out --split.")
+    if server and not server.model:  # further samples must come from the model that wrote the log
+        writers = Counter(record.model for record in records if record.model and record.answered)
+        server.model = writers.most_common(1)[0][0] if writers else None
+
     classes = ["claws"] if any(record.claws_class for record in records) else []
     settings = options.settings_of([*(signal or ()), *classes], helper, steps=steps, false_alarm_rate=false_alarm_rate)
-    rate = settings.false_alarm_rate or 0.1
-    description = file.name if file else "made-up arithmetic, calendar and counting questions"
-    reader = None
-    if file is None or not any(record.answered for record in records):
-        from rfs_guardrail.research.labelling.sampling import SampleRun
+    from rfs_guardrail.research.fitting.collecting import Drawing
 
-        file = out.with_name(f"{name}.samples.jsonl")
-        common.check_writable(file)
-        run = SampleRun(records, file, samples)
-        source = server or (reader := common.load_reader(model, loading, settings))
-        sampling.draw(run, source, _limits(max_new_tokens, thinking_budget, in_process=not server), batch_size)
-        records = [record for record in read_records(file) if run.includes(record)]
-    records, rest = examples.labelled(records, "auto")
-    records, calls = examples.calls_apart(records)
-    from rfs_guardrail.research.fitting.label_counts import check_labels
+    from .calibration_run import CalibrationRun
 
-    try:
-        check_labels([bool(record.wrong) for record in records], rate)
-    except ProfileError as error:
-        if not calls:
-            raise
-        if records:
-            common.note(f"Only the calls are used. {error}")
-        records = []
-    examiner = common.chosen_examiner(examining, server) if calls else None
-    reader = reader or common.load_reader(model, loading, settings)
-    from rfs_guardrail.research.fitting.classes import class_shortfall
-    from rfs_guardrail.research.fitting.profiles import fit_profile
-    from rfs_guardrail.scoring.profile import shipped
-    from rfs_guardrail.scoring.scorer import Scorer
-
-    for_calls = None
-    if calls:
-        examined = Scorer(reader, None, common.load_examiners(examiner, reader, loading, server))
-        if not records:
-            profile = grounding.profile_at(out, name, reader)
-            profile.model_copy(update={"calls": _fit_calls(examined, calls, rate)}).save(out)
-            print(inert(f"Wrote {out}. Use it with --profile, or Guard(profile=...)."))
-            return
-        try:
-            for_calls = _fit_calls(examined, calls, rate)
-        except ProfileError as error:
-            common.note(inert(f"Only the answers are used. {error}"))
-
-    detector = grounding.kept_detector(out, reader)
-    scorer = Scorer(reader, shipped()["portable"].model_copy(update={"grounding": detector}) if detector else None)
-    found = examples.gathered(scorer, records, records + rest, file, evidence)
-    if classes and (shortfall := class_shortfall(found)):
-        common.note(f"The profile will tell only right from wrong. {shortfall}")
-    with common.stderr_console().status("Fitting"):
-        profile = fit_profile(
-            found,
-            reader.card,
-            name=name,
-            description=description,
-            false_alarm_rate=rate,
-            step_mode=steps,
-            helpers=settings.helpers,
-        )
-    detector = grounding.kept_detector(out, reader) or detector  # a `--grounded` run may have ended meanwhile
-    profile.model_copy(update={"grounding": detector, "calls": for_calls or grounding.kept_calls(out)}).save(out)
-    print(inert(f"Wrote {out}. Use it with --profile, or Guard(profile=...).\n{profile.describe()}"))
+    limits = _limits(max_new_tokens, thinking_budget, in_process=not server)
+    run = CalibrationRun(
+        records,
+        file=file or labels,
+        out=out,
+        name=name,
+        start=common.load_profile(profile, settings),
+        rate=settings.false_alarm_rate or 0.1,
+        drawing=Drawing(samples_file, server, limits, samples, batch_size, instruction),
+        most_questions=questions,
+        scenes=scenes,
+    )
+    examiner = None if run.is_for_rfs else common.chosen_examiner(examining, server)
+    # The profile that it starts from is measured with its usual thresholds, and need not be able to keep to the rate.
+    reader = common.load_reader(model, loading, settings.model_copy(update={"false_alarm_rate": None}))
+    run.finish(reader, examiner, common.load_examiners(examiner, reader, loading, server), evidence, minutes)
 
 
-def _fit_calls(scorer: "Scorer", records: Sequence[Record], rate: float) -> "CallFit":
-    """Set the examiner's threshold for calls, and print what it and the exact checks flag among these."""
-    from rfs_guardrail.research.fitting.calls import fit_calls
-
-    found = examples.measured_calls(scorer, records)
-    print(f"The exact checks flag {_counted([one for one in found if one.measured.findings], found)}.")
-    fit = fit_calls(scorer.assessor, found, rate)
-    threshold = fit.threshold()
-    flagged = [one for one in found if scorer.judge(one.measured, threshold).status == "flagged"]
-    print(inert(f"Threshold for calls, with {fit.examiner}: {threshold:.3g}, for a false-alarm rate of {rate:g}."))
-    print(f"Together they flag {_counted(flagged, found)}.")
-    return fit
-
-
-def _counted(flagged: "Sequence[Example]", calls: "Sequence[Example]") -> str:
-    caught, wrong = (sum(bool(example.wrong) for example in some) for some in (flagged, calls))
-    return f"{caught} of {wrong} wrong calls, and {len(flagged) - caught} of {len(calls) - wrong} right ones"
+def _read(file: Path, columns: dict[str, str], *, by_gold: bool) -> list[Record]:
+    """Read the records with no gold but that which was asked for, and with no label that agreement gave."""
+    records = []
+    for record in read_records(file, columns, answered=False):
+        if record.labelled_by == "agreement":  # it is guessed again, so that the profile knows that it was
+            record = record.model_copy(update={"correct": None, "labelled_by": None})
+        records.append(record)
+    if by_gold:
+        return with_labels(records, "gold")
+    if any(record.gold is not None and record.wrong is None for record in records):
+        common.note(f"The gold answers in {file} are not used. To label by them, add --by-gold.")
+    return [record.model_copy(update={"gold": None}) for record in records]
 
 
 def _limits(tokens: int, budget: int | None, *, in_process: bool) -> Sampling:

@@ -19,6 +19,9 @@ class EvidenceStore:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._whole = self
+        self.writes = 0
+        """Grows whenever something new is stored, here or in a folder within."""
 
     @classmethod
     def beside(cls, records: Path) -> EvidenceStore:
@@ -31,6 +34,12 @@ class EvidenceStore:
         folders = [folder for folder in sorted(file.parent.glob("*.evidence")) if folder.name in names]
         return next((cls(folder) for folder in [*folders, cls.beside(file).folder] if folder.is_dir()), None)
 
+    def within(self, name: str) -> EvidenceStore:
+        """Return the store in a folder of this one."""
+        store = EvidenceStore(self.folder / name)
+        store._whole = self
+        return store
+
     def create(self) -> Path:
         with write_errors(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -39,6 +48,7 @@ class EvidenceStore:
     def put(self, evidence: Evidence, dtype: str) -> None:
         self.create()
         replace(evidence, dtype=dtype).save(self._path(evidence.card.name, evidence.trace))
+        self._whole.writes += 1
 
     def get(self, model: str, trace: Trace, dtype: str | None = None) -> Evidence | None:
         """Return a trace's evidence, unless it is known to have been read in another dtype than this."""

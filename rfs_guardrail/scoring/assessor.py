@@ -93,6 +93,8 @@ class Assessor:
         lenders = [profile, *others] if own or profile.model else others
         step = next(lender.step for lender in lenders if lender.step)
         lent: dict[str, object] = {"step": step, "calls": self._calls}
+        if self._given:  # the classes have no bearing on the risk
+            lent["classes"] = self._given.classes
         if not profile.agreement:
             lent |= {"agreement": self._portable.agreement, "worked_agreement": self._portable.worked_agreement}
         if not own:  # a user's own fit has had the chance to weigh their model's lengths

@@ -43,7 +43,10 @@ class Detector(Frozen):
     def families(self) -> set[str]:
         return {family(term.feature) for term in self.terms}
 
+    def log_odds(self, table: Table) -> Array:
+        total: Array = self.bias + np.sum([term.weight * term.standardised(table) for term in self.terms], axis=0)
+        return total
+
     def risk(self, table: Table) -> Array:
-        logits = self.bias + np.sum([term.weight * term.standardised(table) for term in self.terms], axis=0)
-        risk: Array = 0.5 + 0.5 * np.tanh(logits / 2)  # the logistic function, without overflow
+        risk: Array = 0.5 + 0.5 * np.tanh(self.log_odds(table) / 2)  # the logistic function, without overflow
         return risk

@@ -15,7 +15,7 @@ _LOOKED_AT = 400  # characters
 
 def type_of(measured: Measurement) -> AnswerType:
     recall = measured.review.recall
-    if measured.kind == "grounded":  # the comparison with the sources sees neither the reasoning nor the doubt
+    if measured.kind == "grounded" and measured.review.grounding:  # that sees neither the reasoning nor the doubt
         return AnswerType(kind="grounded")
     return AnswerType(
         kind=measured.kind,

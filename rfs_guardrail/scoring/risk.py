@@ -71,7 +71,10 @@ def _examiner_fit(measured: Measurement, profile: Profile) -> ExaminerFit | None
 
 def _corrected(claim: WeighedClaim, fit: ExaminerFit, profiles_log_odds: float) -> WeighedClaim:
     risk = logistic(fit.corrected(log_odds_of(claim.risk), profiles_log_odds))
-    return claim._replace(log_odds=fit.corrected(claim.log_odds, profiles_log_odds), risk=risk)
+    cues = dict(claim.cues)
+    if "link" in cues:  # it is set beside the claim's own log-odds, and so needs their scale
+        cues["link"] = fit.corrected(cues["link"], profiles_log_odds)
+    return claim._replace(log_odds=fit.corrected(claim.log_odds, profiles_log_odds), cues=cues, risk=risk)
 
 
 def fitted_risk(measured: Measurement, profile: Profile) -> float:

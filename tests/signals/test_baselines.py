@@ -324,9 +324,7 @@ def test_a_profile_fuses_a_signal_of_ones_own(cli, model_folder, tmp_path, monke
     register_signal(Signal("last", lambda case: None))
     assert not Guard(model_folder, profile=out).score(*alike[0]).calibrated
     register_signal(Signal("last", lambda case: math.nan))
-    assert (
-        Guard(model_folder, profile=out, settings=Settings(threshold=1)).score(QUESTION, RESPONSE).status == "unscored"
-    )
+    assert Guard(model_folder, profile=out, settings=Settings(threshold=1)).score(*alike[0]).cause == "not_finite"
     monkeypatch.setattr("rfs_guardrail.signals.registry._registered", {})
     with pytest.raises(InputError, match="Register it first"):
         Guard(model_folder, profile=out)

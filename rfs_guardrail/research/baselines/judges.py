@@ -3,11 +3,13 @@
 import asyncio
 import os
 import re
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from functools import partial
 from itertools import starmap
 from typing import NamedTuple
 
 from rfs_guardrail.capture.reader import Reader
+from rfs_guardrail.chat.prompt import Prompt
 from rfs_guardrail.decoding.batch import decode
 from rfs_guardrail.decoding.completion import Completion
 from rfs_guardrail.errors import GuardError, InputError, UnscorableError, UpstreamError
@@ -24,9 +26,8 @@ from rfs_guardrail.upstream.requests import chat_request, served_model
 KEY_VARIABLE = "RFS_GUARD_JUDGE_KEY"
 _BATCH_SIZE = 16
 _CALLS_AT_ONCE = 4
-_LOCAL_SAMPLING = Sampling(
-    max_new_tokens=320, thinking_budget=256, stop=("\n\n",)
-)  # the first paragraph has the ruling
+# The first paragraph has the ruling.
+_LOCAL_SAMPLING = Sampling(max_new_tokens=400, thinking_budget=256, stop=("\n\n",))
 _RULING = re.compile(r"\W{0,9}(yes|no)[*_\"'` ]{0,4}(?:$|[.,:;!\n]| [-\u2013\u2014(])", re.IGNORECASE)
 _LIST = re.compile(r"[*` ]*(?:(?:answer|steps?):?)?((?:[\d\s,*`\[\]]|and)++)\.?", re.IGNORECASE)
 
@@ -41,10 +42,10 @@ class Ruling(NamedTuple):
 
 
 class Judge:
-    """A model that answers short questions, in this process or on a server."""
+    """A model that answers short questions. One on a server thinks as it is wont to, and one here if it `thinks`."""
 
-    def __init__(self, source: Reader | Upstream) -> None:
-        self._source = source
+    def __init__(self, source: Reader | Upstream, *, thinks: bool = False) -> None:
+        self._source, self._thinks = source, thinks
         self.name = source.card.name if isinstance(source, Reader) else on_network(served_model(source, "judge"))
         self.identity = self.name if isinstance(source, Reader) else f"{self.name}@{source.url}"
 
@@ -62,7 +63,7 @@ class Judge:
         for start in range(0, len(asked), _BATCH_SIZE):
             batch = asked[start : start + _BATCH_SIZE]
             if isinstance(source, Reader):
-                rulings = _local_rulings(source, batch)
+                rulings = _local_rulings(source, batch, thinks=self._thinks)
             else:
                 rulings = list(from_network(self._remote_rulings(source, batch)))
             yield from rulings
@@ -104,8 +105,11 @@ class Judge:
             yield ruling
 
 
-def _local_rulings(reader: Reader, batch: list[tuple[str, Sampling]]) -> list[Ruling]:
-    replies = [Completion(reader, reader.dialect.unthinking_prompt(text), how, lean=True) for text, how in batch]
+def _local_rulings(reader: Reader, batch: list[tuple[str, Sampling]], *, thinks: bool) -> list[Ruling]:
+    prompt_of: Callable[[str], Prompt] = reader.dialect.unthinking_prompt
+    if thinks:
+        prompt_of = partial(reader.dialect.prompt, arguments={"enable_thinking": True})
+    replies = [Completion(reader, prompt_of(text), how, lean=True) for text, how in batch]
     for _ in decode(reader, replies, _BATCH_SIZE):
         pass
     return list(map(_ruling, replies))

@@ -130,7 +130,9 @@ def _of_answers(assessor: Assessor, examples: Sequence[Example], unscored: int) 
     examples = [example for example, verdict in judged if verdict.risk is not None]  # an open-ended reply has none
     verdicts = [verdict for _, verdict in judged if verdict.risk is not None]
     if not verdicts:
-        raise InputError("Every answer is open-ended, and so has no risk. Add --check-open-ended to score them.")
+        raise InputError(
+            "No answer has a risk. Open-ended ones need --check-open-ended, and the profile rfs needs reasoning."
+        )
     risks = np.array([verdict.risk for verdict in verdicts])
     flagged = np.array([verdict.status == "flagged" for verdict in verdicts])
     unchecked = np.array([verdict.cause == "no_evidence" for verdict in verdicts])
@@ -139,7 +141,7 @@ def _of_answers(assessor: Assessor, examples: Sequence[Example], unscored: int) 
     profiles = {profile.name: profile for profile in reversed(assessor.profiles) if profile.name in used}
     seen = {key for profile in profiles.values() for key in profile.data.question_hashes}
     pairs = zip(examples, verdicts, strict=True)
-    stepwise = [(e, np.array([step.risk for step in verdict.steps])) for e, verdict in pairs if e.step_labels]
+    stepwise = [(e, np.array([step.risk or 0 for step in verdict.steps])) for e, verdict in pairs if e.step_labels]
     wrong, groups = np.array([example.wrong for example in examples]), np.array([example.group for example in examples])
     scores = {"risk": risks} | answer_scores(examples, wrong, groups)
     labelled = [example for example, _ in stepwise]

@@ -13,16 +13,22 @@ from rfs_guardrail.errors import InputError, UnscorableError
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import trace_of
 from rfs_guardrail.research.fitting.example import Example
+from rfs_guardrail.research.fitting.replies import ReplyStore
 from rfs_guardrail.scoring.measurement import Measurement
 from rfs_guardrail.scoring.measurer import Job, Measurer
 from rfs_guardrail.scoring.readings import Reading
 from rfs_guardrail.scoring.scorer import WINDOW
-from rfs_guardrail.scoring.submission import Submission
+from rfs_guardrail.scoring.submission import Notes, Submission
 from rfs_guardrail.upstream.names import same_model
 
 
 def gather(
-    measurer: Measurer, records: Sequence[Record], store: EvidenceStore | None, spare: Sequence[Record] = ()
+    measurer: Measurer,
+    records: Sequence[Record],
+    store: EvidenceStore | None,
+    spare: Sequence[Record] = (),
+    *,
+    replies: ReplyStore | None = None,
 ) -> Iterator[Example | None]:
     """One item for each record, though not in their order: None for one that cannot be checked in full.
 
@@ -39,12 +45,16 @@ def gather(
         window += group
         if len(window) >= WINDOW or number == len(groups):
             others = [other for key in dict.fromkeys(r.question_key for r in window) for other in spares[key]]
-            yield from _examples(measurer, window, others, store)
+            yield from _examples(measurer, window, others, store, replies)
             window = []
 
 
 def _examples(
-    measurer: Measurer, records: list[Record], spare: list[Record], store: EvidenceStore | None
+    measurer: Measurer,
+    records: list[Record],
+    spare: list[Record],
+    store: EvidenceStore | None,
+    replies: ReplyStore | None,
 ) -> Iterator[Example | None]:
     found = _read(measurer, records, replace(measurer.planner.full, all_heads=store is not None), store)
     samples = []
@@ -59,8 +69,12 @@ def _examples(
         if evidence is None:
             yield None
             continue
-        submission = Submission(record, others=others, read=(_trace(measurer, record), evidence))
+        known = replies.get(record) if replies else {}
+        notes = Notes(dict(known)) if replies else None
+        submission = Submission(record, others=others, read=(_trace(measurer, record), evidence), notes=notes)
         measured = _measured(measurer, submission, every_step=record.first_error is not None or bool(record.step_votes))
+        if replies and notes and len(notes.replies) > len(known):
+            replies.put(record, notes.replies)
         if measured.error or measured.calls:
             yield None
         else:

@@ -10,6 +10,8 @@ from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.capture.rescoring import rescore
 from rfs_guardrail.capture.store import EvidenceStore
 from rfs_guardrail.checks.grounding.comparison import Comparison, comparison_of
+from rfs_guardrail.checks.grounding.detector import GroundingDetector
+from rfs_guardrail.checks.grounding.marking import Grounding, compare_with_sources
 from rfs_guardrail.checks.sorting.survey import survey
 from rfs_guardrail.errors import InputError, UnscorableError
 from rfs_guardrail.records.record import Record
@@ -36,6 +38,18 @@ def lessons_of(
             else:
                 answer = comparison.head_input(found.get(number))
                 yield Lesson.of(record, answer, comparison.overlap.terms, record.wrong_in(comparison.answer))
+
+
+def groundings_of(
+    reader: Reader, records: Sequence[Record], store: EvidenceStore, detector: GroundingDetector
+) -> Iterator[Grounding | None]:
+    """Yield what a detector makes of each record, in order: None if it has no sources or cannot be read."""
+    for record in records:
+        comparison = _comparison(reader, record)
+        evidence = _evidence(reader, [comparison], store).get(0)
+        yield (
+            compare_with_sources(comparison, detector, evidence, comparison.trace) if comparison and evidence else None
+        )
 
 
 def _comparison(reader: Reader, record: Record) -> Comparison | None:

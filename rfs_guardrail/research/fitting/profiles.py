@@ -1,4 +1,4 @@
-"""Makes a Profile from labelled examples."""
+"""Makes a Profile from labelled examples alone, as the shipped ones are made. `calibrate` starts from those."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
@@ -16,6 +16,7 @@ from rfs_guardrail.research.fitting.label_counts import FEWEST_TO_FIT, check_lab
 from rfs_guardrail.research.fitting.split import place
 from rfs_guardrail.research.fitting.steps import fit_steps
 from rfs_guardrail.scoring.features import family
+from rfs_guardrail.scoring.likeness import styles_of
 from rfs_guardrail.scoring.profile import KindFit, Profile, Provenance, Range, right_answers_needed
 from rfs_guardrail.scoring.risk import fitted_risk
 from rfs_guardrail.settings import Helpers, StepMode
@@ -24,6 +25,7 @@ from rfs_guardrail.verdict import Kind
 PORTABLE_FAMILIES = ("doubt", "opinion")
 """Those that mean the same whichever model reads the trace, and whoever wrote it."""
 _HELD_OUT = 0.25
+_COMMON = 0.1  # of the answers
 _FEWEST_OF_A_KIND = 15
 _FEWEST_FOR_A_DETECTOR = 25
 
@@ -45,25 +47,13 @@ def fit_profile(
     fit, held = hold_out(examples, false_alarm_rate)
     families = families or (_answer_families(examples) if card else PORTABLE_FAMILIES)
     answer = fit_detector(Rows.of_answers(fit, families))
-    writers = [example.record.model or "unknown" for example in examples]
     sources = Counter(example.measured.review.recall.doubt_source for example in examples)
     classes, class_quality = fit_classes(fit, held)
     fitted = Profile(
         name=name,
         model=card,
         proxy=card is not None and 2 * sources["writer"] < len(examples),
-        data=Provenance(
-            description=description,
-            writers=tuple(sorted(set(writers))),
-            questions=len({example.group for example in examples}),
-            answers=len(examples),
-            wrong=sum(bool(example.wrong) for example in examples),
-            with_reasoning=sum(example.reasoning_steps > 0 for example in examples),
-            with_logprobs=sources["server"],
-            labelled_steps=sum(len(example.step_labels) for example in examples),
-            step_mode=step_mode,
-            question_hashes=tuple(sorted({example.record.question_hash for example in examples})),
-        ),
+        data=provenance_of(examples, description, step_mode),
         quality=class_quality,
         false_alarm_rate=false_alarm_rate,
         right_risks=(),
@@ -75,6 +65,23 @@ def fit_profile(
         classes=classes,
     )
     return _with_thresholds(fitted, held)
+
+
+def provenance_of(examples: Sequence[Example], description: str, step_mode: StepMode) -> Provenance:
+    styles = Counter(style for example in examples for style in styles_of(example.measured))
+    return Provenance(
+        description=description,
+        writers=tuple(sorted({example.record.model or "unknown" for example in examples})),
+        questions=len({example.group for example in examples}),
+        answers=len(examples),
+        wrong=sum(bool(example.wrong) for example in examples),
+        with_reasoning=sum(example.reasoning_steps > 0 for example in examples),
+        with_logprobs=sum(example.measured.review.recall.doubt_source == "server" for example in examples),
+        labelled_steps=sum(len(example.step_labels) for example in examples),
+        step_mode=step_mode,
+        question_hashes=tuple(sorted({example.record.question_hash for example in examples})),
+        styles=tuple(sorted(style for style, count in styles.items() if count >= _COMMON * len(examples))),
+    )
 
 
 def _with_thresholds(profile: Profile, held: Sequence[Example]) -> Profile:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 from string import ascii_uppercase
@@ -39,6 +39,7 @@ class SampleRun:
         if path.suffix.lower() in (".gz", ".csv", ".tsv"):
             raise InputError(f"Samples are added a line at a time, so {path} cannot be gzipped or a table. Use .jsonl.")
         self._wanted: dict[str, Record] = {}
+        self._groups: dict[str, list[str]] = {}
         for question in questions:
             name = str(question.id if question.id is not None else question.question_key)
             ids = [f"{name}-s{index}" for index in range(question.samples or samples)]
@@ -46,33 +47,47 @@ class SampleRun:
                 raise InputError(f"The question {name!r} appears twice. Give each question its own id.")
             group = name if question.group is None else question.group
             self._wanted |= dict.fromkeys(ids, posed(question, instruction).model_copy(update={"group": group}))
+            self._groups.setdefault(str(group), []).extend(ids)
         self.total = len(self._wanted)
         self.done = len(self._wanted.keys() & self._finished().keys())
 
     def includes(self, sample: Record) -> bool:
         return sample.id in self._wanted
 
-    def run(self, source: Reader | Upstream, sampling: Sampling, width: int) -> Iterator[str]:
+    def run(self, source: Reader | Upstream, sampling: Sampling, width: int) -> Generator[str, None, None]:
         """Draw the missing samples, `width` at a time. Yield each one's id once it is safely stored."""
-        store = EvidenceStore.beside(self.path)
+        with closing(self.rows(source, sampling, width, self._groups, EvidenceStore.beside(self.path))) as rows:
+            for row in rows:
+                yield row["id"]
+
+    def rows(
+        self, source: Reader | Upstream, sampling: Sampling, width: int, groups: Iterable[str], store: EvidenceStore
+    ) -> Generator[dict[str, Any], None, None]:
+        """Draw the missing samples of these groups, and yield each one's row. A group is taken only once it is due."""
         sampler = LocalSampler(source, store) if isinstance(source, Reader) else ServerSampler(source)
-        origin = {"model": sampler.model, "sampling": sampling.model_dump(exclude_defaults=True)}
         with held(self.path) as file:
-            finished = self._finished()
-            if other := next((found for found in finished.values() if found != origin), None):
-                raise InputError(f"{self.path} was made with {json.dumps(other)}. Use those settings, or a new file.")
+            origin, finished = self.check_origin(sampler.model, sampling), self._finished()
             file.append(b"")  # ends the last line, even if no sample is missing
             missing = (
-                Order(name, question, _seed(name, sampling))
-                for name, question in self._wanted.items()
+                Order(name, self._wanted[name], _seed(name, sampling))
+                for group in groups
+                for name in self._groups[group]
                 if name not in finished
             )
             with closing(sampler.draw(missing, sampling, width)) as samples:
                 for name, written in samples:
+                    row = self._question_keys(name) | written | origin
                     file.check_in_place()
-                    file.append(json.dumps(self._question_keys(name) | written | origin).encode() + b"\n")
+                    file.append(json.dumps(row).encode() + b"\n")
                     file.check_in_place()
-                    yield name
+                    yield row
+
+    def check_origin(self, model: str, sampling: Sampling) -> dict[str, Any]:
+        """Refuse a file whose samples were made in another way. Return how they are made."""
+        origin = {"model": model, "sampling": sampling.model_dump(exclude_defaults=True)}
+        if other := next((found for found in self._finished().values() if found != origin), None):
+            raise InputError(f"{self.path} was made with {json.dumps(other)}. Use those settings, or a new file.")
+        return origin
 
     def _question_keys(self, name: str) -> dict[str, Any]:
         """What a sample keeps of its question's record: nothing that belongs to another answer."""

@@ -210,7 +210,7 @@ def labelled_rows(start, count):
 def test_calibrate_then_eval_then_score(cli, model_folder, tmp_path):
     train, test = (write_lines(tmp_path / f"{n}.jsonl", labelled_rows(n, count)) for n, count in ((0, 50), (100, 12)))
     path, page = tmp_path / "mine.profile.json", tmp_path / "report.html"
-    status, out, _ = cli("calibrate", train, "--model", model_folder, "--out", path)
+    status, out, _ = cli("calibrate", train, "--by-gold", "--model", model_folder, "--out", path)
     assert (status, "100 answers (50 wrong) to 50 questions" in out) == (0, True)
     using = ("--model", model_folder, "--profile", path)
     report = json.loads(cli("eval", test, *using, "--json", "--html", page)[1])
@@ -229,6 +229,7 @@ def test_calibrate_then_eval_then_score(cli, model_folder, tmp_path):
     assert guard.score(asked, said).calibrated
     assert not guard.score(asked, said, model="another").calibrated
     assert not guard.score(asked, "Answer: 7").calibrated
+    assert not guard.judge(replace(guard.measure(asked, said), agreement=(1, 0))).calibrated
     assert not guard.score(f"{asked} {'And be quick. ' * 50}", said).calibrated
 
 
@@ -249,9 +250,12 @@ def test_calibrate_with_only_a_model_samples_labels_and_fits(cli, model_folder, 
     tiny.script(monkeypatch, tokenizer, *(text for q in made_up(30) for text in (q.gold, f"Maybe -1{q.gold}")))
     assert cli("calibrate", "--model", model_folder, "--questions", 30, "--samples", 2)[0] == 0
     fitted = Profile.load(tmp_path / "tiny-llama.profile.json")
-    assert (fitted.data.answers, fitted.data.wrong, fitted.proxy) == (60, 30, False)
+    assert len(read_rows((tmp_path / "tiny-llama.samples.jsonl").read_text())) == 60
+    assert (fitted.data.answers, fitted.data.wrong) == (56, 28)  # two questions are of a type too rare to fit
+    assert not fitted.proxy
 
 
 def test_too_few_labels_are_refused_before_a_model_is_loaded(cli, tmp_path):
-    status, _, err = cli("calibrate", write_lines(tmp_path / "few.jsonl", labelled_rows(0, 3)), "--model", tmp_path)
+    file = write_lines(tmp_path / "few.jsonl", labelled_rows(0, 3))
+    status, _, err = cli("calibrate", file, "--by-gold", "--model", tmp_path)
     assert (status, "3 right and 3 wrong" in err, "Loading" in err) == (2, True, False)

@@ -1,4 +1,4 @@
-"""Made answers, `calibrate --grounded`, and the span measures of `eval`."""
+"""Made answers, `calibrate --scenes`, and the span measures of `eval`."""
 
 import json
 
@@ -6,7 +6,7 @@ import pytest
 from helpers import write_lines
 
 from rfs_guardrail import Guard, Profile, ProfileError
-from rfs_guardrail.research.fitting import grounding, pairs
+from rfs_guardrail.research.fitting import grounding, metrics, pairs
 from rfs_guardrail.scoring.profile import shipped
 
 PASSAGE = "Goods can be sent back within 14 days of delivery."
@@ -37,7 +37,7 @@ def test_calibrate_fits_a_detector_by_reading_alone(cli, model_folder, tmp_path,
     monkeypatch.setattr(pairs, "scenes", lambda: few)
     monkeypatch.setattr(grounding, "_FEWEST_STEPS", 10)
     out = tmp_path / "mine.profile.json"
-    code, printed, _ = cli("calibrate", "--grounded", "--model", model_folder, "-o", out)
+    code, printed, _ = cli("calibrate", "--scenes", 40, "--model", model_folder, "-o", out)
     assert (code, "8 scenes" in printed) == (0, True)
 
     fitted, plain = Guard(model_folder, profile=out), Guard(model_folder)
@@ -61,10 +61,31 @@ def test_calibrate_fits_a_detector_by_reading_alone(cli, model_folder, tmp_path,
         Profile.load(out)
 
 
+def test_a_rag_log_gets_a_detector_for_its_model_with_no_flag(cli, model_folder, tmp_path, monkeypatch):
+    held = [scene for scene in pairs.scenes() if grounding.is_held_out(scene.id)]
+    few = [held[0], next(scene for scene in pairs.scenes() if scene not in held)]
+    monkeypatch.setattr(pairs, "scenes", lambda: few)
+    monkeypatch.setattr(grounding, "_FEWEST_STEPS", 10)
+    monkeypatch.setattr(metrics, "RESAMPLES", 20)
+    rows = [
+        {"question": f"How long for shop {n}?", "context": f"It takes {n + 50} days.", "response": f"{n + 50} days."}
+        for n in range(30)
+    ]
+    log, out = write_lines(tmp_path / "log.jsonl", rows), tmp_path / "mine.json"
+    code, printed, _ = cli("calibrate", log, "--model", model_folder, "--examiner", "none", "-o", out)
+    profile = Profile.load(out)
+    assert code == 0
+    assert "grounded-portable" in printed
+    assert "their twins" in profile.grounding.description
+    assert 0 < profile.data.questions < len(rows)  # the detector was fitted on the others
+    verdict = Guard(model_folder, profile=out, examiner=None).score_batch(rows[:1])[0]
+    assert verdict.threshold == profile.threshold(kind="grounded")
+
+
 def test_calibrate_does_not_overwrite_another_models_profile(cli, model_folder, tmp_path):
     out = tmp_path / "other.json"
     shipped()["smollm3-3b"].save(out)
-    code, _, error = cli("calibrate", "--grounded", "--model", model_folder, "-o", out)
+    code, _, error = cli("calibrate", "--scenes", 40, "--model", model_folder, "-o", out)
     assert (code, "--out" in error) == (2, True)
     assert Profile.load(out) == shipped()["smollm3-3b"]
 
