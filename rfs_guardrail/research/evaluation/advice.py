@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rfs_guardrail.research.fitting.calibration import KINDS, Calibration
-from rfs_guardrail.research.fitting.comparing import Comparison, Figures
+from rfs_guardrail.research.fitting.comparing import ProfileComparison, Figures
 from rfs_guardrail.research.fitting.kind_fits import KindResult
 from rfs_guardrail.research.fitting.targets import Target
 from rfs_guardrail.scoring.profile import Profile
@@ -72,7 +72,7 @@ def advice(path: str, profile: Profile, *, is_better: bool) -> str:
     )
 
 
-def on_a_comparison(title: str, comparison: Comparison, old_names: Sequence[str]) -> Iterator[str]:
+def on_a_comparison(title: str, comparison: ProfileComparison, old_names: Sequence[str]) -> Iterator[str]:
     yield _row(title, "AUROC", "Wrong stopped", "Right stopped")
     yield _figures("The new profile", comparison.new)
     yield _figures(" and ".join(old_names), comparison.old)

@@ -68,7 +68,7 @@ class Budget:
 
 
 @dataclass
-class Question:
+class AskedQuestion:
     """All that a file has on one question."""
 
     asked: Record
@@ -82,16 +82,16 @@ class Question:
         return self.asked.question_key
 
 
-def questions_in(records: Sequence[Record]) -> list[Question]:
+def questions_in(records: Sequence[Record]) -> list[AskedQuestion]:
     """Group the records. Questions with a label come first, and the rest keep their order, as a log only grows."""
-    questions: dict[str, Question] = {}
+    questions: dict[str, AskedQuestion] = {}
     grouped = Counter(record.question_key for record in records if record.answered and record.group is not None)
     for record in records:
         is_retry = bool((record.model_extra or {}).get("retry"))  # it was written with feedback on another answer
         if record.cut_off or (is_retry and record.wrong is None):
             continue
         question = questions.setdefault(
-            record.question_key, Question(record, has_samples=grouped[record.question_key] > 1)
+            record.question_key, AskedQuestion(record, has_samples=grouped[record.question_key] > 1)
         )
         if record.answered and (record.wrong is not None or len(question.answers) < _MOST_UNLABELLED):
             question.answers.append(record)
@@ -132,7 +132,7 @@ class Collector:
         self.unread = self.unlabelled = 0
         """How many answers could not be checked in full, and for how many there was nothing to go by."""
 
-    def collect(self, questions: Sequence[Question], share: float = 1.0) -> Iterator[list[Target]]:
+    def collect(self, questions: Sequence[AskedQuestion], share: float = 1.0) -> Iterator[list[Target]]:
         """Stop once this share of the budget is spent. The samples that are being written by then are still used."""
         orders = {question.key: order for question in questions if (order := self._order_for(question))}
         decimal_mark = decimal_mark_of([question.asked for question in questions])
@@ -156,7 +156,7 @@ class Collector:
                     found = self._targets(window, decimal_mark) if window else {}
                 yield from (found[question.key] for question in window)
 
-    def _order_for(self, question: Question) -> Record | None:
+    def _order_for(self, question: AskedQuestion) -> Record | None:
         """The question as it is put to the writer, with its number of samples. None if none can or need be drawn."""
         asked, samples = question.asked, self._drawing.samples
         if not question.answers:
@@ -200,7 +200,7 @@ class Collector:
                 self._store.writes += 1
                 yield
 
-    def _wait_for(self, question: Question, order: Record | None, drawing: Iterator[None]) -> bool:
+    def _wait_for(self, question: AskedQuestion, order: Record | None, drawing: Iterator[None]) -> bool:
         """Draw until a question has its samples. False if the time was up before they were begun."""
         if order is None or not _wants_samples(question):
             return True
@@ -209,7 +209,7 @@ class Collector:
                 return False
         return True
 
-    def _targets(self, window: Sequence[Question], decimal_mark: str | None) -> dict[str, list[Target]]:
+    def _targets(self, window: Sequence[AskedQuestion], decimal_mark: str | None) -> dict[str, list[Target]]:
         answers: list[Record] = []
         votes: dict[int, tuple[int, int]] = {}
         for question in window:
@@ -276,7 +276,7 @@ class Collector:
         return targets
 
 
-def _wants_samples(question: Question) -> bool:
+def _wants_samples(question: AskedQuestion) -> bool:
     """Whether it has no answer yet, or one that comes to a name or a number from memory or by working it out."""
     if not question.answers:
         return True

@@ -37,7 +37,9 @@ class Figures(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ProfileComparison:
+    """Two profiles on the same answers."""
+
     answers: int
     new: Figures
     old: Figures
@@ -50,7 +52,7 @@ class Comparison:
         return self.gain.low > 0 and self.new.auroc.low > 0.5
 
 
-def compare(wrong: Array, groups: Groups, shares: Array, new: Outcomes, old: Outcomes) -> Comparison | None:
+def compare(wrong: Array, groups: Groups, shares: Array, new: Outcomes, old: Outcomes) -> ProfileComparison | None:
     """None unless there are both right and wrong answers. `shares` weighs each answer as in the traffic."""
     aurocs = [ranking(wrong, groups, shares, outcomes.risks) for outcomes in (new, old)]
     gain = metrics.estimate(
@@ -63,7 +65,7 @@ def compare(wrong: Array, groups: Groups, shares: Array, new: Outcomes, old: Out
         stopped = [_share(outcomes.stopped, shares * side) for side in (wrong, 1 - wrong)]
         return Figures(auroc, *stopped)
 
-    return Comparison(len(wrong), figures(aurocs[0], new), figures(aurocs[1], old), gain)
+    return ProfileComparison(len(wrong), figures(aurocs[0], new), figures(aurocs[1], old), gain)
 
 
 def ranking(wrong: Array, groups: Groups, shares: Array, scores: Array) -> Estimate | None:

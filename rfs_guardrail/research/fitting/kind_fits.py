@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rfs_guardrail.research.fitting.adapting import Adaptation, Adapter, stacked
-from rfs_guardrail.research.fitting.comparing import Comparison, Outcomes, compare, ranking
+from rfs_guardrail.research.fitting.comparing import ProfileComparison, Outcomes, compare, ranking
 from rfs_guardrail.research.fitting.example import Rows
 from rfs_guardrail.research.fitting.label_counts import FEWEST_TO_FIT
 from rfs_guardrail.research.fitting.metrics import Estimate, Indices
@@ -52,8 +52,8 @@ class KindResult:
     """The signals that have a say."""
     old_names: list[str]
     """The profiles that would judge these answers otherwise."""
-    on_all: Comparison | None
-    on_given: Comparison | None
+    on_all: ProfileComparison | None
+    on_given: ProfileComparison | None
     """Only where there are guessed labels too."""
 
     @property
@@ -207,7 +207,7 @@ class KindFitter:
             scores["grounding"] = np.array([one.review.grounding.risk for one in measured if one.review.grounding])
         return {name: ranking(self._wrong, self._groups, self._shares, values) for name, values in scores.items()}
 
-    def _comparison(self, rows: Indices, new: Outcomes, old: Outcomes) -> Comparison | None:
+    def _comparison(self, rows: Indices, new: Outcomes, old: Outcomes) -> ProfileComparison | None:
         shares = shares_of([self._targets[row] for row in rows], self._strata)
         return compare(self._wrong[rows], self._groups[rows], shares, new.at(rows), old.at(rows))
 

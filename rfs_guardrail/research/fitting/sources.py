@@ -13,7 +13,7 @@ from rfs_guardrail.capture.store import EvidenceStore
 from rfs_guardrail.checks.grounding.detector import GroundingDetector
 from rfs_guardrail.research.fitting import pairs
 from rfs_guardrail.research.fitting.collecting import Budget
-from rfs_guardrail.research.fitting.comparing import Comparison, Outcomes, compare
+from rfs_guardrail.research.fitting.comparing import ProfileComparison, Outcomes, compare
 from rfs_guardrail.research.fitting.grounding import Lesson, fit_grounding, is_held_out
 from rfs_guardrail.research.fitting.lessons import groundings_of, lessons_of
 from rfs_guardrail.research.fitting.split import place
@@ -78,7 +78,7 @@ class SourcesFit:
                 others.append(replace(target, example=example, measured_before=before))
         return others
 
-    def on_made_answers(self, new: GroundingDetector, old: GroundingDetector) -> Comparison | None:
+    def on_made_answers(self, new: GroundingDetector, old: GroundingDetector) -> ProfileComparison | None:
         """Compare two detectors on the made answers that were held out, for lack of the user's own."""
         held = [lesson for lesson in self._made if is_held_out(lesson.group)]
 
