@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rfs_guardrail.research.fitting.calibration import KINDS, Calibration
-from rfs_guardrail.research.fitting.comparing import ProfileComparison, Figures
+from rfs_guardrail.research.fitting.comparing import ProfileComparison, ProfileFigures
 from rfs_guardrail.research.fitting.kind_fits import KindResult
 from rfs_guardrail.research.fitting.targets import Target
 from rfs_guardrail.scoring.profile import Profile
@@ -114,7 +114,7 @@ def _counted(targets: Sequence[Target]) -> str:
     return ", ".join(f"{count} {_SOURCES[source]}" for source, count in counts.most_common())
 
 
-def _figures(name: str, figures: Figures) -> str:
+def _figures(name: str, figures: ProfileFigures) -> str:
     shares = [f"{share:.0%}" for share in (figures.wrong_stopped, figures.right_stopped)]
     return _row(name, str(figures.auroc), *shares)
 

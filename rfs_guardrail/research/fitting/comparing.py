@@ -30,7 +30,7 @@ class Outcomes(NamedTuple):
         return Outcomes(self.risks[rows], self.stopped[rows])
 
 
-class Figures(NamedTuple):
+class ProfileFigures(NamedTuple):
     auroc: Estimate
     wrong_stopped: float
     right_stopped: float
@@ -41,8 +41,8 @@ class ProfileComparison:
     """Two profiles on the same answers."""
 
     answers: int
-    new: Figures
-    old: Figures
+    new: ProfileFigures
+    old: ProfileFigures
     gain: Estimate
     """In AUROC."""
 
@@ -61,9 +61,9 @@ def compare(wrong: Array, groups: Groups, shares: Array, new: Outcomes, old: Out
     if not (gain and aurocs[0] and aurocs[1]):
         return None
 
-    def figures(auroc: Estimate, outcomes: Outcomes) -> Figures:
+    def figures(auroc: Estimate, outcomes: Outcomes) -> ProfileFigures:
         stopped = [_share(outcomes.stopped, shares * side) for side in (wrong, 1 - wrong)]
-        return Figures(auroc, *stopped)
+        return ProfileFigures(auroc, *stopped)
 
     return ProfileComparison(len(wrong), figures(aurocs[0], new), figures(aurocs[1], old), gain)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rfs_guardrail.research.fitting.adapting import Adaptation, Adapter, stacked
-from rfs_guardrail.research.fitting.comparing import ProfileComparison, Outcomes, compare, ranking
+from rfs_guardrail.research.fitting.comparing import Outcomes, ProfileComparison, compare, ranking
 from rfs_guardrail.research.fitting.example import Rows
 from rfs_guardrail.research.fitting.label_counts import FEWEST_TO_FIT
 from rfs_guardrail.research.fitting.metrics import Estimate, Indices

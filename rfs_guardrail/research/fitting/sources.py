@@ -13,7 +13,7 @@ from rfs_guardrail.capture.store import EvidenceStore
 from rfs_guardrail.checks.grounding.detector import GroundingDetector
 from rfs_guardrail.research.fitting import pairs
 from rfs_guardrail.research.fitting.collecting import Budget
-from rfs_guardrail.research.fitting.comparing import ProfileComparison, Outcomes, compare
+from rfs_guardrail.research.fitting.comparing import Outcomes, ProfileComparison, compare
 from rfs_guardrail.research.fitting.grounding import Lesson, fit_grounding, is_held_out
 from rfs_guardrail.research.fitting.lessons import groundings_of, lessons_of
 from rfs_guardrail.research.fitting.split import place
