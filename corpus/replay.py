@@ -28,7 +28,7 @@ from rfs_guardrail.records.tracing import answer_text, plain_trace
 from rfs_guardrail.research.fitting.metrics import auroc, estimate
 from rfs_guardrail.scoring.assessor import Assessor
 from rfs_guardrail.scoring.features import Features
-from rfs_guardrail.scoring.measurement import BasicSignals, Measurement
+from rfs_guardrail.scoring.measurement import BasicSignals, Measurement, measure_too_long
 from rfs_guardrail.scoring.submission import Submission
 from rfs_guardrail.text.answers.matching import agreeing
 
@@ -46,10 +46,10 @@ Strategy = Callable[[Question], Outcome]
 def measurement_of(record: Record, longest: int) -> Measurement:
     """That of a worked answer in which no check found a fault. The features that are missing count as average."""
     trace, tokens = plain_trace(record), tokens_of(record)
-    if tokens > longest:
-        return Measurement(trace, error=UnscorableError("too_long", "it is past the reader's limit."))
     if not trace.scorable:
         return Measurement(trace, error=trace.error())
+    if tokens > longest:
+        return measure_too_long(trace, tokens, UnscorableError("too_long", "it is past the reader's limit."))
     claims = tuple(CheckedClaim(part, answers=True) for part in parts_of(trace))
     features = Features({"length.all": np.log1p([[tokens]])}, {})
     return Measurement(trace, features, BasicSignals(length=tokens), review=Review("reasoning", claims))

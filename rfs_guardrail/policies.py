@@ -32,6 +32,7 @@ PolicyName = Literal[
 ]
 OnUnscored = Literal["block", "flag"]
 MOST_ATTEMPTS = 100
+_UNREAD = 5  # the worst standing
 _STRICTEST_FIRST: tuple[Action, ...] = ("retry", "fallback", "block", "trim", "flag", "accept")
 # Causes for which another sample would not help.
 _NOT_WORTH_RETRYING = (
@@ -68,7 +69,10 @@ class Policy:
         """Pick the best attempt: passed, else without evidence, else flagged, else unreadable; then the least risk."""
 
         def rank(attempt: Attempt) -> tuple[int, float, bool]:
-            return _standing(attempt.verdict), attempt.verdict.risk or 0, not attempt.answer
+            standing, risk = _standing(attempt.verdict), attempt.verdict.risk
+            if risk is None:
+                risk = 1 if standing == _UNREAD else 0
+            return standing, risk, not attempt.answer
 
         return min(attempts, key=rank)
 
@@ -168,7 +172,7 @@ class Retry(Policy):
     def _could_gain(self, best: Attempt, attempts: Sequence[Attempt]) -> bool:
         """Whether one more attempt could bring a better answer, or evidence on one that there is."""
         two_agree = any(attempt.agreement and attempt.agreement[0] for attempt in attempts)
-        is_disputed = best.verdict.status == "flagged" and best.agreement and best.agreement[1]
+        is_disputed = _is_over_threshold(best.verdict) and best.agreement and best.agreement[1]
         is_hopeless = is_disputed and (best.verdict.risk or 0) > self.give_up_above
         if (two_agree or is_hopeless) and not self.hint(attempts):  # with feedback, the next is no mere sample
             return False
@@ -177,8 +181,8 @@ class Retry(Policy):
             return True
         if self.on_unscored == "flag":
             return False
-        if last.verdict.cause == "no_evidence" and last.verdict.kind == "reasoning":
-            return last.agreement is not None  # a second sample is the evidence that it lacks
+        if last.agreement is not None and (last.verdict.kind == "reasoning" or last.verdict.cause == "too_long"):
+            return True  # a second sample is the evidence that it lacks
         return last.verdict.cause not in _NOT_WORTH_RETRYING
 
     def _spares(self, attempt: Attempt) -> bool:
@@ -339,17 +343,22 @@ def _is_flagged_call(verdict: Verdict) -> bool:
     return verdict.status == "flagged" and verdict.kind == "tool_call"
 
 
+def _is_over_threshold(verdict: Verdict) -> bool:
+    return verdict.risk is not None and verdict.threshold is not None and verdict.risk > verdict.threshold
+
+
 def _standing(verdict: Verdict) -> int:
     """Rank a verdict among those of other attempts. Lower is better."""
     if verdict.status == "passed":
         return 0
     if goes_through(verdict):
         return 1
-    if verdict.cause == "no_evidence":
+    is_backed_by_others = verdict.cause == "too_long" and verdict.risk is not None and not _is_over_threshold(verdict)
+    if verdict.cause == "no_evidence" or is_backed_by_others:
         return 2
     if verdict.status == "flagged":
         return 4 if verdict.cause else 3  # one with a cause is also cut off, or broken in another way
-    return 5  # it could not be read, and may well repeat a flagged attempt's mistake
+    return _UNREAD  # it could not be read, and may well repeat a flagged attempt's mistake
 
 
 class _Chain(Policy):

@@ -28,10 +28,13 @@ from rfs_guardrail.verdict import Citation, Claim, ClaimStatus, Status, Verdict
 
 def judge(measured: Measurement, profile: Profile, threshold: float | None = None) -> Verdict:
     """Give the verdict. `threshold` takes the place of the profile's own."""
-    if measured.error and not measured.calls:
-        return Verdict.unscored(measured.error, measured.trace.steps).model_copy(update={"id": measured.id})
     if threshold is None:
         threshold = threshold_of(measured, profile)
+    if measured.error and not measured.calls:
+        known: dict[str, object] = {"id": measured.id}
+        if measured.is_only_too_long and any(measured.agreement or ()):  # the risk only ranks it among attempts
+            known |= {"risk": fitted_risk(measured, profile), "threshold": threshold}
+        return Verdict.unscored(measured.error, measured.trace.steps).model_copy(update=known)
 
     # 1. The risk is the fitted one, unless an exact check has found a fault.
     fitted, examined = fitted_risk(measured, profile), examined_claims(measured, profile)

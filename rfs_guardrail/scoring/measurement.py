@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from rfs_guardrail.capture.evidence import Evidence
 from rfs_guardrail.chat.prompt import from_rendered
 from rfs_guardrail.chat.trace import Trace
@@ -95,12 +97,19 @@ class Measurement:
         return bool(self.shares) and not self.trace.flaw and not self.calls
 
     @property
+    def is_only_too_long(self) -> bool:
+        """Whether this is a whole worked answer of which only the length and the final answer are known."""
+        return bool(self.error) and self.review.kind == "reasoning"
+
+    @property
     def is_comparable(self) -> bool:
         """Whether other samples are evidence on it: it works a problem out, or answers a pointed question from memory.
 
         They are none against an exact check, and none where there are sources, since a model repeats its misreading.
         """
         review = self.review
+        if self.is_only_too_long:
+            return True
         if self.error or self.trace.flaw or self.calls or self.findings or review.settled:
             return False
         if review.grounding or review.examination.basis == "sources":
@@ -193,6 +202,12 @@ def measure_grounded(evidence: Evidence, writer: str | None, review: Review) -> 
     """The measurement of an answer of which only its reliance on the passages was read."""
     basics = BasicSignals(length=uncertainty.length(evidence))
     return Measurement(evidence.trace, basics=basics, writer=writer, review=review)
+
+
+def measure_too_long(trace: Trace, tokens: int, error: UnscorableError) -> Measurement:
+    """The measurement of a whole worked answer that the reader cannot take. It can still be compared with others."""
+    features = Features({"length.all": np.log1p([[tokens]])}, {})
+    return Measurement(trace, features, BasicSignals(length=tokens), review=Review("reasoning"), error=error)
 
 
 def _timed(signal: Signal, case: Case) -> tuple[Array | None, Cost]:

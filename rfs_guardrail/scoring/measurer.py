@@ -29,7 +29,7 @@ from rfs_guardrail.errors import InputError, UnscorableError
 from rfs_guardrail.model.memory import memory_watched
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import trace_of
-from rfs_guardrail.scoring.measurement import Measurement, measure_case, measure_grounded
+from rfs_guardrail.scoring.measurement import Measurement, measure_case, measure_grounded, measure_too_long
 from rfs_guardrail.scoring.planner import Planner
 from rfs_guardrail.scoring.readings import Reading, read_all
 from rfs_guardrail.scoring.submission import Submission, bad_record, id_in
@@ -162,7 +162,7 @@ class Measurer:
             try:
                 measured = self._check(job, outcome, grounding, others)
             except UnscorableError as error:
-                yield number, job.unread(_with_place(error, job.submission.place))
+                yield number, self._unread(job, _with_place(error, job.submission.place))
             else:
                 yield number, job.completed(replace(measured, sample=samples.get(number)))
 
@@ -245,6 +245,13 @@ class Measurer:
             if only_compared:
                 return measure_grounded(outcome, record.model, review)
             return measure_case(case, self.signals, self.step_signals, record.model, review)
+
+    def _unread(self, job: Job, error: UnscorableError) -> Measurement:
+        trace = job.trace
+        if error.cause != "too_long" or job.exchange.kind != "reasoning" or trace.flaw or job.calls:
+            return job.unread(error)
+        tokens = self.reader.tokenizer.encode(trace.response, add_special_tokens=False, verbose=False)
+        return job.completed(measure_too_long(trace, len(tokens), error))
 
     def _reader_wrote(self, job: Job) -> bool:
         if job.record.model:

@@ -15,13 +15,13 @@ def worked(value):
 
 @pytest.fixture
 def ask(behind, server, monkeypatch):
-    def generate(question, replies, *, risk=0.3, policy=None, extra_samples=0, **options):
+    def generate(question, replies, *, risk=0.3, policy=None, extra_samples=0, max_tokens=32_768, **options):
         def fixed(_, table):
             return np.full(len(next(iter(table.values()))), risk)
 
         monkeypatch.setattr("rfs_guardrail.scoring.detector.Detector.risk", fixed)
         server.script += [{"content": reply} for reply in replies]
-        guard = behind(threshold=0.5, examiner=None, extra_samples=extra_samples)
+        guard = behind(threshold=0.5, examiner=None, extra_samples=extra_samples, max_tokens=max_tokens)
         return guard.generate(question, policy=policy or Retry(4), **options)
 
     return generate
@@ -38,6 +38,21 @@ def test_a_worked_answer_is_retried_until_two_agree_and_then_passes(ask):
     assert result.verdict.status == "passed"
     assert "samples" in result.verdict.claims[-1].checked_by
     assert result.attempts[0].verdict.risk > 0.3
+
+
+def test_worked_answers_that_are_too_long_to_read_still_vote_but_do_not_pass(ask):
+    result = ask(PROBLEM, map(worked, [41, 42, 42, 41]), max_tokens=20)
+    assert agreements(result) == [(0, 2), (1, 1), (1, 1)]
+    assert result.answer == worked(42)
+    assert result.verdict.status == "unscored"
+    assert result.verdict.cause == "too_long"
+    assert result.verdict.risk < result.attempts[0].verdict.risk
+
+
+def test_a_fact_that_is_too_long_to_read_is_not_retried(ask):
+    result = ask(WHO, ["It was Harlow."], max_tokens=20)
+    assert agreements(result) == [None]
+    assert result.verdict.risk is None
 
 
 def test_a_worked_answer_is_not_retried_if_unscored_ones_are_to_be_delivered(ask):
