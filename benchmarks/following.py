@@ -58,7 +58,7 @@ def waits(guard: Guard, plain: Guard, server: PacedServer) -> None:
         for _ in range(ROUNDS):
             asked, context = question.format(next(_numbers)), passages(sources) if sources else None
             found = guard.generate(asked, context=context).verdict
-            wait, start = time.perf_counter() - server.last_word, time.perf_counter()
+            wait, start = time.perf_counter() - server.word_times[-1], time.perf_counter()
             reply = {"reasoning": server.reasoning or None, "model": "writer", "context": context}
             expected = plain.score(asked, server.content, **reply)
             rounds.append((wait, time.perf_counter() - start, abs((found.risk or 0) - (expected.risk or 0))))

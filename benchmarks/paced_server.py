@@ -11,7 +11,7 @@ WORDS_A_SECOND = 40
 
 
 class PacedServer(ThreadingHTTPServer):
-    """Sends `reasoning` and `content`. It notes when it last sent a word, and how many characters went out."""
+    """Sends `reasoning` and `content`. It notes when it sent each word, and how many characters went out."""
 
     request_queue_size = 128
 
@@ -19,7 +19,8 @@ class PacedServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.reasoning = self.content = ""
-        self.last_word, self.sent = 0.0, 0
+        self.word_times: list[float] = []
+        self.sent = 0
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
 
@@ -37,12 +38,13 @@ class _Handler(BaseHTTPRequestHandler):
         server, start = self.server, time.perf_counter()
         parts = {"reasoning_content": server.reasoning, "content": server.content}
         words = [(key, word) for key, text in parts.items() for word in re.findall(r"\s*\S+", text)]
-        server.sent = 0
+        server.word_times, server.sent = [], 0
         with suppress(ConnectionError):
             for number, (key, word) in enumerate(words, 1):
                 time.sleep(max(start + number / WORDS_A_SECOND - time.perf_counter(), 0))
                 self._send({key: word}, None)
-                server.last_word, server.sent = time.perf_counter(), server.sent + len(word)
+                server.word_times.append(time.perf_counter())
+                server.sent += len(word)
             self._send({}, "stop")
 
     def _send(self, delta: dict[str, str], finish: str | None) -> None:

@@ -120,7 +120,6 @@ class Config(BaseSettings):
     relabel: bool | None = None
     split: str | None = None
     minutes: float | None = None
-    by_gold: bool | None = None
     labels: FileName | None = None
     scenes: int | None = None
     questions: int | None = None

@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import sys
@@ -26,6 +27,12 @@ if os.environ.get("PYTEST_XDIST_WORKER"):  # each worker, and what it starts, ke
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=200, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """The imported libraries hold millions of objects, which every full collection would go through again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

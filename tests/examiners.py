@@ -62,3 +62,18 @@ class ScriptedExaminer:
             if isinstance(answer, ExaminerReply)
             else ExaminerReply(answer, prompt_tokens=10, completion_tokens=1)
         )
+
+
+def doubting_the_second_claim():
+    """For a real writer, whose words are not known beforehand. `seen` lists the statements."""
+    seen = []
+
+    def doubt(question):
+        statement = statement_in(question)
+        if statement not in seen:
+            seen.append(statement)
+        return NO if seen.index(statement) == 1 else YES
+
+    examiner = ScriptedExaminer(memory=doubt)
+    examiner.seen = seen
+    return examiner

@@ -39,7 +39,6 @@ def calibrate(
     ] = None,
     false_alarm_rate: options.FalseAlarms = 0.1,
     labels: Annotated[Path | None, Option(help="More labelled answers, such as the page's feedback file.")] = None,
-    by_gold: Annotated[bool, Option("--by-gold", help="Label answers by the records' `gold`.")] = False,
     split: examples.Split = "all",
     questions: Annotated[
         int | None, Option(min=1, help=f"Use at most so many questions. Without FILE, {_MADE_UP} are made up.")
@@ -73,11 +72,11 @@ def calibrate(
 
     records: list[Record] = []
     if file:
-        records = _read(file, options.column_map(column), by_gold=by_gold)
+        records = _read(file, options.column_map(column))
     elif not (scenes or labels):
         records, instruction = made_up(questions or _MADE_UP), instruction or INSTRUCTION
     if labels:
-        records += [record for record in _read(labels, {}, by_gold=by_gold) if record.wrong is not None]
+        records += [record for record in _read(labels, {}) if record.wrong is not None]
     records = examples.side(records, split)
     if not records and not scenes:
         raise InputError("There is nothing to fit on. Give a file with more questions, or leave out --split.")
@@ -109,18 +108,14 @@ def calibrate(
     run.finish(reader, examiner, common.load_examiners(examiner, reader, loading, server), evidence, minutes)
 
 
-def _read(file: Path, columns: dict[str, str], *, by_gold: bool) -> list[Record]:
-    """Read the records with no gold but that which was asked for, and with no label that agreement gave."""
+def _read(file: Path, columns: dict[str, str]) -> list[Record]:
+    """Read the records, and label those that have a `gold`."""
     records = []
     for record in read_records(file, columns, answered=False):
         if record.labelled_by == "agreement":  # it is guessed again, so that the profile knows that it was
             record = record.model_copy(update={"correct": None, "labelled_by": None})
         records.append(record)
-    if by_gold:
-        return with_labels(records, "gold")
-    if any(record.gold is not None and record.wrong is None for record in records):
-        common.note(f"The gold answers in {file} are not used. To label by them, add --by-gold.")
-    return [record.model_copy(update={"gold": None}) for record in records]
+    return with_labels(records, "gold")
 
 
 def _limits(tokens: int, budget: int | None, *, in_process: bool) -> Sampling:

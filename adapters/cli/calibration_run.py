@@ -227,7 +227,8 @@ class CalibrationRun:
             if strict:
                 raise
             return empty
-        if profile.fits(reader.card) and is_fitted_for(profile.grounding and profile.grounding.model, reader.card):
+        detectors_model = profile.grounding.model if profile.grounding else None
+        if profile.fits(reader.card) and is_fitted_for(detectors_model, reader.card):
             return profile
         if strict:
             raise InputError(f"{self._out} is a profile for another model, and would be lost. Name another --out.")

@@ -96,7 +96,8 @@ def _sources(record: Record, verdict: Verdict) -> list[Json]:
         if index != question or turn.text != record.question_text:
             texts.append((_ROLES.get(turn.role, turn.role), _said(turn)))
 
-    supports = [one.support for one in (*verdict.spans, *verdict.citations) if one.support]
+    supports = [span.support for span in verdict.spans if span.support]
+    supports += [citation.support for citation in verdict.citations]
     return [{"title": inert(title), "pieces": _pieces(text, supports)} for title, text in texts if text]
 
 

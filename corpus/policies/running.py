@@ -17,6 +17,9 @@ from sampling import HERE, SAMPLES, SAMPLING, questions_of
 
 from rfs_guardrail import BlockedError, Fallback, Flag, Guard, Policy, Repair, Retry, Trim
 from rfs_guardrail.capture.store import EvidenceStore
+from rfs_guardrail.checks.examining.admission import Examiners, admitted
+from rfs_guardrail.checks.examining.entrance import Entrance
+from rfs_guardrail.checks.examining.examiner import Examiner
 from rfs_guardrail.files import append_entry
 from rfs_guardrail.guarding.guard import writer_of
 from rfs_guardrail.guarding.loop import AttemptLoop
@@ -24,6 +27,7 @@ from rfs_guardrail.guarding.writer import Assignment, Draft, Writer
 from rfs_guardrail.records.files import read_records
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import trace_of
+from rfs_guardrail.scoring.scorer import Scorer
 from rfs_guardrail.scoring.submission import Submission
 from rfs_guardrail.text.answers.matching import agreeing
 from rfs_guardrail.upstream.reply import Usage
@@ -113,9 +117,18 @@ def outcomes_of(guard: Guard, store: EvidenceStore, question: Record, records: l
     return found
 
 
+def without_quotes(examiner: Examiner) -> Entrance:
+    """The search for a contradicting sentence takes a tenth of the time, and changes no claim's status or risk."""
+    entrance = admitted(examiner)
+    scales = {topic: scale for topic, scale in entrance.scales.items() if topic != "contradiction"}
+    return entrance.model_copy(update={"scales": scales})
+
+
 def main(data: Path, work: Path, name: str) -> None:
     torch.set_num_threads(1)
     guard, path = Guard(dtype="int8"), work / f"{name}.jsonl"
+    reader, choose = guard.scorer.reader, guard.scorer.examiners.choose
+    guard.scorer = Scorer(reader, examiners=Examiners(choose, without_quotes))
     samples = defaultdict(list)
     for record in sorted(read_records(path), key=lambda record: str(record.id)):
         samples[record.group].append(record)

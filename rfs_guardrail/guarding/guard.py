@@ -99,8 +99,10 @@ class Guard:
         if config.examiner and "examiner" not in arguments:
             key = os.environ.get("RFS_GUARD_EXAMINER_KEY") or config.examiner_key
             found["examiner"] = as_examiner(config.examiner, found["upstream"], key)
-        settings, sampling = config.settings(arguments.get("settings")), config.sampling(arguments.get("sampling"))
-        return cls(**found | arguments | {"settings": settings, "sampling": sampling})
+        found |= arguments
+        found["settings"] = config.settings(arguments.get("settings"))
+        found["sampling"] = config.sampling(arguments.get("sampling"))
+        return cls(**found)
 
     def generate(self, messages: Messages, **options: Unpack[CallOptions]) -> Result:
         """Answer a question or chat messages. Raises BlockedError if the policy blocks the answer."""

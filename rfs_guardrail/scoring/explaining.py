@@ -91,7 +91,8 @@ def _missing_evidence(measured: Measurement, claims: Sequence[Claim]) -> str:
         return f"the sources are empty, so nothing can confirm {which}. Give passages that bear on the question."
     if any(checked.disputed for checked in unchecked):
         return "the reading model expected something else, though too weakly to flag it. Give passages as `context`."
-    if review.settled or not any(checked.answers for checked in unchecked):
+    is_beside_the_answer = review.settled or not any(checked.answers for checked in unchecked)
+    if is_beside_the_answer and len(unchecked) < stated:
         return f"only the main answer could be checked, and not {which}. Ask for a shorter answer, or give a `context`."
     if review.kind == "reasoning":
         return f"nothing here can tell whether {which} came out right. Use Retry or extra_samples, or calibrate."

@@ -8,9 +8,10 @@ import subprocess
 import gguf
 import openai
 import pytest
+from examiners import doubting_the_second_claim
 from servers import answers, closed_port, proxy, wait_until
 
-from rfs_guardrail import Guard, Upstream, UpstreamError
+from rfs_guardrail import Guard, Repair, Trim, Upstream, UpstreamError
 from rfs_guardrail.checks.examining.examiner import Question, Topic
 from rfs_guardrail.checks.examining.served import ServedExaminer
 
@@ -104,6 +105,18 @@ async def test_its_answer_and_verdict_are_those_of_the_model_in_process(llama, s
     assert "Paris" in remote.answer == local.answer
     assert remote.verdict.risk == pytest.approx(local.verdict.risk, abs=0.01)
     assert remote.attempts[0].prompt_tokens == local.attempts[0].prompt_tokens
+
+
+def test_a_repair_goes_on_from_the_sentence_that_was_streamed(llama, model, tokenizer):
+    examiner = doubting_the_second_claim()
+    guard = Guard(model, tokenizer, upstream=llama, examiner=examiner, policy=Repair(2) | Trim())
+    *chunks, result = guard.stream("Tell me about Paris.", temperature=0, max_new_tokens=64)
+    cleared, doubted, *_ = examiner.seen
+    assert chunks[0].text == cleared
+    assert "".join(chunk.text for chunk in chunks) == result.answer
+    assert result.attempts[1].answer.startswith(cleared)
+    assert result.attempts[1].answer.count(cleared) == 1
+    assert doubted not in result.answer
 
 
 def test_its_error_comes_through(llama, small):

@@ -8,6 +8,7 @@ import httpx
 import ollama
 import openai
 import pytest
+from examiners import doubting_the_second_claim
 from helpers import SMALL_MODEL
 from huggingface_hub import snapshot_download
 from langchain_ollama import ChatOllama, OllamaEmbeddings, OllamaLLM
@@ -15,7 +16,7 @@ from langchain_openai import ChatOpenAI
 from rfs_guardrail.adapters.langchain import verdict_of
 from servers import answers, closed_port, proxy, wait_until
 
-from rfs_guardrail import Guard, Retry, Settings, Upstream, UpstreamError
+from rfs_guardrail import Guard, Repair, Retry, Settings, Trim, Upstream, UpstreamError
 from rfs_guardrail.checks.examining import questions
 from rfs_guardrail.checks.examining.served import ServedExaminer
 from rfs_guardrail.guarding.examiners import as_examiner
@@ -229,3 +230,16 @@ def test_langchains_clients_get_the_verdict(guarded):
     ):
         message = chat.invoke(QUESTION)
         assert ("Paris" in message.text, verdict_of(message).status) == (True, "flagged")
+
+
+def test_a_repair_goes_on_from_the_sentence_that_was_streamed(real, model, tokenizer):
+    examiner = doubting_the_second_claim()
+    writer = Upstream(real, context_size=1_024)
+    guard = Guard(model, tokenizer, upstream=writer, examiner=examiner, policy=Repair(2) | Trim())
+    *chunks, result = guard.stream("Tell me about Paris.", temperature=0, max_new_tokens=64)
+    cleared, doubted, *_ = examiner.seen
+    assert chunks[0].text == cleared
+    assert "".join(chunk.text for chunk in chunks) == result.answer
+    assert result.attempts[1].answer.startswith(cleared)
+    assert result.attempts[1].answer.count(cleared) == 1
+    assert doubted not in result.answer

@@ -119,7 +119,7 @@ class Adapter:
             for fit, held in inner:
                 found = stacked(matrix[fit, :width], wrong[fit], weights[fit], penalty)
                 total += _loss(found[0] + matrix[held, :width] @ found[1:], wrong[held], weights[held])
-            return total / weights.sum()
+            return float(total / weights.sum())
 
         least, penalty = min((loss(len(scores), penalty), penalty) for penalty in _PENALTIES)
         width = len(scores) if least < loss(1, 1) - _LEAST_GAIN else 1

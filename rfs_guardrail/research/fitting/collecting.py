@@ -251,8 +251,9 @@ class Collector:
             return Target(example, 0.0, "traffic")
         if measured.findings or measured.review.settled:
             return Target(example, float(bool(measured.findings)), "checks")
-        if measured.is_comparable and sum(votes):
-            return Target(example, votes[1] / sum(votes), "samples")
+        agreeing, differing = votes
+        if measured.is_comparable and (agreeing or differing):
+            return Target(example, differing / (agreeing + differing), "samples")
         return None
 
     def _by_the_examiner(self, examples: Sequence[Example]) -> list[Target]:

@@ -30,7 +30,7 @@ from rfs_guardrail.scoring.risk import (
     profiles_risk,
     thinking_risk,
 )
-from rfs_guardrail.verdict import Kind
+from rfs_guardrail.verdict import Kind, Verdict
 
 _GIVEN_WEIGHT = 3.0  # a label that was given counts as much as so many guessed ones
 _ENOUGH_TO_DECIDE = 25  # given labels of each sort, with which the guessed ones have no say in the advice
@@ -89,7 +89,7 @@ class KindFitter:
         if len(self._right_risks(np.arange(len(self._wrong)), self._wrong)) < max(right_answers_needed(rate), 1):
             return None
         detector, detectors, scores, weighed = self._detectors()
-        natural = [self._targets[row].example for row in self._natural]
+        natural = [self._targets[row].example for row in self._natural.tolist()]
         fit = KindFit(detector=detector, typical=typical_of(natural) if natural and detector else ())
         by_fold = [fit.model_copy(update={"detector": one}) for one in detectors]
 
@@ -132,7 +132,7 @@ class KindFitter:
         unchanged = None if start is _BY_COMPARISON else start
         if not self._has_both(natural, 2 * FEWEST_TO_FIT):
             return unchanged, [unchanged] * len(self._folds), {}, start.families
-        table = Rows.of_answers([self._targets[row].example for row in natural]).table
+        table = Rows.of_answers([self._targets[row].example for row in natural.tolist()]).table
         adapter = Adapter(start, table, self._wrong[natural], self._weights[natural], self._groups[natural])
         scores = {name: np.full(len(self._wrong), np.nan) for name in adapter.families}
         # The start was fitted on right and wrong, and so knows something that no guessed label can show.
@@ -187,7 +187,7 @@ class KindFitter:
         return fitted(rows).model_copy(update=thresholds), [one.model_copy(update=thresholds) for one in fits]
 
     def _outcomes(self, by_fold: Sequence[KindFit]) -> Outcomes:
-        verdicts = {}
+        verdicts: dict[int, Verdict] = {}
         for fit, (_, held) in zip(by_fold, self._folds, strict=True):
             assessor = Assessor(self._old.card, self._old.settings, self._profile_with(fit))
             verdicts |= {row: assessor.verdict(self._targets[row].measured) for row in held}

@@ -306,7 +306,7 @@ def _same(first: _Compared, second: _Compared, algebra: bool) -> bool | None:
         return same_quantity(first.quantity, second.quantity) or same_quantity(second.quantity, first.quantity)
     if first.keys and first.keys == second.keys:
         return True
-    if (first.quantity or second.quantity) and not all(quantities(one.sentence) for one in (first, second)):
+    if (first.quantity or second.quantity) and not all(_has_a_figure(one) for one in (first, second)):
         return False
     rulings = [one.keys in (("yes",), ("no",)) for one in (first, second)]
     if not first.keys or not second.keys or rulings[0] != rulings[1]:
@@ -320,6 +320,10 @@ def _same(first: _Compared, second: _Compared, algebra: bool) -> bool | None:
     if all(scripts) and scripts[0].isdisjoint(scripts[1]):  # it may be the same name
         return None
     return False if first.definite and second.definite else None
+
+
+def _has_a_figure(answer: _Compared) -> bool:
+    return bool(quantities(answer.sentence)) or is_date(answer.clause)
 
 
 def _has_key(text: str, key: str, algebra: bool) -> bool:

@@ -210,7 +210,7 @@ def labelled_rows(start, count):
 def test_calibrate_then_eval_then_score(cli, model_folder, tmp_path):
     train, test = (write_lines(tmp_path / f"{n}.jsonl", labelled_rows(n, count)) for n, count in ((0, 50), (100, 12)))
     path, page = tmp_path / "mine.profile.json", tmp_path / "report.html"
-    status, out, _ = cli("calibrate", train, "--by-gold", "--model", model_folder, "--out", path)
+    status, out, _ = cli("calibrate", train, "--model", model_folder, "--out", path)
     assert (status, "100 answers (50 wrong) to 50 questions" in out) == (0, True)
     using = ("--model", model_folder, "--profile", path)
     report = json.loads(cli("eval", test, *using, "--json", "--html", page)[1])
@@ -257,5 +257,5 @@ def test_calibrate_with_only_a_model_samples_labels_and_fits(cli, model_folder, 
 
 def test_too_few_labels_are_refused_before_a_model_is_loaded(cli, tmp_path):
     file = write_lines(tmp_path / "few.jsonl", labelled_rows(0, 3))
-    status, _, err = cli("calibrate", file, "--by-gold", "--model", tmp_path)
+    status, _, err = cli("calibrate", file, "--model", tmp_path)
     assert (status, "3 right and 3 wrong" in err, "Loading" in err) == (2, True, False)

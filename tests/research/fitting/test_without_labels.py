@@ -184,8 +184,7 @@ def test_another_language_or_json_is_not_calibrated(reader, on_labels, asked, sa
 
 def test_a_log_gets_further_samples_within_the_budget_and_the_next_run_goes_on(cli, server, model_folder, tmp_path):
     rows = [
-        {"question": f"Which room has my team {n}?", "response": f"Room {100 + n}.", "model": "big", "gold": "none"}
-        for n in range(20)
+        {"question": f"Which room has my team {n}?", "response": f"Room {100 + n}.", "model": "big"} for n in range(20)
     ]
     log, out = write_lines(tmp_path / "log.jsonl", rows), tmp_path / "mine.json"
     server.script += [room] * 40
@@ -195,10 +194,9 @@ def test_a_log_gets_further_samples_within_the_budget_and_the_next_run_goes_on(c
     assert "The time was up" in error
     assert 0 < len(read_rows((tmp_path / "mine.samples.jsonl").read_text())) < 16
 
-    status, printed, error = cli(*command)
+    status, printed, _ = cli(*command)
     assert status == 0
     assert not server.script
-    assert "add --by-gold" in error
     assert "20 answers (10 wrong) to 20 questions" in printed
     assert "RFS, as published" in printed
     assert "CLAWS" in printed

@@ -255,6 +255,8 @@ def test_samples_agree_by_what_they_add_to_the_question(question, answers, label
         ("Answer: $5k", "Answer: 5,000 dollars", True),
         ("Answer: 3. Mai 2021", "Answer: May 3, 2021", True),
         ("Answer: 4 May 2021", "Answer: May 3, 2021", False),
+        ("It was in 1945.", "September 2, 1945.", True),
+        ("It was in 1944.", "September 2, 1945.", False),
         ("Answer: employer", "Answer: employee", False),
         ("Answer: Moscow", "Answer: Москва", None),
     ],

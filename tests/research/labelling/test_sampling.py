@@ -167,7 +167,7 @@ def test_sample_and_calibrate_go_through_a_server_without_loading_its_model(
     ]
     assert (cli(*command)[0], cli(*command)[0], len(responses(tmp_path / "out.jsonl"))) == (2, 0, 80)
     writer = ("--upstream", server.url, "--upstream-model", "qwen3:8b", "--examiner", "none")
-    assert cli("calibrate", file, "--by-gold", "--model", model_folder, *writer)[0] == 0
+    assert cli("calibrate", file, "--model", model_folder, *writer)[0] == 0
     profile = Profile.load("qwen3-8b.profile.json")
     assert (profile.proxy, profile.data.writers, profile.data.with_logprobs) == (True, ("qwen3:8b",), 120)
     assert profile.quality["auroc"] > 0.95
