@@ -66,7 +66,7 @@ def report(
                 "Do what it says, or choose a --threshold yourself."
             )
         write_whole(save_config, summary.decision.config.encode())
-    if against and (summary.cautions or any(one.agrees is False for one in summary.kept or ())):
+    if against and (summary.cautions or any(one.is_broken for one in summary.kept or ())):
         raise Exit(1)
 
 

@@ -159,6 +159,16 @@ class Kept(BaseModel):
     """None if the log has too few answers or labels to tell."""
     agrees: bool | None
 
+    @property
+    def is_broken(self) -> bool:
+        """Whether the share differs, and not for the better. The share withheld has no better side."""
+        if self.measured is None or self.agrees:
+            return False
+        is_higher = self.measured.value > self.promised.value
+        if self.measure == "wrong_caught":
+            return not is_higher
+        return is_higher or self.measure == "withheld"
+
 
 def scale_of(verdict: Verdict) -> Scale | None:
     if verdict.risk is None or verdict.is_exact:

@@ -235,13 +235,15 @@ def _kept(promises: Sequence[Kept], cautions: Sequence[str]) -> _Topic:
         if one.measured is None:
             rows.append((name, _with_interval(one.promised), "-", "too few to tell"))
         else:
-            finding = "agrees" if one.agrees else "differs"
+            finding = "agrees" if one.agrees else "better"
+            if one.is_broken:
+                finding = "differs"
             rows.append((name, _with_interval(one.promised), _with_interval(one.measured), finding))
     findings = {one.agrees for one in promises}
     title = "Decision: the promise holds"
     if cautions:
         title = "Decision: the server did not have the advised settings"
-    elif False in findings:
+    elif any(one.is_broken for one in promises):
         title = "Decision: this log differs from the promise"
     elif any(one.measure == "withheld" and not one.measured for one in promises):
         title = "Decision: this log lacks a kind of answer that the promise is about"

@@ -7,7 +7,7 @@ from statistics import mean
 import pytest
 
 from rfs_guardrail.records import advice
-from rfs_guardrail.records.advice import Observation, Rate, Tradeoff, decide
+from rfs_guardrail.records.advice import Kept, Observation, Rate, Tradeoff, decide
 from rfs_guardrail.records.entries import Entry, by_usefulness
 
 
@@ -114,3 +114,19 @@ def test_the_deadline_leaves_the_examiner_its_share_and_needs_times_that_no_dead
 def test_shares_agree_if_chance_explains_their_difference():
     assert Rate.of(15, 100).agrees_with(Rate.of(24, 100))
     assert not Rate.of(15, 100).agrees_with(Rate.of(30, 100))
+
+
+@pytest.mark.parametrize(
+    ("measure", "count", "broken"),
+    [
+        ("wrong_caught", 70, False),
+        ("wrong_caught", 10, True),
+        ("right_stopped", 70, True),
+        ("late", 10, False),
+        ("withheld", 10, True),
+        ("withheld", 70, True),
+    ],
+)
+def test_a_share_that_is_better_than_promised_breaks_no_promise(measure, count, broken):
+    kept = Kept(kind=None, measure=measure, promised=Rate.of(40, 100), measured=Rate.of(count, 100), agrees=False)
+    assert kept.is_broken is broken
