@@ -19,11 +19,12 @@ SNIPPET = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 @pytest.fixture(autouse=True)
-def small_and_short(monkeypatch, small, tmp_path):
+def small_and_short(monkeypatch, small, tmp_path, request):
     build = Guard.__init__
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("rfs_guardrail.guarding.guard.load", lambda *_, **__: small)
-    short = {"sampling": Sampling(max_new_tokens=24, seed=0)}
+    tokens = 24 if "example" in request.fixturenames else 8  # only an example's output is read
+    short = {"sampling": Sampling(max_new_tokens=tokens, seed=0)}
     monkeypatch.setattr(Guard, "__init__", lambda guard, *args, **options: build(guard, *args, **options | short))
 
 

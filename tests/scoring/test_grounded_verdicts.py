@@ -18,7 +18,7 @@ OTHERS = [f"Branch {n} on {street} Road closes at {n % 5 + 4} pm." for n in rang
 
 @pytest.fixture(scope="module")
 def real():
-    return Guard(PROXY_MODEL, device="cpu")
+    return Guard(PROXY_MODEL, device="cpu", examiner=None)  # it would fail the entrance test, which takes long
 
 
 def test_a_contradiction_is_marked_with_its_passage(real):

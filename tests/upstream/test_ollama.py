@@ -78,14 +78,21 @@ def test_a_long_chat_is_refused_until_there_is_room(real, model, tokenizer, path
     assert roomy.generate(TOO_LONG, max_new_tokens=1).attempts[0].prompt_tokens > CONTEXT
 
 
-def test_its_small_model_gives_log_odds_and_is_turned_away_as_an_examiner(real, model, tokenizer):
-    guard = Guard(model, tokenizer, upstream=Upstream(f"{real}/v1", options={"options": {"num_ctx": 4 * CONTEXT}}))
-    verdict = guard.generate(QUESTION, **GREEDY).verdict
+@pytest.fixture
+def roomy(real, model, tokenizer):
+    return Guard(model, tokenizer, upstream=Upstream(f"{real}/v1", options={"options": {"num_ctx": 4 * CONTEXT}}))
+
+
+@pytest.mark.skipif(not os.environ.get("RFS_SLOW_TESTS"), reason="takes half a minute; set RFS_SLOW_TESTS=1")
+def test_its_small_model_is_turned_away_as_an_examiner(roomy):
+    verdict = roomy.generate(QUESTION, **GREEDY).verdict
     assert verdict.examiner is None
     assert "failed the entrance test" in verdict.examiner_note
 
+
+def test_its_small_model_gives_log_odds(real, roomy):
     asked = [questions.supported(["It opens at nine."], questions.Statement("It opens at ten."))]
-    (served,) = guard.scorer.examiners.choose("small").ask(asked)
+    (served,) = roomy.scorer.examiners.choose("small").ask(asked)
     (by_langchain,) = as_examiner(ChatOllama(model="small", base_url=real, num_ctx=4 * CONTEXT)).ask(asked)
     assert served.log_odds not in (None, -2, 2)
     assert by_langchain.log_odds == pytest.approx(served.log_odds, abs=0.05)

@@ -85,7 +85,7 @@ def test_a_request_that_a_judge_refuses_costs_only_its_own_label(cli, server, tm
 
 
 def test_a_local_judge_gives_no_ruling_that_was_cut_off_or_never_written(reader, tokenizer, monkeypatch):
-    tiny.script(monkeypatch, tokenizer, "No, wait. " * 40)
+    tiny.script(monkeypatch, tokenizer, "No, wait. " * 50)
     cut, unwritten = Judge(reader).ask(["Right?", "x" * 5_000])
     assert (cut.text, cut.failure, unwritten.failure.cause) == ("", None, "too_long")
 
