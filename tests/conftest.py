@@ -1,8 +1,10 @@
 import gc
 import os
 import re
+import ssl
 import sys
 import tempfile
+from functools import cache
 
 # Entrance tests are kept there. It is read when huggingface_hub is imported, and each worker needs its own.
 os.environ["HF_ASSETS_CACHE"] = tempfile.mkdtemp(prefix="rfs-tests-")
@@ -24,6 +26,9 @@ from rfs_guardrail.model.loading import load
 if os.environ.get("PYTEST_XDIST_WORKER"):  # each worker, and what it starts, keeps to one core
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+
+# Each HTTP client would read all certificates anew, which takes longer than most tests do.
+ssl.create_default_context = cache(ssl.create_default_context)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=200, database=None)
 settings.load_profile("seeded")
