@@ -3,7 +3,7 @@
 import statistics
 import time
 
-from paced_server import PacedServer
+from paced_server import WORDS_A_SECOND, PacedServer
 from workload import model_of, parser
 
 from rfs_guardrail import Guard, Trim, Upstream
@@ -29,13 +29,17 @@ def wait(guard: Guard, server: PacedServer, shop: str) -> float:
     stream = guard.stream(QUESTION, context=passages(shop))
     first = next(stream).text
     arrived = time.perf_counter()
-    stream.close()
     assert first == server.content.partition(". ")[0] + "."
-    return arrived - server.word_times[len(first.split()) - 1]
+    last_word = server.word_times[len(first.split()) - 1]
+    stream.close()
+    return arrived - last_word
 
 
 def main() -> None:
-    options, server = parser(__doc__).parse_args(), PacedServer()
+    arguments = parser(__doc__)
+    arguments.add_argument("--pace", type=float, default=WORDS_A_SECOND, help="the server's words a second")
+    options = arguments.parse_args()
+    server = PacedServer(options.pace)
     model, tokenizer = model_of(options)
     guard = Guard(model, tokenizer, upstream=Upstream(server.url, "writer"), examiner=options.model, policy=Trim())
     examination(guard, "Any Shop")  # reads the examiner's instructions, which stay cached

@@ -15,8 +15,9 @@ class PacedServer(ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self) -> None:
+    def __init__(self, words_a_second: float = WORDS_A_SECOND) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
+        self.words_a_second = words_a_second
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.reasoning = self.content = ""
         self.word_times: list[float] = []
@@ -41,7 +42,7 @@ class _Handler(BaseHTTPRequestHandler):
         server.word_times, server.sent = [], 0
         with suppress(ConnectionError):
             for number, (key, word) in enumerate(words, 1):
-                time.sleep(max(start + number / WORDS_A_SECOND - time.perf_counter(), 0))
+                time.sleep(max(start + number / server.words_a_second - time.perf_counter(), 0))
                 self._send({key: word}, None)
                 server.word_times.append(time.perf_counter())
                 server.sent += len(word)

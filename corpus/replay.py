@@ -79,7 +79,7 @@ class Stored(Writer[None, Record]):
         yield Draft(record, Submission(record), measurement=measurement_of(record, self._longest))
 
 
-def guarded(policy: Policy, longest: int = sys.maxsize) -> Strategy:
+def guarded(policy: Policy, longest: int = SETTINGS.max_tokens) -> Strategy:
     """`longest` is the most tokens that the reader takes."""
     judge = Judge()
 
@@ -156,8 +156,7 @@ def main(library: Library, *, test: bool) -> None:
     sizes, worked = contest(library.data, test=test), problems(library, test=test)
     usual = {"One sample": first, "`Retry(4)`": guarded(Retry(ATTEMPTS))}
     variants = {
-        "with `give_up_above=1`": guarded(Retry(ATTEMPTS, give_up_above=1)),
-        "with the default `Settings.max_tokens`": guarded(Retry(ATTEMPTS), SETTINGS.max_tokens),
+        "with `give_up_above=1`": guarded(Retry(ATTEMPTS, give_up_above=1), sys.maxsize),
         "with a reader of 8,192 tokens": guarded(Retry(ATTEMPTS), SMALL_READERS_CONTEXT),
     }
     strategies_table(sizes, usual | variants)

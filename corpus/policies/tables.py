@@ -58,8 +58,12 @@ def table(name: str, runs: list[dict], labels: dict[tuple[str, str], str]) -> No
 def main() -> None:
     runs = read("outcomes.jsonl")
     labels = {(one["id"], one["answer"]): one["label"] for one in read("labels.jsonl")}
-    for name in ("passages", "facts"):
-        table(name, [run for run in runs if run["set"] == name], labels)
+    everyday = {question["id"] for question in read("passages.jsonl") if question["sort"] == "everyday"}
+    passages = [run for run in runs if run["set"] == "passages"]
+    table("All passages", passages, labels)
+    table("Everyday passages", [run for run in passages if run["id"] in everyday], labels)
+    table("Hard passages", [run for run in passages if run["id"] not in everyday], labels)
+    table("Facts", [run for run in runs if run["set"] == "facts"], labels)
 
 
 if __name__ == "__main__":
