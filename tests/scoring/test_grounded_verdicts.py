@@ -116,7 +116,7 @@ def test_a_citation_mark_and_a_question_back_raise_no_risk(real):
 
 def test_leaving_out_the_late_layers_changes_only_the_raw_signals(real):
     reader, ran = real.scorer.reader, []
-    deep = Guard(reader.model, reader.tokenizer, settings=Settings(signals=("perplexity",)))
+    deep = Guard(reader.model, reader.tokenizer, examiner=None, settings=Settings(signals=("perplexity",)))
     records = [{"question": ASKED, "response": text, "context": PASSAGES} for text in (SOUND, "In 7 * 2 = 30 days.")]
     hook = reader.model.model.layers[-1].register_forward_hook(lambda *_: ran.append(True))
     try:
