@@ -13,7 +13,8 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from rfs_guardrail.chat.fields import Json
 from rfs_guardrail.errors import InputError, explain
-from rfs_guardrail.policies import KindRules, OnUnscored, Policy, PolicyName, named_policy, thresholds_in
+from rfs_guardrail.named_policies import KindRules, PolicyName, named_policy, thresholds_in
+from rfs_guardrail.policies import OnUnscored, Policy
 from rfs_guardrail.records.audit import AuditRate
 from rfs_guardrail.records.files import read_text
 from rfs_guardrail.settings import DType, Kind, Sampling, Settings, StepMode, Threshold, as_pairs, validated

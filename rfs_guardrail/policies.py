@@ -11,7 +11,7 @@ from typing import Literal, get_args
 
 from rfs_guardrail.errors import OUTAGES, InputError
 from rfs_guardrail.feedback import feedback_on, retry_hint
-from rfs_guardrail.settings import Frozen, Kind, Threshold
+from rfs_guardrail.settings import Kind
 from rfs_guardrail.text.answers.final import final_answer
 from rfs_guardrail.text.answers.matching import agreeing
 from rfs_guardrail.text.sentences import opens_sentence
@@ -19,17 +19,6 @@ from rfs_guardrail.text.trimming import Portion, opening_statement, trimmed
 from rfs_guardrail.verdict import Attempt, Claim, Result, Verdict, goes_through
 
 Action = Literal["accept", "flag", "retry", "trim", "block", "fallback"]
-PolicyName = Literal[
-    "flag",
-    "retry",
-    "repair",
-    "trim",
-    "block",
-    "retry-then-trim",
-    "repair-then-trim",
-    "retry-then-block",
-    "repair-then-block",
-]
 OnUnscored = Literal["block", "flag"]
 MOST_ATTEMPTS = 100
 _UNREAD = 5  # the worst standing
@@ -468,32 +457,6 @@ class ByKind(Policy):
         return f"ByKind({self._policies!r}, otherwise={self._otherwise!r})"
 
 
-class KindRules(Frozen, strict=True):
-    """What a config file sets for one kind of answer. None leaves it as it is for the other kinds."""
-
-    policy: PolicyName | None = None
-    threshold: Threshold | None = None
-    fallback: str | None = None
-
-    @property
-    def acts(self) -> bool:
-        """Whether the kind has a policy of its own."""
-        return self.policy is not None or self.fallback is not None
-
-    def resolved(self, name: str, fallback: str | None) -> tuple[str, str | None]:
-        """Return the kind's policy and fallback, given the other kinds'. One that asks for flag wants its answers."""
-        if self.fallback is not None or self.policy == "flag":
-            return self.policy or name, self.fallback
-        return self.policy or name, fallback
-
-
-Kinds = Mapping[Kind, KindRules]
-
-
-def thresholds_in(kinds: Kinds) -> dict[Kind, float]:
-    return {kind: rules.threshold for kind, rules in kinds.items() if rules.threshold is not None}
-
-
 def as_policy(policy: Policy | Sequence[Policy]) -> Policy:
     """Check a policy, or join a list of them into one as `|` does."""
     parts = list(policy) if isinstance(policy, list | tuple) else [policy]
@@ -501,39 +464,6 @@ def as_policy(policy: Policy | Sequence[Policy]) -> Policy:
     if not policies or len(policies) < len(parts):
         raise InputError(f"{policy!r} is not a policy. Give one such as Flag(), Retry(3) or Retry(3) | Block().")
     return reduce(Policy.__or__, policies)
-
-
-def named_policy(
-    name: str,
-    max_attempts: int,
-    fallback: str | None = None,
-    on_unscored: OnUnscored = "block",
-    kinds: Kinds | None = None,
-) -> Policy:
-    """Build the policy of a command or a request. A `fallback` text replaces any answer that does not pass."""
-    own: dict[Kind, Policy] = {}
-    for kind, rules in (kinds or {}).items():
-        if rules.acts:
-            own_name, own_fallback = rules.resolved(name, fallback)
-            own[kind] = named_policy(own_name, max_attempts, own_fallback, on_unscored)
-    if own:
-        return ByKind(own, named_policy(name, max_attempts, fallback, on_unscored))
-
-    block = Block(on_unscored=on_unscored)
-    trim = Trim(on_unscored="flag" if on_unscored == "flag" else "trim")
-    known = {"flag": Flag(), "retry": Retry(max_attempts), "repair": Repair(max_attempts), "trim": trim, "block": block}
-    parts = [known[part] for part in name.split("-then-")]
-    if fallback is None:
-        return as_policy(parts)
-    replacing = Fallback(fallback, on_unscored="flag" if on_unscored == "flag" else "fallback")
-    return as_policy([*(part for part in parts if part.may_retry or part.may_trim), replacing])
-
-
-def withholds(name: str, fallback: str | None = None, kinds: Kinds | None = None) -> bool:
-    """Whether a named policy keeps back every claim that is doubted, in some kind of answer at least."""
-    if fallback is not None or name.endswith(("block", "trim")):
-        return True
-    return any(withholds(*rules.resolved(name, fallback)) for rules in (kinds or {}).values())
 
 
 def _check_choice(name: str, value: str, *choices: str) -> None:

@@ -129,6 +129,14 @@ def server():
         running.shutdown()
 
 
+@pytest.fixture(scope="module")
+def upstream():
+    """Like `server`, for a file whose tests share one Guard."""
+    with ChatServer() as running:
+        yield running
+        running.shutdown()
+
+
 @pytest.fixture
 def behind(model, tokenizer, server):
     """Makes a Guard that reads what `server` writes. It flags all that it can check, unless told otherwise."""

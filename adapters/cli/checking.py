@@ -13,7 +13,7 @@ from typer import Argument, Exit, Option
 from rfs_guardrail.chat.context import as_context
 from rfs_guardrail.chat.prompt import as_messages
 from rfs_guardrail.errors import BlockedError, InputError, require
-from rfs_guardrail.policies import Kinds, named_policy, thresholds_in, withholds
+from rfs_guardrail.named_policies import Kinds, named_policy, thresholds_in, withholds
 from rfs_guardrail.records.files import STANDARD_INPUT, no_records, read_rows, read_text
 from rfs_guardrail.records.json_text import CutShortError, Rows
 from rfs_guardrail.records.tables import line_of

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Context, Option
 
-from rfs_guardrail.policies import KindRules, Kinds
+from rfs_guardrail.named_policies import KindRules, Kinds
 from rfs_guardrail.settings import default_model
 
 _KINDS, _EXAMINER = "rfs_guardrail.kinds", "rfs_guardrail.examiner"

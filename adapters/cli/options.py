@@ -10,7 +10,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.policies import OnUnscored, PolicyName
+from rfs_guardrail.named_policies import PolicyName
+from rfs_guardrail.policies import OnUnscored
 from rfs_guardrail.settings import MAX_NEW_TOKENS, DType, Sampling, Settings, StepMode, as_pairs, validated
 from rfs_guardrail.upstream.client import Upstream
 

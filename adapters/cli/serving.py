@@ -9,7 +9,7 @@ from typer import Option
 from rfs_guardrail.errors import InputError, require
 from rfs_guardrail.files import append_entry
 from rfs_guardrail.guarding.logs import VERDICTS
-from rfs_guardrail.policies import Kinds, named_policy, thresholds_in
+from rfs_guardrail.named_policies import Kinds, named_policy, thresholds_in
 from rfs_guardrail.settings import MAX_NEW_TOKENS, Sampling, Settings, validated
 
 from ..server.options import SHADOW, ServerOptions, ServerPolicy

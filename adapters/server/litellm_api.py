@@ -15,7 +15,7 @@ from rfs_guardrail.chat.fields import Json, checked, filled
 from rfs_guardrail.errors import BlockedError, InputError
 from rfs_guardrail.guarding.loop import AttemptLoop
 from rfs_guardrail.guarding.writer import Draft, Written
-from rfs_guardrail.policies import named_policy
+from rfs_guardrail.named_policies import named_policy
 from rfs_guardrail.records.audit import AuditedAttempt
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.render.wording import withheld_headline

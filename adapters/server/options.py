@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from rfs_guardrail.guarding.backlog import QUEUE_SIZE
-from rfs_guardrail.policies import KindRules, OnUnscored, PolicyName, withholds
+from rfs_guardrail.named_policies import KindRules, PolicyName, withholds
+from rfs_guardrail.policies import OnUnscored
 from rfs_guardrail.records.audit import AuditRate
 from rfs_guardrail.settings import Frozen, Kind
 

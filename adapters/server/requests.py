@@ -14,7 +14,8 @@ from rfs_guardrail.chat.structured import format_in
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.guarding.json_answers import fits_format
 from rfs_guardrail.guarding.writer import is_plain_chat
-from rfs_guardrail.policies import Flag, Kinds, Policy, named_policy, withholds
+from rfs_guardrail.named_policies import Kinds, named_policy, withholds
+from rfs_guardrail.policies import Flag, Policy
 from rfs_guardrail.records import json_text
 from rfs_guardrail.scoring.remote import THRESHOLD_HEADER
 from rfs_guardrail.settings import as_threshold

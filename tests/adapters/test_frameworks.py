@@ -12,7 +12,7 @@ from helpers import read_rows
 from servers import proxy, raw
 
 from rfs_guardrail import Guard
-from rfs_guardrail.policies import KindRules
+from rfs_guardrail.named_policies import KindRules
 
 EXAMPLES = Path(__file__).parents[2] / "examples/frameworks"
 CALL = {"call": ("find_order", {"order_id": "A-4412"})}

@@ -7,7 +7,7 @@ from langchain_deepseek import ChatDeepSeek
 from rfs_guardrail.adapters.langchain import GuardedChatModel
 from rfs_guardrail.adapters.langchain.retrieval import CONTEXT
 from rfs_guardrail.adapters.server.options import ServerOptions
-from servers import ChatServer, closed_port, proxy, scripted
+from servers import closed_port, proxy, scripted
 
 from rfs_guardrail import (
     Block,
@@ -25,7 +25,7 @@ from rfs_guardrail import (
     Upstream,
     guard,
 )
-from rfs_guardrail.policies import KindRules
+from rfs_guardrail.named_policies import KindRules
 
 QUESTION = "Tell me about the shop."
 PASSAGES = ["The shop is in Leeds. It opens at 9. It sells lamps, rugs and chairs."]
@@ -33,13 +33,6 @@ FIRST, LAST = "The shop is in Leeds.", "It opens at 9."
 ANSWER, TRIMMED = f"{FIRST} It sells Secret maps. {LAST}", f"{FIRST} {LAST}"
 KINDS = {"tool_call": KindRules(policy="block"), "grounded": KindRules(policy="trim")}
 TOOL = {"type": "function", "function": {"name": "add", "parameters": {"type": "object", "properties": {}}}}
-
-
-@pytest.fixture(scope="module")
-def upstream():
-    with ChatServer() as running:
-        yield running
-        running.shutdown()
 
 
 @pytest.fixture(scope="module")

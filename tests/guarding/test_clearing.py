@@ -15,7 +15,7 @@ from langchain_deepseek import ChatDeepSeek
 from rfs_guardrail.adapters.langchain import GuardedChatModel
 from rfs_guardrail.adapters.server.options import ServerOptions
 from rich.console import Console
-from servers import ChatServer, delta, doubting, proxy, raw, sse
+from servers import delta, doubting, proxy, raw, sse
 
 from rfs_guardrail import (
     Block,
@@ -49,13 +49,6 @@ APIS = {
 }
 EXAMINER = ScriptedExaminer("Secret")
 CLIENT = httpx.Client(timeout=60)
-
-
-@pytest.fixture(scope="module")
-def upstream():
-    with ChatServer() as running:
-        yield running
-        running.shutdown()
 
 
 @pytest.fixture(scope="module")

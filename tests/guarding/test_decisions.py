@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from verdicts import without_evidence
 
 from rfs_guardrail import Attempt, Block, Fallback, Flag, Repair, Retry, Verdict
-from rfs_guardrail.policies import as_policy, named_policy
+from rfs_guardrail.named_policies import named_policy
+from rfs_guardrail.policies import as_policy
 
 PASSED = Verdict(status="passed", risk=0.4)
 FLAGGED = Verdict(status="flagged", risk=0.6)

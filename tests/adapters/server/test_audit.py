@@ -11,7 +11,7 @@ import pytest
 from examiners import ScriptedExaminer
 from helpers import read_rows
 from rfs_guardrail.adapters.langchain import GuardCallbackHandler
-from servers import ChatServer, Stall, delta, proxy, raw, scripted, sse, wait_until
+from servers import Stall, delta, proxy, raw, scripted, sse, wait_until
 
 from rfs_guardrail import Guard, InputError, Settings, Upstream, Verdict
 from rfs_guardrail.files import append_entry, write_whole
@@ -25,13 +25,6 @@ ASK = {"model": "writer", "messages": [{"role": "user", "content": "Where is Zeb
 WRONG = {"content": "Zebra is on Mars.", "reasoning": "Zebra, hm."}
 DOWN = raw({"error": "Zebra broke"}, 500)
 CLIENT = httpx.Client(timeout=60)
-
-
-@pytest.fixture(scope="module")
-def upstream():
-    with ChatServer() as running:
-        yield running
-        running.shutdown()
 
 
 @pytest.fixture(scope="module")

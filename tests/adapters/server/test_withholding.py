@@ -7,7 +7,7 @@ from logging.handlers import BufferingHandler
 import httpx
 import pytest
 from rfs_guardrail.adapters.server.batching import Batcher
-from servers import ChatServer, closed_port, delta, proxy, raw, sse
+from servers import closed_port, delta, proxy, raw, sse
 from verdicts import without_evidence
 
 from rfs_guardrail import Guard, Settings, Upstream
@@ -31,13 +31,6 @@ CLIENT = httpx.Client(timeout=60)
 def ask(url, way=CHAT, headers=None, model="writer", **fields):
     path, stream = way
     return CLIENT.post(url + path, json=APIS[path] | {"model": model, "stream": stream} | fields, headers=headers)
-
-
-@pytest.fixture(scope="module")
-def upstream():
-    with ChatServer() as running:
-        yield running
-        running.shutdown()
 
 
 @pytest.fixture(scope="module")
