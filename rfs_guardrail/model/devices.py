@@ -1,14 +1,18 @@
-"""The rules for working on an accelerator: one thread at a time on MPS, and no cuDNN attention on CUDA."""
+"""The rules for working on an accelerator: which card, one thread at a time on MPS, and copies that seldom wait."""
 
 import threading
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from typing import TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 _MPS_LOCK = threading.RLock()
+
+KeyT = TypeVar("KeyT")
 
 
 class _WithoutCudnn:
@@ -62,3 +66,28 @@ def working_on(types: Collection[str]) -> Iterator[None]:
         if "cuda" in types:
             rules.enter_context(_WITHOUT_CUDNN)
         yield
+
+
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy a tensor to a device. An ordinary copy to a CUDA card would first wait for all of the card's work."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
+def to_host(tensors: Mapping[KeyT, Tensor]) -> dict[KeyT, Tensor]:
+    """Bring tensors of any shapes and dtypes to the host in one copy for each device, since every copy waits for it."""
+    found = dict(tensors)
+    by_device: dict[torch.device, list[KeyT]] = defaultdict(list)
+    for key, tensor in tensors.items():
+        if not tensor.is_cpu:
+            by_device[tensor.device].append(key)
+    for keys in by_device.values():
+        parts = [_as_bytes(tensors[key]) for key in keys]
+        copies = torch.cat(parts).cpu().split([len(part) for part in parts])
+        for key, copy in zip(keys, copies, strict=True):
+            found[key] = torch.empty(tensors[key].shape, dtype=tensors[key].dtype)
+            _as_bytes(found[key]).copy_(copy)
+    return found
+
+
+def _as_bytes(tensor: Tensor) -> Tensor:
+    return tensor.contiguous().as_strided([tensor.numel()], [1]).view(torch.uint8)
