@@ -77,7 +77,7 @@ def run_checks(
     arithmetic = redo_arithmetic(trace, chat.question)
     sums = settled_by_arithmetic(claims, trace.response, arithmetic, given)
     checked: list[tuple[str, set[Part]]] = [("arithmetic", sums)]
-    references = check_references(exchange, trace)
+    references = grounding.references if grounding else check_references(exchange, trace)
     findings = [
         *references.findings,
         *arithmetic.findings,

@@ -63,7 +63,7 @@ class Comparison:
 
     @cached_property
     def overlap(self) -> Overlap:
-        settled = [(max(start - self.offset, 0), end - self.offset) for start, end in self.scope.settled]
+        settled = [(max(start - self.offset, 0), end - self.offset) for start, end in self.scope.references.spans]
         shown = blanked(self.answer, settled)
         return self.wording.compare(shown if shown.strip() else self.answer)  # a detector needs a term
 

@@ -16,6 +16,7 @@ from rfs_guardrail.checks.grounding.comparison import Comparison
 from rfs_guardrail.checks.grounding.detector import GroundingDetector
 from rfs_guardrail.checks.grounding.index import stems_of
 from rfs_guardrail.checks.grounding.terms import Term
+from rfs_guardrail.checks.references.outcome import References
 from rfs_guardrail.text.words import whole_words
 from rfs_guardrail.verdict import Support
 
@@ -52,6 +53,8 @@ class Grounding:
     """The share of the answer's content words that the sources lack: the plainest baseline."""
     terms: int
     narrowed: bool
+    references: References
+    """What the exact checks of references made of the answer, which the comparison had to know first."""
 
 
 class _Word(NamedTuple):
@@ -109,7 +112,9 @@ def compare_with_sources(
     suspects.sort(key=lambda finding: -finding.risk)
     stems, known = comparison.said, stems_of(term for sentence in index.terms for term in sentence)
     novelty = len(stems - known) / max(len(stems), 1)
-    return Grounding(detector, risk, tuple(suspects), claims, novelty, len(terms), comparison.narrowed)
+    return Grounding(
+        detector, risk, tuple(suspects), claims, novelty, len(terms), comparison.narrowed, scope.references
+    )
 
 
 def _reach(part: Part, terms: Sequence[Term], denied_in_sources: set[str]) -> Reach:

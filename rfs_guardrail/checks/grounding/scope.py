@@ -16,6 +16,7 @@ from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.conversation import Conversation
 from rfs_guardrail.checks.grounding.index import stems_of
 from rfs_guardrail.checks.grounding.terms import terms_in
+from rfs_guardrail.checks.references.outcome import References
 from rfs_guardrail.checks.references.review import check_references
 from rfs_guardrail.checks.sorting.survey import Exchange
 from rfs_guardrail.text.sentences import Span
@@ -41,8 +42,8 @@ class Scope(NamedTuple):
     """Any other claim is left to other checks, or stays unchecked."""
     found: Set[Part]
     """The fields whose values the sources give. Words cannot tell whether each stands under the right key."""
-    settled: Sequence[Span]
-    """The words on which an exact check has spoken, such as a citation mark. The detector is not shown them."""
+    references: References
+    """The detector is not shown the words on which these exact checks have spoken, such as a citation mark."""
     keys: Sequence[Span]
     """The keys of JSON fields. They tell the detector what a value is, and claim nothing."""
 
@@ -62,7 +63,7 @@ def scope_of(exchange: Exchange, trace: Trace) -> Scope:
     keys = [(part.start, part.start + value_start(response[part.start : part.end])) for part in fields]
     worded, found = _sorted_fields(fields, response, chat)
     claims = [part for part in claims if part.form != "field" or part in worded]
-    return Scope(tuple(claims), found, references.spans, keys)
+    return Scope(tuple(claims), found, references, keys)
 
 
 def _holds_more(part: Part, command: Span, response: str) -> bool:
