@@ -13,7 +13,19 @@ from rfs_guardrail.errors import GuardError
 from rfs_guardrail.files import NO_ROOM
 from rfs_guardrail.render.text import inert
 
-from . import calibrating, checking, doctor, evaluating, labelling, options, reporting, sampling, serving, stdout
+from . import (
+    caching,
+    calibrating,
+    checking,
+    doctor,
+    evaluating,
+    labelling,
+    options,
+    reporting,
+    sampling,
+    serving,
+    stdout,
+)
 from .config_file import with_config
 
 app = typer.Typer(
@@ -36,6 +48,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
 }
 for name, command in _COMMANDS.items():
     app.command(name)(with_config(options.expand_groups(command)))
+app.command("cache")(caching.cache)
 
 
 @app.callback()

@@ -12,6 +12,7 @@ from rfs_guardrail.model.devices import working_on
 from rfs_guardrail.model.failures import loading_errors
 from rfs_guardrail.model.memory import free_memory
 from rfs_guardrail.model.packed import pack, packed_width
+from rfs_guardrail.model.weight_cache import WeightCache
 from rfs_guardrail.settings import DType
 
 _log = logging.getLogger(__name__)
@@ -40,14 +41,16 @@ def load(name: str, dtype: DType = "auto", device: str = "auto", *, trust_remote
         model = checkpoint.model(dtype, "cpu")
         with loading_errors(name), working_on([kind]):
             return model.to(kind), tokenizer
+    if dtype == "int8":
+        kept = WeightCache(name)  # first, so that a change to the checkpoint while it is read counts as one
+        model = checkpoint.model("auto", kind)
+        int8.quantize(model, kept)
+        return model, tokenizer
     with working_on({kind} & {"mps"}):
         model = checkpoint.model(
-            "auto" if dtype in _CONVERTED else dtype, device if device != "auto" or kind == "cuda" else kind
+            "auto" if dtype == "packed" else dtype, device if device != "auto" or kind == "cuda" else kind
         )
-    if dtype == "int8":
-        _log.info("Converting the weights to int8, which can take a minute.")
-        int8.quantize(model)
-    elif dtype == "packed" and (width := packed_width()):
+    if dtype == "packed" and (width := packed_width()):
         pack(model, width)
     return model, tokenizer
 

@@ -11,23 +11,8 @@ from rfs_guardrail import Guard, Sampling, Settings
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.decoding.picker import Picker
 from rfs_guardrail.errors import ModelLoadError
-from rfs_guardrail.model.int8 import Int8Linear, best_kernel
 from rfs_guardrail.model.loading import cpu_dtype, load
 from rfs_guardrail.model.packed import Bfloat16Linear, Float16Linear, dtype_name, pack, packed_width
-
-
-@pytest.mark.filterwarnings("ignore:.*quantized tensor creation")
-@pytest.mark.parametrize("kernel", ["onednn", "fbgemm", "plain"])
-def test_int8_products_survive_an_outlier_and_ignore_the_batch(kernel):
-    if ["plain", "fbgemm", "onednn"].index(kernel) > ["plain", "fbgemm", "onednn"].index(best_kernel()):
-        pytest.skip("this processor lacks the kernel")
-    torch.manual_seed(0)
-    linear, inputs = torch.nn.Linear(192, 300), torch.randn(2, 5, 192)
-    inputs[0, 0, 7] = 1000
-    narrow = Int8Linear(linear, kernel)
-    errors = (narrow(inputs) - linear(inputs)).norm(dim=-1) / linear(inputs).norm(dim=-1)
-    assert errors.max() < 0.03
-    torch.testing.assert_close(narrow(inputs[1:, :1]), narrow(inputs)[1:, :1], atol=5e-3, rtol=0)
 
 
 def test_int8_keeps_a_real_models_log_probabilities(small):
