@@ -14,7 +14,7 @@ from rfs_guardrail.errors import InputError
 def cache(
     model: Annotated[
         str | None,
-        Argument(metavar="[MODEL]", help="A model's name or folder, or a name from the list. By default all."),
+        Argument(metavar="[MODEL]", help="A model's name or folder, or its name in the list."),
     ] = None,
     *,
     clear: Annotated[bool, Option("--clear", help="Delete them. Running processes are not affected.")] = False,

@@ -79,7 +79,7 @@ class Int8Matrix:
         shape = (*inputs.shape[:-1], self._height)
         if not inputs.numel():  # an expert that no token chose
             return inputs.new_empty(shape)
-        rows = _rotate(inputs)
+        rows = _rotate(inputs.detach())
         peak = rows.abs().amax(-1, keepdim=True).clamp_min_(1e-12)
         weight = (self._weight, self._scales, self._zero_points)
         outputs: Tensor

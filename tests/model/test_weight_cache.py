@@ -149,6 +149,7 @@ def test_starts_at_once_all_get_whole_weights(folder, caplog):
     assert not caplog.messages
 
 
+@pytest.mark.usefixtures("capsys")  # pytest would keep the progress bar in a file
 def test_a_disk_that_fills_costs_one_warning_and_leaves_no_part(start, folder, caplog):
     with room_for(100):
         first = start()
