@@ -1,5 +1,6 @@
 """The markers with which model families set their reasoning apart."""
 
+import re
 from collections.abc import Container
 
 from rfs_guardrail.settings import HARMONY_TURN, ThinkFormat
@@ -14,6 +15,7 @@ HARMONY = ThinkFormat(
     ignore=(HARMONY_TURN, "<|return|>"),
     tool_calls=("<|channel|>commentary to=", "<|channel|>analysis to=", "to=functions."),
 )
+_HARMONY_START = re.compile(r"(?:<\|start\|>assistant ?)?(?:to=[\w.-]+ ?)?<\|channel\|>")
 _BY_TOKEN = {"<|channel|>": HARMONY, "<|channel>": GEMMA, "[THINK]": MAGISTRAL, "<think>": THINK}
 CALL_OPENERS = ("<function=", *(opener for known in _BY_TOKEN.values() for opener in known.tool_calls))
 """What a tool call starts with in any family. The writer's may not be the reader's."""
@@ -22,6 +24,8 @@ CALL_OPENERS = ("<function=", *(opener for known in _BY_TOKEN.values() for opene
 def detect_format(added_tokens: Container[str], prompt: str, response: str = "") -> ThinkFormat:
     """Work out which think markers are in use. The text outranks the tokenizer: another model may have written it."""
     start = response.lstrip()
+    if _HARMONY_START.match(start):
+        return HARMONY
     for known in _BY_TOKEN.values():
         if start.startswith((known.open, known.answer or known.open)) or known.tail_of(prompt) == "open":
             return known

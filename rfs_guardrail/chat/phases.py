@@ -4,11 +4,17 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from rfs_guardrail.settings import PromptTail, ThinkFormat
+from rfs_guardrail.settings import HARMONY_TURN, PromptTail, ThinkFormat
 
 Phase = Literal["reasoning", "answer"]
+_State = Literal["reasoning", "undecided", "between", "answer"]
+"""A format with channels is "between" from the end of a message until its final one starts."""
 _QUOTES = "`'\""
 _FENCE = "```"
+_CHANNEL, _MESSAGE = "<|channel|>", "<|message|>"
+_HEADER = r"<\|channel\|>(?:final|commentary)(?: ?\w{0,20} ?)(?:<\|constrain\|> ?\w{0,20} ?)?<\|message\|>"
+"""Starts gpt-oss's answer, perhaps with the name of a format, or its words before a call. A call's own is text."""
+_LONGEST_HEADER = 90
 
 
 class Stretch(NamedTuple):
@@ -30,10 +36,13 @@ class PhaseScanner:
         self._format = markers
         self._tail = tail
         self._markers = {markers.open, markers.close, markers.answer or markers.close, _FENCE, *markers.ignore}
-        self._pattern = re.compile("|".join(map(re.escape, sorted(self._markers, key=len, reverse=True))))
+        self._has_channels = HARMONY_TURN in markers.ignore
+        patterns = list(map(re.escape, sorted(self._markers, key=len, reverse=True)))
+        self._pattern = re.compile("|".join([*patterns, _HEADER] if self._has_channels else patterns))
         self._prefixes = {marker[:size] for marker in self._markers for size in range(1, len(marker))}
         self._longest = max(map(len, self._markers))
-        self._state: Literal["reasoning", "undecided", "answer"] = "reasoning" if tail == "open" else "undecided"
+        self._state: _State = "reasoning" if tail == "open" else "undecided"
+        self._in_message = False
         self._buffer = ""
         self._previous = "\n"
         self._has_text = False
@@ -75,12 +84,17 @@ class PhaseScanner:
         self._buffer = buffer[limit:]
 
     def _partial_marker(self, buffer: str, start: int) -> int:
+        if self._has_channels:
+            earliest = max(start, len(buffer) - _LONGEST_HEADER, buffer.rfind(_MESSAGE))
+            if (header := buffer.find(_CHANNEL, earliest)) >= 0:
+                return header
         candidates = range(max(start, len(buffer) - self._longest), len(buffer))
         return next((index for index in candidates if buffer[index:] in self._prefixes), len(buffer))
 
     def _report(self, text: str) -> Iterator[Stretch]:
         if not text:
             return
+        self._in_message = self._in_message or not text.isspace()
         if not self._has_text and not text.isspace():
             self._has_text = True
             if self._state == "undecided" and self._tail == "closed":
@@ -96,8 +110,13 @@ class PhaseScanner:
             return False
         if before in _QUOTES and after == before:
             return False
+        in_channels = self._state in ("reasoning", "between") or (self._state == "undecided" and not self._has_text)
+        if self._has_channels and in_channels and marker not in self._format.ignore:
+            return self._follow_channel(marker)
         if marker == self._format.open:
             return self._follow_opener(before)
+        if self._has_channels and marker not in self._markers:
+            return False
         if marker not in (self._format.close, self._format.answer):
             return True
         if self._state == "answer":
@@ -107,6 +126,21 @@ class PhaseScanner:
         if self.thinking or marker == self._format.close:
             self.reasoning_end = self.position
         self._state = "answer"
+        return True
+
+    def _follow_channel(self, marker: str) -> bool:
+        """Follow the start or the end of a message. All that comes before the final one is reasoning in the end."""
+        is_final = marker.startswith(f"{_CHANNEL}final")
+        if self._in_message and not (self.thinking or is_final or marker == self._format.close):
+            return False  # the rest of a call's header
+        if marker == self._format.open:
+            self.opened = self.opened or not (self._has_text or self.reasoning_end is not None)
+            self._state = "reasoning"
+        else:
+            if self.thinking or (is_final and self._has_text):
+                self.reasoning_end = self.position
+            self._state = "answer" if is_final else "between"
+        self._in_message = False
         return True
 
     def _follow_opener(self, before: str) -> bool:

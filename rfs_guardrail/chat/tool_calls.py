@@ -19,8 +19,11 @@ _TAGGED = re.compile(
 )
 # Mistral and gpt-oss, which put the name before the JSON.
 _NAME_FIRST = re.compile(
-    r"\s*(?:(?:functions\.)?([\w.-]++)(?:\s|<\|\w+\|>|\[CALL_ID\]\w+|\[ARGS\]|json|commentary|analysis)*+(?=\{))?"
+    r"\s*(?:(?:functions\.)?([\w.-]++)"
+    r"(?:\s|<\|constrain\|>\w*|<\|\w+\|>|\[CALL_ID\]\w+|\[ARGS\]|json|commentary|analysis)*+(?=\{))?"
 )
+_NEW_MESSAGE = re.compile(r"(?:(?:<\|end\|>)?<\|start\|>assistant ?|<\|end\|>)\Z")
+"""With this, gpt-oss goes from its words to a call without a line break."""
 
 
 class WrittenCall(NamedTuple):
@@ -39,11 +42,14 @@ def written_calls(answer: str, openers: Sequence[str]) -> list[WrittenCall]:
     position, fenced = 0, False
     while len(calls) < _MOST_CALLS and (mark := marks.search(answer, position)):
         _, newline, lead = answer[position : mark.start()].rpartition("\n")
-        begins = not lead.strip() and (newline or position == (calls[-1].end if calls else 0))
+        begins = not lead.strip() and (bool(newline) or position == (calls[-1].end if calls else 0))
+        start = mark.start()
+        if new_message := _NEW_MESSAGE.search(lead):
+            begins, start = True, start - len(new_message[0])
         fenced ^= mark[0] == "```"
         position = mark.end()
         if begins and not fenced and mark[0] != "```":
-            calls += _calls_at(answer, mark.start(), mark.end())
+            calls += _calls_at(answer, start, mark.end())
             position = calls[-1].end
     return calls
 

@@ -1,5 +1,6 @@
 """The Trace class, and ways to build one from a raw completion or from its parts."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Sequence
 
@@ -14,6 +15,7 @@ from rfs_guardrail.chat.tool_calls import without_calls, written_calls
 from rfs_guardrail.errors import Cause, UnscorableError
 from rfs_guardrail.settings import StepMode, ThinkFormat
 
+_RECIPIENT = re.compile(r"to=functions\.[\w.-]{1,200}\Z")
 _FLAWS: dict[Cause, str] = {
     "truncated": "the output was cut off before the answer was whole. Raise max_new_tokens, or set a thinking budget.",
     "no_answer": "the output has no answer text to check, and no whole call to a tool that was offered.",
@@ -100,7 +102,8 @@ def _flaw(steps: Sequence[Step], markers: ThinkFormat) -> Cause | None:
     prose = "".join(answer.split("```")[::2])
     before, opener, after = prose.rpartition(markers.open)
     quoted = before.endswith(tuple("`'\"")) or (before[-1:] != "\n" and after.startswith(tuple(" .,;:)")))
-    if opener and not quoted and markers.close not in after:  # it began to think again, and did not finish
+    is_call = _RECIPIENT.search(before)  # gpt-oss may make a call in its channel for reasoning
+    if opener and not (quoted or is_call) and markers.close not in after:  # it began to think again, and did not finish
         return "truncated"
     return None if answer.strip() else "no_answer"
 

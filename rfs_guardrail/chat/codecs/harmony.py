@@ -1,10 +1,12 @@
-"""gpt-oss text whose markers a decoder erased, so that the channels' names run into the words.
+"""gpt-oss text, which is a run of messages, each in a channel: analysis, commentary or final.
 
-An example is "analysisThe user asks.assistantfinalParis". Text with its markers is split by `chat.phases`.
+A decoder may have erased the markers, so that the channels' names run into the words, as in
+"analysisThe user asks.assistantfinalParis". Text that has its markers is left to `chat.phases` where possible.
 """
 
 import re
 from dataclasses import replace
+from typing import NamedTuple
 
 from rfs_guardrail.chat.message import Message, ToolCall
 from rfs_guardrail.settings import STOP_WORDS
@@ -14,28 +16,83 @@ _HEADER = re.compile(r"assistant(?: to=([\w.-]{1,200}))?(analysis|commentary|fin
 _GLUED_WORD = re.compile(r"analysis([^\sa-z.,:;=(_-][a-z]*)(.?)")
 _BARE_HEADER = re.compile(r"(?<! )(?:final(?![\sa-z.,:;=()_-]|$)|commentary to=)")
 _FIRST_WORDS = STOP_WORDS | {"i", "we", "user", "need"}
+_ERASED_FORMAT = re.compile(r"\A(?:json|JSON)(?=[{\[])")
+_MARKED_HEADER = re.compile(
+    r"(?:\A\s*|(?:<\|(?:end|call)\|>\s{0,9})?<\|start\|>assistant|<\|end\|>)(?: ?to=(?P<before>[\w.-]{1,200}) ?)?"
+    r"<\|channel\|>(?P<channel>analysis|commentary|final)(?: to=(?P<after>[\w.-]{1,200}))?"
+    r"[^<]{0,40}(?:<\|constrain\|>[^<]{0,40})?<\|message\|>"
+)
+_MARKED_END = re.compile(r"<\|(?:end|call|return)\|>(?:<\|start\|>assistant)?\Z")
+
+
+class _Piece(NamedTuple):
+    """One message of a reply. It is a call if it has a recipient."""
+
+    channel: str
+    recipient: str | None
+    body: str
 
 
 def with_channels_apart(message: Message) -> Message:
-    """Split a whole reply into reasoning, answer and calls. One that is not such text is returned as it is."""
+    """Split a whole reply into reasoning, answer and calls. One that needs no splitting is returned as it is.
+
+    Text with markers needs it only if it is more than one run of reasoning and then one of answer.
+    """
+    if marked := _marked_pieces(message.content):
+        is_reasoning = [piece.channel == "analysis" for piece in marked if not piece.recipient]
+        return message if len(is_reasoning) < 2 or is_reasoning == [True, False] else _assembled(message, marked)
     text = _with_first_header(message.content, message.finish_reason) if isinstance(message.content, str) else None
     if text is None:
         return message
-    thoughts, said, calls = [message.reasoning], [], []
     headers = list(_HEADER.finditer(text))
     ends = [*(header.start() for header in headers[1:]), len(text)]
+    pieces = []
     for header, end in zip(headers, ends, strict=True):
         body, recipient = text[header.end() : end].strip(), header[1] or header[3]
         if recipient:
-            calls.append(_call(recipient, body))
-        elif header[2] != "analysis":  # commentary with no recipient is for the user too
+            recipient, body = _without_format(recipient, body)
+        pieces.append(_Piece(header[2], recipient, _ERASED_FORMAT.sub("", body)))
+    return _assembled(message, pieces)
+
+
+def with_markers_read(message: Message) -> Message:
+    """Split any reply that has gpt-oss's markers in its content."""
+    pieces = _marked_pieces(message.content)
+    return _assembled(message, pieces) if pieces else message
+
+
+def _marked_pieces(text: object) -> list[_Piece]:
+    """Cut text that starts with a header into its messages. A header that an answer shows as code is text."""
+    if not isinstance(text, str) or not (header := _MARKED_HEADER.match(text)):
+        return []
+    headers, backticks, position = [header], 0, header.end()
+    for header in _MARKED_HEADER.finditer(text, position):
+        backticks += text.count("`", position, header.start())
+        position = header.end()
+        if headers[-1]["channel"] != "final" or backticks % 2 == 0:
+            headers.append(header)
+            backticks = 0
+    ends = [*(header.start() for header in headers[1:]), len(text)]
+    pieces = []
+    for header, end in zip(headers, ends, strict=True):
+        body = _MARKED_END.sub("", text[header.end() : end].rstrip()).strip()
+        pieces.append(_Piece(header["channel"], header["before"] or header["after"], body))
+    return pieces
+
+
+def _assembled(message: Message, pieces: list[_Piece]) -> Message:
+    thoughts, said, calls = [message.reasoning], [], []
+    for channel, recipient, body in pieces:
+        if recipient:
+            calls.append(ToolCall(recipient.removeprefix("functions.") or recipient, body))
+        elif channel != "analysis":  # commentary with no recipient is for the user too
             said.append(body)
         elif body != message.reasoning.strip():
             thoughts.append(body)
     finish_reason = message.finish_reason
     if calls and finish_reason == "stop":
         finish_reason = "tool_calls"
-    if not (calls or said or finish_reason):
+    if pieces[-1].channel == "analysis" and not (calls or finish_reason):
         finish_reason = "incomplete"
     return replace(
         message,
@@ -78,11 +135,11 @@ def _is_mentioned(before: str, after: str) -> bool:
     return before.endswith(" ") and not before.rstrip().endswith((".", "?", "!")) and not after.isalnum()
 
 
-def _call(recipient: str, body: str) -> ToolCall:
-    name = recipient.removeprefix("functions.")
-    if body.startswith("{") and not name.endswith("_json"):  # the name of the format may have run into the tool's
-        name = name.removesuffix("json")
-    return ToolCall(name or recipient, body.removeprefix("json").removeprefix("code").strip())
+def _without_format(recipient: str, body: str) -> tuple[str, str]:
+    """Remove the name of a call's format, which has run into its arguments or into the tool's name."""
+    if body.startswith("{") and not recipient.endswith(("_json", ".json")):
+        recipient = recipient.removesuffix("json")
+    return recipient, body.removeprefix("json").removeprefix("code").strip()
 
 
 class ChannelStream:
