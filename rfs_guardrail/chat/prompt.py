@@ -9,7 +9,6 @@ from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from jinja2 import TemplateError
 from pydantic import BaseModel, ConfigDict
 
 from rfs_guardrail.chat.codecs import is_message, read_messages, write_messages
@@ -17,6 +16,7 @@ from rfs_guardrail.chat.codecs.openai import tool_name
 from rfs_guardrail.chat.fields import Json, check_encoding
 from rfs_guardrail.chat.formats import detect_format
 from rfs_guardrail.chat.message import Message
+from rfs_guardrail.chat.templates import RESULT_TAG, Template
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.settings import PromptTail, ThinkFormat
 
@@ -35,8 +35,6 @@ _USER_TURN = re.compile(
     r"<\|im_start\|>user(?:\n|<\|im_sep\|>)|<\uff5cUser\uff5c>|\[INST\]|<start_of_turn>user\n|<\|turn>user\n"
     r"|<\|start\|>user<\|message\|>|<\|user\|>|<\|start_header_id\|>user<\|end_header_id\|>"
 )
-_JOINS_ARGUMENTS = re.compile(r"""\+ *[\w.\[\]'"]*arguments['"\]]* *\+""")
-"""Finds a template that adds a call's arguments to a string, as DeepSeek's does, and so needs them as JSON text."""
 _MARKUP = re.compile(r"<[^<>\s]*>|\[[A-Z_/]+\]|\b(?:system|user)\b", re.IGNORECASE)
 
 
@@ -168,14 +166,18 @@ def render(tokenizer: PreTrainedTokenizerBase, messages: Messages, arguments: Ma
 
     System text is the guideline, the last user turn the problem, and other turns are the solutions.
     """
-    turns = _for_template(text_messages(messages), str(tokenizer.chat_template))
+    turns = text_messages(messages)
+    if turns[-1].role == "assistant" and not turns[-1].text.strip() and not turns[-1].tool_calls:
+        turns = turns[:-1]
     words = opening_words(turns)
     markers = detect_format((), "", words)
     if words.lstrip().startswith(markers.open):  # templates rewrite or drop the reasoning in a message
         asked = render(tokenizer, write_messages(turns[:-1]), arguments).without_block(markers)
         return asked.model_copy(update={"text": asked.text + words, "opening_words": words})
-    text = _apply_template(tokenizer, turns, arguments)
-    question = question_index(turns)
+    template = Template(tokenizer, arguments, goes_on=bool(words))
+    turns = template.fitted(turns)
+    text = template.apply(turns)
+    question = question_index([replace(turn, role="tool") if _is_result(turn) else turn for turn in turns])
     sections: list[Section] = []
     for index, turn in enumerate(turns):
         name = "problem" if index == question else "solutions"
@@ -183,21 +185,22 @@ def render(tokenizer: PreTrainedTokenizerBase, messages: Messages, arguments: Ma
             name = "guideline"
         if not sections or name != sections[-1][1]:
             # Templates trim and rewrite content, and add text that may equal it, so a search would mislead.
-            probed = [*turns[:index], turn.surrounded(before=_PROBE), *turns[index + 1 :]]
-            start = shared_length(text, _apply_template(tokenizer, probed, arguments))
+            probed = [*turns[:index], _probed(turn), *turns[index + 1 :]]
+            start = shared_length(text, template.apply(probed))
             if start < len(text):
                 sections.append((start, name))
     return _with_preamble(text, sorted(sections)).model_copy(update={"opening_words": words})
 
 
-def _for_template(turns: list[Message], template: str) -> list[Message]:
-    """Return the turns as servers hand them to a chat template. An empty reply at the end is left out."""
-    if turns[-1].role == "assistant" and not turns[-1].text.strip() and not turns[-1].tool_calls:
-        turns = turns[:-1]
-    if '"developer"' not in template and "'developer'" not in template:
-        turns = [replace(turn, role="system") if turn.role == "developer" else turn for turn in turns]
-    as_text = bool(_JOINS_ARGUMENTS.search(template))
-    return [turn.with_function_calls(as_text=as_text) for turn in turns]
+def _is_result(turn: Message) -> bool:
+    return turn.text.startswith(RESULT_TAG)
+
+
+def _probed(turn: Message) -> Message:
+    """Mark the start of each text in a turn. A template may refuse content beside both reasoning and a call."""
+    calls = tuple(replace(call, name=_PROBE + call.name) for call in turn.tool_calls)
+    marked = replace(turn, reasoning=turn.reasoning and _PROBE + turn.reasoning, tool_calls=calls)
+    return marked if calls and turn.reasoning and not turn.text else marked.surrounded(before=_PROBE)
 
 
 def opening_words(turns: Sequence[Message]) -> str:
@@ -238,19 +241,3 @@ def _tiled(sections: list[Section]) -> tuple[Section, ...]:
     """Merge neighbours with the same name, and make the first section start at 0."""
     merged = [next(run) for _, run in groupby(sections, key=lambda section: section[1])] or [(0, "problem")]
     return ((0, merged[0][1]), *merged[1:])
-
-
-def _apply_template(tokenizer: PreTrainedTokenizerBase, turns: list[Message], arguments: Mapping[str, Any]) -> str:
-    goes_on = bool(opening_words(turns))
-    if not tokenizer.chat_template:
-        text = str(tokenizer.bos_token or "") + "\n\n".join(turn.text for turn in turns)
-        return text if goes_on else f"{text}\n\n"
-    options = {**arguments, "add_generation_prompt": not goes_on, "continue_final_message": goes_on}
-    try:
-        return str(tokenizer.apply_chat_template(write_messages(turns), tokenize=False, **options))
-    except (TemplateError, TypeError) as error:
-        raise InputError(f"The model's chat template refused these messages: {error}") from error
-    except ValueError as error:  # its text quotes the whole chat
-        if not goes_on:
-            raise
-        raise InputError("The chat template cannot go on from the assistant's last message. Leave that out.") from error
