@@ -7,11 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 from rfs_guardrail.chat.codecs import is_chat, is_message, read_reply
-from rfs_guardrail.chat.fields import list_in, mapping_in
+from rfs_guardrail.chat.fields import list_in, mapping_in, without
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.records import open_webui
+from rfs_guardrail.records import langfuse, open_webui
 from rfs_guardrail.records.json_text import Rows, loads
-from rfs_guardrail.records.requests import SETTINGS, request_keys
+from rfs_guardrail.records.requests import SETTINGS, request_keys, with_system
 
 Row = dict[str, Any]
 REQUEST_COLUMN = re.compile(r"inputs?(?:[._](?:input|messages))?|user_input|turns", re.IGNORECASE)
@@ -19,6 +19,7 @@ _REPLY_COLUMN = re.compile(r"outputs?(?:[._](?:output|messages?))?", re.IGNORECA
 _MESSAGE_START = re.compile(r'\s*\[?\s*\{\s*"role"\s*:\s*"(?:system|developer|user|assistant)"')
 _TRACED = {"traceid", "sessionid", "projectid", "runtype"}
 """Keys that only a tracing tool's rows have. In those, every input and output is JSON."""
+_TEST_CASES = ("testCases", "conversationalTestCases")
 _ASKING = ("question", "messages", "prompt")
 
 
@@ -35,13 +36,14 @@ def split_rows(rows: Rows) -> Rows:
 def _records_in(row: Row) -> Iterator[object] | list[Any] | None:
     if open_webui.is_export(row):
         return open_webui.answers_in(row)
-    if isinstance(row.get("testCases"), list):  # deepeval's test run
-        return [*row["testCases"], *list_in(row, "conversationalTestCases")]
+    run = mapping_in(row.get("testRunData", row))  # deepeval's test run
+    if any(isinstance(run.get(key), list) for key in _TEST_CASES):
+        return [case for key in _TEST_CASES for case in list_in(run, key)]
+    if row.keys() == {"testRunLink"}:
+        return [InputError("it only links to a test run that deepeval has uploaded; give a file that holds the run")]
     if row.keys() == {"data", "meta"} and isinstance(row["data"], list):  # a page of Langfuse's API
         return row["data"]
-    if isinstance(row.get("trace"), dict) and isinstance(row.get("observations"), list):
-        return [one for one in row["observations"] if mapping_in(one).get("type") == "GENERATION"] or [row["trace"]]
-    return None
+    return langfuse.calls_in(row) if langfuse.is_trace(row) else None
 
 
 def with_logged_call(row: Row) -> Row:
@@ -53,13 +55,22 @@ def with_logged_call(row: Row) -> Row:
         next((name for name in row if column.fullmatch(name) and row[name] is not None), None)
         for column in (REQUEST_COLUMN, _REPLY_COLUMN)
     )
-    if asked is None or any(row.get(key) for key in _ASKING):
+    is_generation = langfuse.is_generation(row)
+    if any(row.get(key) for key in _ASKING) or (asked is None and not is_generation):
         return row
-    traced = any(name.replace("_", "").lower() in _TRACED for name in row)
-    request = _decoded(row[asked])
-    found = request_keys(request) or (_plain_keys(request, "inputs", asked) if traced or request is row[asked] else {})
+    if asked is None:
+        raise InputError("it is a model call that was logged without its input; have the tracer record inputs")
+    traced = is_generation or any(name.replace("_", "").lower() in _TRACED for name in row)
+    request, reply = _decoded(row[asked]), None
     if replied and row.get("response") is None:
         reply = _decoded(row[replied])
+    if traced:
+        found = _traced_keys(langfuse.regular_request(request, row), row, reply, asked)
+        reply = langfuse.regular_reply(reply, row)
+    else:
+        found = request_keys(_with_tools_called(request, row))
+        found = found or (_plain_keys(request, "inputs", asked) if request is row[asked] else {})
+    if replied and reply is not None:
         structured = traced or reply is row[replied]  # otherwise it may be an answer that is written in JSON
         if _is_reply(reply) or (structured and mapping_in(reply).keys() & {"content", "tool_calls"}):
             found["response"] = reply
@@ -71,6 +82,38 @@ def with_logged_call(row: Row) -> Row:
     moved |= {replied} if replied and found.keys() & {"response", "outputs"} else set()
     kept = {name: item for name, item in row.items() if name not in moved}
     return kept | {key: item for key, item in found.items() if not (key in SETTINGS and row.get(key))}
+
+
+def _traced_keys(request: object, row: Row, reply: object, name: str) -> Row:
+    """Convert a traced input, with the settings that its tracer keeps elsewhere in the row."""
+    is_call = langfuse.is_generation(row)
+    found = request_keys(request, to_model=is_call or mapping_in(request).keys() == {"prompt"})
+    settings = langfuse.settings_of(row, reply) if is_call else {}
+    if isinstance(request, str) and "system" in settings:
+        found = {"messages": [{"role": "user", "content": request}]}
+    if "messages" in found:
+        found["messages"] = with_system(found["messages"], settings.get("system"))
+    return without(settings, "system") | (found or _plain_keys(request, "inputs", name))
+
+
+def _with_tools_called(request: Any, row: Row) -> object:
+    """Put the tools that ran for an answer before it as turns. deepeval lists them beside it, with their results."""
+    if is_chat(request):
+        return [message for turn in request for message in (*_tool_turns(turn), turn)]
+    if isinstance(request, str) and (turns := _tool_turns(row)):
+        return [{"role": "user", "content": request}, *turns]
+    return request
+
+
+def _tool_turns(holder: Row) -> list[Row]:
+    turns: list[Row] = []
+    for tool in map(mapping_in, list_in(holder, "toolsCalled") or list_in(holder, "tools_called")):
+        if tool.get("output") is not None:
+            arguments = tool.get("inputParameters") or tool.get("input_parameters")
+            call = {"type": "tool_call", "name": tool.get("name"), "arguments": arguments}
+            result = {"type": "tool_call_response", "response": tool["output"]}
+            turns.append({"role": "assistant", "parts": [call, result]})
+    return turns
 
 
 def output_as_json(row: Row) -> str | None:
@@ -85,6 +128,8 @@ def _decoded(value: object) -> object:
         if isinstance(value, str) and value.lstrip().startswith(("[", "{", '"')):
             with suppress(ValueError):
                 value = loads(value)
+    if isinstance(value, str) and value.startswith(("{'role': ", "[{'role': ")):
+        raise InputError("its messages were logged as Python prints them; have the tracer log them as JSON")
     if isinstance(value, str) and _MESSAGE_START.match(value):
         raise InputError("its messages are broken JSON, and may have been cut short; export them again in full")
     return value
@@ -109,7 +154,7 @@ def _is_reply(reply: object) -> bool:
 def _plain_keys(value: object, group: str, name: str) -> Row:
     """Return text under its own name, and an object, or a function's arguments, as a group of columns."""
     fields = mapping_in(value)
-    if fields.keys() == {"args", "kwargs"}:
+    if "args" in fields and fields.keys() <= {"args", "kwargs"}:
         texts = [item for item in list_in(fields, "args") if isinstance(item, str)]
-        fields = {**({"input": texts[0]} if len(texts) == 1 else {}), **mapping_in(fields["kwargs"])}
+        fields = {**({"input": texts[0]} if len(texts) == 1 else {}), **mapping_in(fields.get("kwargs"))}
     return {group: dict(fields)} if fields else {name: value} if isinstance(value, str) else {}

@@ -31,7 +31,7 @@ Response = str | Mapping[str, Any]
 Given = Mapping[str, Any] | tuple[Messages, Response]
 """A record, or a question with its response."""
 
-_CALLING = ("tool_calls", "function_call", "tool_use")
+_CALLING = ("tool_calls", "function_call", "tool_use", "tool_call", "tool-calls", "toolcalls")
 _WHOLE = (None, "unknown", "stop", "eos", "eos_token", "end_turn", "stop_sequence", *_CALLING)
 
 _LABELS = dict.fromkeys(("true", "1", "1.0", "yes", "y", "correct", "right"), True)

@@ -13,7 +13,7 @@ from rfs_guardrail.errors import InputError
 
 SETTINGS = ("tools", "response_format", "model", "context", "template_arguments")
 """The keys that a request fills in only where its record has none."""
-_HOLDERS = ("messages", "input", "contents", "kwargs", "args")
+_HOLDERS = ("messages", "input", "contents", "prompt", "kwargs", "args")
 _SYSTEM_NAMES = ("system", "instructions", "systemInstruction", "system_instruction")
 
 
@@ -70,13 +70,19 @@ def _is_data(item: Json) -> bool:
 
 def _chat_keys(turns: list[Any]) -> Json:
     """Take a chat apart from what tools keep in it: Langfuse the tools on offer, and deepeval a turn's passages."""
-    offers = [turn.get("role") == "tool" and "function" in mapping_in(turn.get("content")) for turn in turns]
+    offers = list(map(_is_offer, turns))
     found = {
         "messages": [turn for turn, offer in zip(turns, offers, strict=True) if not offer],
         "tools": [turn["content"] for turn, offer in zip(turns, offers, strict=True) if offer],
     }
     context = turns[-1].get("retrieval_context", turns[-1].get("retrievalContext"))
     return filled(found) | without_nulls({"context": context})
+
+
+def _is_offer(turn: Json) -> bool:
+    definition = mapping_in(turn.get("content"))
+    is_anthropics = "input_schema" in definition and "tool_call_id" not in turn
+    return turn.get("role") == "tool" and ("function" in definition or is_anthropics)
 
 
 def _text_keys(fields: Json) -> Json:

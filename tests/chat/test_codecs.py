@@ -18,7 +18,7 @@ CUSTOM = {"id": "1", "type": "custom", "custom": {"name": "sql", "input": "SELEC
 TOOLS = [{"type": "function", "function": {"name": "add"}}]
 UNKNOWN = [
     {"type": "computer_call", "call_id": "1", "action": {"type": "click"}},
-    {"type": "tool-call", "toolName": "add", "input": {}},
+    {"type": "tool-call", "toolCallId": "1", "input": {}},
     {"toolUse": {"name": "add", "input": {}}},
     {"type": "tool_use", "id": "1", "input": {}},
 ]

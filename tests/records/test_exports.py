@@ -361,3 +361,16 @@ def test_a_tool_that_open_webui_ran_is_a_turn_of_its_own(tmp_path):
 def test_a_broken_tree_is_named(tmp_path, parent):
     with pytest.raises(InputError, match="line 1, answer 1: the message 'a' does not lead back"):
         read_records(saved(tmp_path, [chat(("u", parent, "Q", {}), ("a", "u", "R", {}))]))
+
+
+def test_deepevals_latest_run_is_read_with_the_tools_that_ran(tmp_path):
+    ran = [{"name": "add", "type": "FUNCTION", "inputParameters": {"a": 1}, "output": {"sum": 2}}, {"name": "log"}]
+    case = {"name": "t", "input": "Q", "actualOutput": "R", "retrievalContext": ["P"], "toolsCalled": ran}
+    talk = {"name": "c", "turns": [USER, REPLY | {"retrievalContext": ["P"], "toolsCalled": ran}]}
+    run = {"testRunData": {"testCases": [case], "conversationalTestCases": [talk]}}
+    records = read_records(saved(tmp_path, [run]))
+    asked = [("user", "Q"), ("assistant", []), ("tool", '{"sum": 2}')]
+    assert [(said(record), record.context) for record in records] == [((asked, "R"), ["P"])] * 2
+    assert records[0].turns[1].tool_calls[0].arguments == {"a": 1}
+    with pytest.raises(InputError, match="only links to a test run"):
+        read_records(saved(tmp_path, [{"testRunLink": "https://example.org/run"}]))

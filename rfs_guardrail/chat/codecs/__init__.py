@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from rfs_guardrail.chat.codecs import anthropic, gemini, langchain, openai, responses
+from rfs_guardrail.chat.codecs import anthropic, gemini, langchain, openai, otel, responses, vercel
 from rfs_guardrail.chat.fields import Json, mapping_in, without
 from rfs_guardrail.chat.message import Message, ToolCall
 from rfs_guardrail.errors import InputError
@@ -40,7 +40,8 @@ def write_messages(messages: Iterable[Message]) -> list[Json]:
 def read_call(given: object) -> ToolCall:
     """Read a call of any API. What cannot be read is a call of the kind "unknown"."""
     fields = mapping_in(given)
-    return responses.read_call(fields) or anthropic.read_call(fields) or langchain.read_call(given)
+    known = responses.read_call(fields) or anthropic.read_call(fields) or vercel.read_call(fields)
+    return known or langchain.read_call(given)
 
 
 def read_reply(reply: object) -> list[Message]:
@@ -56,7 +57,9 @@ def read_reply(reply: object) -> list[Message]:
         message = generation.get("message") or {"role": "assistant", "content": generation.get("text")}
         return _ended(read_reply(message), mapping_in(generation.get("generation_info")))
     if candidate := _only(fields.get("candidates")):  # Gemini
-        return _ended(read_reply(candidate.get("content")), candidate)
+        return _ended(read_reply(candidate.get("content")), gemini.with_named_ending(candidate))
+    if is_message(fields.get("content")):  # an event of one of Google's agents
+        return _ended(read_reply(fields["content"]), fields)
     for key in ("output", "messages"):  # the Responses API, and LangGraph's state
         if is_chat(fields.get(key)) or is_message(fields.get(key)):
             return _ended(read_reply(fields[key]), fields)
@@ -66,8 +69,10 @@ def read_reply(reply: object) -> list[Message]:
 def _read(fields: Mapping[str, Any]) -> list[Message]:
     if message := langchain.read(fields):
         return [message]
+    if "role" in fields and (turns := vercel.read(fields)):
+        return turns
     if "role" in fields and "content" not in fields and isinstance(fields.get("parts"), list):
-        return gemini.read(fields)
+        return otel.read(fields) if otel.has_typed_parts(fields) else gemini.read(fields)
     if "role" in fields:
         return [openai.read(fields)]
     if "from" in fields:

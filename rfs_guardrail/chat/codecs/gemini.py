@@ -32,6 +32,14 @@ def _read_call(call: Json) -> ToolCall:
     return openai.read_call({"type": "function", "id": call.get("id"), "function": function})
 
 
+def with_named_ending(candidate: Json) -> Json:
+    """Vertex AI's client logs the finish reason as a number: 0 for none, 1 for a normal stop, and more for others."""
+    number = candidate.get("finish_reason")
+    if isinstance(number, int) and number > 0:
+        return candidate | {"finish_reason": "stop" if number == 1 else "incomplete"}
+    return candidate
+
+
 def question_in(request: Mapping[str, Any]) -> list[Any]:
     """Return the parts of a request whose contents have no role."""
     return [part for one in list_in(request, "contents") for part in list_in(mapping_in(one), "parts") or [one]]
