@@ -18,7 +18,8 @@ def verdict_of(message: BaseMessage) -> Verdict | None:
     logprobs = metadata.get("logprobs")
     if isinstance(logprobs, list) and logprobs:
         logprobs = loads(str(dict(logprobs[-1]).get("token")).encode(errors="replace"))
-    found = metadata.get(KEY) or mapping_in(logprobs).get(KEY) or mapping_in(metadata.get("metadata")).get(KEY)
+    holders = map(mapping_in, (metadata, logprobs, metadata.get("metadata"), metadata.get("stop_details")))
+    found = next((holder[KEY] for holder in holders if holder.get(KEY)), None)
     if isinstance(found, str):
         found = loads(found.encode(errors="replace"))
     return Verdict.model_validate(found) if isinstance(found, dict) else None

@@ -3,10 +3,16 @@
 import json
 from collections.abc import Iterator, Mapping
 
+from rfs_guardrail.chat.codecs.openai import usage_of
 from rfs_guardrail.chat.fields import Json
 from rfs_guardrail.errors import InputError
 
 from .failures import Refusal
+
+
+def is_agents_sdk(headers: Mapping[str, str]) -> bool:
+    """Whether the client is the OpenAI Agents SDK, which hands all text to a program as the agent's output."""
+    return headers.get("user-agent", "").startswith("Agents/")
 
 
 class ChatApi:
@@ -20,6 +26,7 @@ class ChatApi:
         self.body: Json = body
         self.for_langchain = headers.get("x-guard-verdict") == "langchain"
         """Whether the verdict is repeated in a field that LangChain's clients keep. They drop those they don't know."""
+        self.for_agents_sdk = is_agents_sdk(headers)
 
     def chat_request(self) -> Json:
         """The request as a chat completion's."""
@@ -44,6 +51,8 @@ class ChatApi:
         return f"data: {json.dumps(refusal.body())}\n\n{self.ending()}"
 
     def _with_verdict(self, reply: Json) -> Json:
+        if self.for_agents_sdk and "guard" in reply:  # of a completion's unknown fields, it can keep only these
+            reply = reply | {"usage": usage_of(0, 0) | reply.get("usage", {}) | {"guard": reply["guard"]}}
         if not (self.for_langchain and "guard" in reply):
             return reply
         choices = reply["choices"] or [{"index": 0, "delta": {}, "finish_reason": None}]

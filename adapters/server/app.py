@@ -27,6 +27,7 @@ from .failures import Refusal, json_response
 from .feedback import save_label
 from .gate import Gate
 from .litellm_api import LITELLM_PATH, LiteLLMGuardrail
+from .messages_api import COUNT_PATH, MessagesApi, count_tokens
 from .ollama_api import OllamaChatApi, OllamaGenerateApi
 from .options import ServerOptions
 from .page_routes import page_routes
@@ -41,6 +42,7 @@ MOST_RECORDS = 256
 _APIS: dict[str, type[ChatApi]] = {
     "/v1/chat/completions": ChatApi,
     "/v1/responses": ResponsesApi,
+    "/v1/messages": MessagesApi,
     "/chat/completions": ChatApi,
     "/api/chat": OllamaChatApi,
     "/api/generate": OllamaGenerateApi,
@@ -52,7 +54,7 @@ class Service:
 
     def __init__(self, guard: Guard, options: ServerOptions) -> None:
         self.telemetry = Telemetry()
-        self._options, self._reader = options, guard.scorer.reader
+        self._options, self._reader, self._upstream = options, guard.scorer.reader, guard.upstream
         self._batcher = Batcher(guard.scorer, self.telemetry)
         self._audit = Audit(self._batcher, self.telemetry, options, self._reader.settings.deadline)
         self._source = UpstreamSource(guard.upstream, guard.scorer) if guard.upstream else LocalSource(guard)
@@ -87,6 +89,10 @@ class Service:
             return EventStream(stream, api, self._options.keep_alive, self.telemetry)
         with self.telemetry.span("chat", request.headers):
             return json_response(api.whole(await chat.complete()))
+
+    async def count_tokens(self, request: Request) -> Response:
+        body = MessagesApi(parsed(request.scope["body"]), request.headers).body
+        return json_response({"input_tokens": await count_tokens(body, self._upstream, self._reader)})
 
     async def score(self, request: Request) -> Response:
         """Score one record, or a list of them. In a list, a bad record is `unscored`."""
@@ -160,6 +166,7 @@ def create_app(guard: Guard, options: ServerOptions) -> ASGIApp:
     app = FastAPI(openapi_url=None, lifespan=service.lifespan, redirect_slashes=False)
     for path in _APIS:
         app.post(path)(service.chat)
+    app.post(COUNT_PATH)(service.count_tokens)
     app.post("/v1/score")(service.score)
     app.post("/v1/score/attempt")(service.score_attempt)
     app.post(LITELLM_PATH)(service.litellm.check)

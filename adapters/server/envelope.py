@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterator
 
 from rfs_guardrail.chat.codecs.openai import REASONING_KEYS, logprobs_in
-from rfs_guardrail.chat.fields import Json, filled, without
+from rfs_guardrail.chat.fields import Json, filled, list_in, without
 
 from .requests import ChatRequest
 
@@ -21,7 +21,8 @@ class Envelope:
         self._model = request.body.get("model")
         self._hidden = () if request.body.get("return_token_ids") or not request.policy else _TOKEN_IDS
         self._hides_logprobs = bool(request.policy) and not request.body.get("logprobs")
-        self._hides_likeliest = bool(request.policy) and not request.body.get("top_logprobs")
+        wanted = request.body.get("top_logprobs")
+        self._alternatives = (wanted if isinstance(wanted, int) else 0) if request.policy else None
         self._is_logged = bool(request.audit and request.audit.file)
         self._identity: Json = {}
         self._begun: set[int] = set()
@@ -41,9 +42,11 @@ class Envelope:
     def shown(self, part: Json) -> Json:
         """Remove the token ids and the likeliest tokens that we asked for and the client did not."""
         entries = [token for token in logprobs_in(part) if isinstance(token, dict)]
-        if self._hides_likeliest and any(entry.get("top_logprobs") for entry in entries):
-            bare = part["logprobs"] | {"content": [entry | {"top_logprobs": []} for entry in entries]}
-            part = without(part, "logprobs") if self._hides_logprobs else part | {"logprobs": bare}
+        most = self._alternatives
+        if most is not None and any(len(list_in(entry, "top_logprobs")) > most for entry in entries):
+            fewer = [entry | {"top_logprobs": list_in(entry, "top_logprobs")[:most]} for entry in entries]
+            shortened = part | {"logprobs": part["logprobs"] | {"content": fewer}}
+            part = without(part, "logprobs") if self._hides_logprobs else shortened
         return without(part, *self._hidden)
 
     def chunks(self, given: Json, choice: Json) -> Iterator[Json]:

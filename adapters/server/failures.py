@@ -1,4 +1,4 @@
-"""Turns errors into HTTP responses, in OpenAI's shape or Ollama's."""
+"""Turns errors into HTTP responses, in the shape of the client's API."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from rfs_guardrail.upstream.wire import Json
 
 _log = logging.getLogger("rfs_guardrail")
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error", 502: "upstream_error"}
+_ANTHROPIC_TYPES = {404: "not_found_error", 413: "request_too_large", 503: "overloaded_error"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 _ABOUT_THE_REQUEST = (400, 404, 413, 422, 429, 501)
 
@@ -46,10 +47,18 @@ class Refusal(GuardError):
         kind = _TYPES.get(self.status, "invalid_request_error" if self.status < 500 else "server_error")
         return {"error": {"message": str(self), "type": kind, "param": None, "code": str(self.status)}}
 
+    def anthropic_error(self) -> Json:
+        usual = self.body()["error"]["type"] if self.status < 500 else "api_error"
+        return {"type": _ANTHROPIC_TYPES.get(self.status, usual), "message": str(self)}
+
     def response(self, path: str) -> Response:
         """The error in the shape of the API that the path belongs to."""
         pause = {"Retry-After": str(math.ceil(self._retry_after))} if self._retry_after else {}
-        body = {"error": str(self)} if path.startswith("/api/") else self.body()
+        body = self.body()
+        if path.startswith("/api/"):
+            body = {"error": str(self)}
+        elif path.startswith("/v1/messages"):
+            body = {"type": "error", "error": self.anthropic_error()}
         return json_response(body, self.status, _HEADERS.get(self.status, {}) | pause)
 
 

@@ -59,11 +59,14 @@ class Gate:
 
     def _check_caller(self, headers: Headers) -> None:
         if key := self._options.api_key:
-            scheme, _, given = headers.get("authorization", "").partition(" ")
-            if scheme.lower() != "bearer":
-                given = headers.get("x-api-key", "")  # as LiteLLM's guardrails send it
-            if not hmac.compare_digest(given.strip().encode(), key.encode()):
-                raise Refusal(401, "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`.")
+            scheme, _, token = headers.get("authorization", "").partition(" ")
+            given = [headers.get("x-api-key", "")]  # as LiteLLM sends it. Anthropic's clients may send both headers
+            if scheme.lower() == "bearer":
+                given.append(token)
+            if not any(hmac.compare_digest(one.strip().encode(), key.encode()) for one in given):
+                raise Refusal(
+                    401, "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`, or in `X-API-Key`."
+                )
             return
         # With no key, only this keeps out the web pages that the user's browser has open.
         host = headers.get("host", "localhost")

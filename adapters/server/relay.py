@@ -22,8 +22,8 @@ from .sources import LocalSource, UpstreamSource
 
 _READ = ("/api/status", "/version", "/props")
 _COMPUTED = ("/v1/embeddings", "/embeddings", "/api/embed", "/api/embeddings", "/v1/rerank", "/rerank")
-_TOKENS = ("/tokenize", "/detokenize", "/apply-template", "/v1/messages/count_tokens")
-_UNGUARDED_TEXT = ("/v1/completions", "/completions", "/v1/messages", "/completion", "/infill")
+_TOKENS = ("/tokenize", "/detokenize", "/apply-template")
+_UNGUARDED_TEXT = ("/v1/completions", "/completions", "/completion", "/infill")
 _CHANGING = ("pull", "push", "create", "copy", "delete", "blobs/{digest}", "signout")
 _SAFE_TYPES = ("application/json", "application/x-ndjson", "text/event-stream")
 # What Ollama's clients are told about a model or a server that is not Ollama's. The version is that of its API here.
@@ -97,7 +97,7 @@ class Relay:
             raise Refusal(
                 400,
                 f"This request to {request.scope['route'].path} writes text that cannot be guarded. "
-                f"Use /v1/chat/completions, /v1/responses or /api/chat. {self._options.way_to_unguarded}",
+                f"Use /v1/chat/completions, /v1/responses, /v1/messages or /api/chat. {self._options.way_to_unguarded}",
             )
         return await self.passed(request)
 

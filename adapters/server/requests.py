@@ -21,6 +21,7 @@ from rfs_guardrail.scoring.remote import THRESHOLD_HEADER
 from rfs_guardrail.settings import as_threshold
 from rfs_guardrail.upstream.wire import Json
 
+from .api import is_agents_sdk
 from .audit import Audit
 from .failures import Refusal
 from .highlights import without_notes
@@ -89,11 +90,12 @@ class ChatRequest:
         body, alias = without_alias(body)
         name = policy_name(alias, headers, options)
         fallback, kinds = (options.fallback, options.kinds) if name == options.policy else (None, {})
+        is_for_a_program = _wants_data(body) or is_agents_sdk(headers)
         return cls(
             body,
             _policy(name, fallback, kinds, options),
             name,
-            highlights=options.highlights and headers.get("x-guard-highlights") != "off" and not _wants_data(body),
+            highlights=options.highlights and headers.get("x-guard-highlights") != "off" and not is_for_a_program,
             details=headers.get("x-guard-details") == "on",
             context=context,
             threshold=_chat_threshold(headers, options),

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 
-from rfs_guardrail.chat.codecs import responses
+from rfs_guardrail.chat.codecs import openai, responses
 from rfs_guardrail.chat.fields import Json
 
 from .api import ChatApi
@@ -15,14 +15,13 @@ class ResponsesApi(ChatApi):
 
     def __init__(self, body: object, headers: Mapping[str, str]) -> None:
         super().__init__(body, headers)
-        self._writer = responses.ResponseWriter(self.body)
+        self._writer = responses.ResponseWriter(self.body, as_refusal=self.for_agents_sdk)
 
     def chat_request(self) -> Json:
         return responses.chat_request(self.body)
 
     def whole(self, completion: Json) -> Json:
-        (choice,) = completion["choices"]
-        list(self.events(completion | {"choices": [choice | {"delta": choice["message"]}]}))
+        list(self.events(openai.as_chunk(completion)))
         _, response = self._writer.finish()
         return self._with_verdict(response)
 
@@ -43,4 +42,8 @@ class ResponsesApi(ChatApi):
             return reply
         if self.for_langchain:
             reply = reply | {"metadata": reply["metadata"] | {"guard": json.dumps(verdict)}}
+        if self.for_agents_sdk:  # it takes `provider_data` off an item before it sends that to any model
+            kept = {"provider_data": {"guard": verdict}}
+            output = [item if item["type"] == "reasoning" else item | kept for item in reply["output"]]
+            reply = reply | {"output": output, "usage": reply["usage"] | {"guard": verdict}}
         return reply | {"guard": verdict}

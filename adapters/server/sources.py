@@ -8,6 +8,7 @@ from typing import Any
 
 from rfs_guardrail.chat.codecs import openai
 from rfs_guardrail.chat.context import with_context
+from rfs_guardrail.chat.fields import list_in, without
 from rfs_guardrail.chat.formats import THINK
 from rfs_guardrail.chat.message import ToolCall
 from rfs_guardrail.chat.prompt import RENDERER_OPTIONS, with_hint
@@ -59,7 +60,7 @@ class UpstreamSource:
         given = {key: value for key, value in body.items() if value or "logprobs" not in key}  # we may still want them
         return resampled_request(self._upstream.options | given | named, assignment.number)
 
-    def write(
+    async def write(
         self, request: Json, assignment: Assignment[Any], *, guarded: bool, stream: bool
     ) -> AsyncGenerator[Json, None]:
         """Send a request. With `stream`, ask for a stream even if the client did not, so that it can be read along."""
@@ -67,7 +68,9 @@ class UpstreamSource:
         if stream and not request.get("stream"):
             optional |= {"stream": True, "stream_options": {"include_usage": True}}
             request = {key: value for key, value in request.items() if key not in ("stream", "stream_options")}
-        return self._upstream.client.continuation(request, optional, assignment.kept)
+        async with aclosing(self._upstream.client.continuation(request, optional, assignment.kept)) as chunks:
+            async for chunk in chunks:
+                yield _with_met_stops(chunk, list_in(request, "stop"))
 
     def live_text(self, request: Json) -> LiveText:
         """Make what tells the reasoning from the answer in the reply to a request."""
@@ -101,7 +104,7 @@ class LocalSource:
         async with self._slots, aclosing(events):
             async for event in events:
                 if isinstance(event, Draft):
-                    yield self._last_chunk(event, offered=bool(call.tools))
+                    yield self._last_chunk(event, call)
                     yield event
                 elif isinstance(event, Chunk) and not (call.tools and event.phase == "answer"):  # a call waits
                     yield self._chunk({"reasoning_content" if event.phase == "reasoning" else "content": event.text})
@@ -112,15 +115,21 @@ class LocalSource:
     def _chunk(self, delta: Json, finish: str | None = None) -> Json:
         return {"model": self._reader.card.name, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
 
-    def _last_chunk(self, draft: Draft[Completion], *, offered: bool) -> Json:
+    def _last_chunk(self, draft: Draft[Completion], call: Call) -> Json:
         assert draft.value.result
         trace, outcome = draft.value.result
         cause = outcome.cause if isinstance(outcome, UnscorableError) else trace.flaw
         if cause == "too_long" and not draft.usage.completion_tokens:
             raise Refusal(413, f"The messages are too long: {outcome}")
-        rest = _with_parsed_calls(draft.value.before_stop(trace.text("answer")), trace) if offered else {}
+        answer = trace.text("answer")
+        rest = _with_parsed_calls(draft.value.before_stop(answer), trace) if call.tools else {}
         finish = "tool_calls" if "tool_calls" in rest else "length" if cause in CUT_OFF else "stop"
-        return self._chunk(rest, finish) | {"usage": openai.usage_of(*draft.usage)}
+        chunk = self._chunk(rest, finish) | {"usage": openai.usage_of(*draft.usage)}
+        written = trace.response[trace.response.rfind(answer) :]  # with any space at its end, which may be the stop
+        met = [stop for stop in call.sampling.stop if stop in written]
+        if met:
+            chunk["choices"][0][openai.MET_STOP] = min(met, key=written.index)
+        return chunk
 
     def _call(self, request: Json) -> Call:
         options = {key: request[key] for key in (*_SAMPLING, "context") if request.get(key) is not None}
@@ -141,6 +150,16 @@ class LocalSource:
         options["response_format"] = format_in(request)
         turns = turns_for(request["messages"], request.get("tool_choice"))
         return Call.of(turns, options, self._guard.sampling, self._reader.settings)
+
+
+def _with_met_stops(chunk: Json, stops: list[str]) -> Json:
+    """Say under one key which stop string ended a choice. It is always the client's own text, and so can go out."""
+    choices = []
+    for choice in chunk["choices"]:
+        named = choice.get("stop_reason") or choice.get("matched_stop")  # vLLM's key, and SGLang's
+        met = {openai.MET_STOP: named} if named and named in stops else {}
+        choices.append(without(choice, openai.MET_STOP) | met)
+    return chunk | {"choices": choices}
 
 
 def _with_parsed_calls(answer: str, trace: Trace) -> Json:

@@ -26,7 +26,7 @@ _REMEDIES: dict[int | None, str] = {
 
 def checked_choice(choice: Json) -> Json:
     """Reduce a choice to what its verdict is about."""
-    kept = _only(choice, "index", "finish_reason", *_TOKEN_KEYS)
+    kept = _only(choice, "index", "finish_reason", openai.MET_STOP, *_TOKEN_KEYS)
     if isinstance(choice.get("logprobs"), dict):
         kept["logprobs"] = _only(choice["logprobs"], "content")
     return kept | {"message": _checked_message(choice["message"])}

@@ -1,11 +1,13 @@
 """LiteLLM, the OpenAI Agents SDK and pydantic-ai, each run for real on loopback. They are slow to import."""
 
+import json
 import runpy
 import sys
 from datetime import datetime
 from pathlib import Path
 
 import httpx
+import openai
 import pytest
 from examiners import ScriptedExaminer
 from helpers import read_rows
@@ -43,6 +45,63 @@ def example(g, server, monkeypatch, capsys):
 
     with proxy(g) as url:
         yield run
+
+
+@pytest.fixture(scope="module")
+def agents_url(model, tokenizer, upstream):
+    with proxy(Guard(model, tokenizer, upstream=f"{upstream.url}/v1", examiner=ScriptedExaminer("Mars"))) as url:
+        yield url
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("api", ["OpenAIResponsesModel", "OpenAIChatCompletionsModel"])
+async def test_the_agents_sdk_behind_the_proxy_gets_a_refusal_and_verdicts(agents_url, upstream, api, stream):
+    import agents
+
+    agents.set_tracing_disabled(True)
+    client, looked_up = openai.AsyncOpenAI(base_url=f"{agents_url}/v1", api_key="none", max_retries=0), []
+
+    @agents.function_tool
+    def find_order(order_id: str) -> str:
+        """Say where an order is."""
+        looked_up.append(order_id)
+        return RIGHT["content"]
+
+    async def run(policy, *replies, **options):
+        upstream.script[:] = replies
+        model, settings = (
+            getattr(agents, api)(f"writer:{policy}", client),
+            agents.ModelSettings(preserve_raw_usage=True),
+        )
+        agent = agents.Agent("Support", instructions="Help.", model=model, tools=[find_order], model_settings=settings)
+        if not stream:
+            return await agents.Runner.run(agent, "Where is my order A-4412?", **options)
+        result = agents.Runner.run_streamed(agent, "Where is my order A-4412?", **options)
+        async for _ in result.stream_events():
+            pass
+        return result
+
+    passed, flagged = await run("block", CALL, RIGHT), await run("flag", CALL, WRONG)
+    assert passed.final_output == RIGHT["content"]
+    assert [response.raw_usage["guard"]["status"] for response in passed.raw_responses] == ["passed"] * 2
+    assert flagged.final_output == WRONG["content"]
+    assert flagged.raw_responses[-1].raw_usage["guard"]["status"] == "flagged"
+    assert "passed" not in json.dumps(upstream.requests[-1])
+
+    with pytest.raises(agents.ModelRefusalError, match="withheld") as refused:
+        await run("block", CALL, WRONG)
+    assert "Mars" not in refused.value.refusal
+
+    responses = []
+    handlers = {"model_refusal": lambda failure: responses.extend(failure.run_data.raw_responses) or "Not sure."}
+    handled = await run("block", {"call": ("find_order", {"order_id": "B-9071"})}, error_handlers=handlers)
+    assert handled.final_output == "Not sure."
+    assert responses[-1].raw_usage["guard"]["blocked"]
+    assert "B-9071" not in repr(responses)
+    if api == "OpenAIResponsesModel":
+        assert responses[-1].output[-1].provider_data["guard"] == responses[-1].raw_usage["guard"]
+    assert set(looked_up) == {"A-4412"}
+    await client.close()
 
 
 def test_the_agents_sdk_runs_no_doubted_call_and_delivers_no_doubted_answer(example):

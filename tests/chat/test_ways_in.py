@@ -121,8 +121,8 @@ def test_a_streamed_custom_call_reaches_each_apis_client(behind, server):
     assert item.type == "custom_tool_call"
     assert item.input == "SELECT 1"
     assert call.function.arguments == {"input": "SELECT 1"}
-    assert server.requests[-1]["tools"] == [tool]
-    assert server.requests[-1]["messages"][1]["tool_calls"][0]["custom"] == {"name": "sql", "input": "SELECT 1"}
+    assert server.requests[0]["tools"] == [tool]
+    assert server.requests[-1]["messages"][1]["tool_calls"][0]["function"]["arguments"] == '{"input": "SELECT 1"}'
 
 
 def test_a_refusal_beside_the_content_is_checked(behind, server):

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 
+import anthropic
 import gguf
 import openai
 import pytest
@@ -122,6 +123,41 @@ def test_a_repair_goes_on_from_the_sentence_that_was_streamed(llama, model, toke
 def test_its_error_comes_through(llama, small):
     with pytest.raises(UpstreamError, match=r"HTTP 400.*context"):
         Guard(*small, examiner=None, upstream=Upstream(llama)).generate("word " * 1_200)
+
+
+def test_anthropics_client_behind_the_proxy(llama, small):
+    request = {"model": "SmolLM2-135M-Instruct", "messages": [{"role": "user", "content": QUESTION}]}
+    greedy = request | {"max_tokens": 12, "extra_body": {"temperature": 0}}
+    with proxy(Guard(*small, examiner=None, upstream=llama), highlights=False) as url:
+        client = anthropic.Anthropic(base_url=url, api_key="none", max_retries=0)
+        with client.messages.stream(**greedy) as stream:
+            (verdict,) = [event.guard for event in stream if event.type == "message_delta"]
+            streamed = stream.get_final_message()
+        stopped = client.messages.create(**greedy, stop_sequences=["Rome", " Paris"])
+        blocked = client.messages.create(**greedy | {"model": f"{request['model']}:block", "max_tokens": 3})
+        count = client.messages.count_tokens(**request)
+    assert "Paris" in streamed.content[0].text
+    assert streamed.stop_reason == "end_turn"
+    assert verdict["cause"] is None
+    assert count.input_tokens == streamed.usage.input_tokens + streamed.usage.cache_read_input_tokens
+    assert stopped.content[0].text == streamed.content[0].text.partition(" Paris")[0]
+    assert blocked.stop_reason == "refusal"
+    assert blocked.guard["cause"] == "truncated"
+
+
+def test_it_takes_a_request_as_codex_sends_it(llama, small):
+    function = {"type": "function", "name": "add", "parameters": {"type": "object", "properties": {}}}
+    spaced = {"type": "namespace", "name": "sums", "description": "Sums.", "tools": [function]}
+    with proxy(Guard(*small, examiner=None, upstream=llama)) as url:
+        response = openai.OpenAI(base_url=f"{url}/v1", api_key="none").responses.create(
+            model="SmolLM2-135M-Instruct",
+            instructions="Be brief.",
+            input=[{"role": "developer", "content": "Be right."}, {"role": "user", "content": QUESTION}],
+            tools=[{"type": "web_search"}, {"type": "custom", "name": "patch"}, spaced],
+            max_output_tokens=12,
+            temperature=0,
+        )
+    assert "Paris" in response.output_text
 
 
 def test_behind_the_proxy(llama, small):

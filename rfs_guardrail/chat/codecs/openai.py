@@ -1,15 +1,18 @@
 """OpenAI's chat completions. Records, chat templates, and requests and chunks inside the library have this shape."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from rfs_guardrail.chat.content import reply_text
-from rfs_guardrail.chat.fields import Json, KnownFields, checked, list_in, mapping_in, text_in, without
+from rfs_guardrail.chat.fields import Json, KnownFields, checked, list_in, mapping_in, text_in, without, without_nulls
 from rfs_guardrail.chat.message import Message, ToolCall, new_call_id
+from rfs_guardrail.errors import InputError
 
 REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+MET_STOP = "stop_sequence"
+"""The key of a choice that says which of the request's stop strings ended it, where that is known."""
 _FINISH_KEYS = ("finish_reason", "done_reason", "stop_reason", "stopReason", "finishReason")
 _UNFINISHED = ("incomplete", "in_progress", "failed", "cancelled")
 _FUNCTION_TYPES = ("function", "tool_call", "tool_use", "invalid_tool_call")
@@ -142,6 +145,33 @@ def tool_name(tool: object) -> str:
         if kind in tool:
             return tool_name(tool[kind])
     return str(tool.get("name") or "")
+
+
+def tool_fields(functions: Sequence[Json], choice: str | Json | None, *, parallel: bool | None) -> Json:
+    """Write the fields that offer these functions. `choice` is a mode, or has the `name` of the one to call."""
+    names = list(map(tool_name, functions))
+    if not all(names) or len(set(names)) < len(names):
+        raise InputError("Give each tool a name of its own.")
+    if isinstance(choice, dict):  # llama.cpp and Ollama ignore a choice by name, so only that tool is offered
+        functions = [function for function in functions if function["name"] == choice["name"]]
+        choice = "required"
+    if choice == "required" and not functions:
+        raise InputError(
+            "`tool_choice` asks for a tool that is not on offer. This server has no built-in tools, "
+            "so describe the tool in `tools`, and run it yourself."
+        )
+    if not functions:  # vLLM refuses an empty list, and a choice among none
+        return {}
+    tools = [{"type": "function", "function": function} for function in functions]
+    return without_nulls({"tools": tools, "tool_choice": choice, "parallel_tool_calls": parallel})
+
+
+def with_one_system_turn(messages: Sequence[Message]) -> list[Message]:
+    """Gather all instructions in the first turn. Many chat templates refuse a later one, or the role "developer"."""
+    roles = ("system", "developer")
+    text = "\n\n".join(message.text for message in messages if message.role in roles and message.text)
+    others = [message for message in messages if message.role not in roles]
+    return [Message("system", text), *others] if text else others
 
 
 def finish_reason_of(fields: Mapping[str, Any]) -> str | None:

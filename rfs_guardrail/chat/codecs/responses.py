@@ -9,7 +9,17 @@ from itertools import count
 from typing import Any
 
 from rfs_guardrail.chat.codecs import openai
-from rfs_guardrail.chat.fields import Json, KnownFields, checked, mapping_in, text_in, without, without_nulls
+from rfs_guardrail.chat.fields import (
+    Json,
+    KnownFields,
+    checked,
+    filled,
+    list_in,
+    mapping_in,
+    text_in,
+    without,
+    without_nulls,
+)
 from rfs_guardrail.chat.message import Message, ToolCall
 from rfs_guardrail.chat.structured import format_in
 from rfs_guardrail.errors import InputError, UpstreamError
@@ -29,7 +39,9 @@ _PARTS = {
 }
 _SERVED_ITEMS = (*_TEXTS, "function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output")
 _STATEFUL = ("previous_response_id", "conversation", "background", "prompt")
-_TRANSLATED = ("input", "instructions", "tools", "tool_choice", "text", "reasoning", "max_output_tokens", "include")
+_TRANSLATED = ("input", "instructions", "text", "reasoning", "max_output_tokens", "include")
+_TOOL_FIELDS = ("tools", "tool_choice", "parallel_tool_calls")
+_OWN_TOOLS = ("function", "custom", "namespace")
 _NOT_FOR_THE_MODEL = ("store", "metadata", "truncation", "max_tool_calls", "stream_options", "n")
 _INCOMPLETE = {"stop": None, "tool_calls": None, "function_call": None, "content_filter": "content_filter"}
 _ECHOED: Json = {"tools": [], "tool_choice": "auto", "parallel_tool_calls": True, "metadata": {}}
@@ -48,6 +60,7 @@ class _RequestFields(KnownFields):
     input: str | list[_ItemFields]
     instructions: str | None = None
     tools: list[Json] | None = None
+    tool_choice: str | Json | None = None
     include: list[str] | None = None
     metadata: Json | None = None
 
@@ -107,26 +120,31 @@ def _one_message(pieces: list[Message]) -> Message:
 
 
 def chat_request(body: Json) -> Json:
-    """Translate a client's request. One that needs state on the server, or a tool that it would run, is refused."""
+    """Translate a client's request. One that needs state on the server is refused."""
     checked(_RequestFields, body)
     for key in _STATEFUL:
         if body.get(key):
             raise InputError(f"This server keeps no state, so `{key}` cannot be used. Send the whole chat as `input`.")
     items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
-    if body.get("instructions"):
-        items = [{"role": "system", "content": body["instructions"]}, *items]
-    choice, form = body.get("tool_choice"), mapping_in(mapping_in(body.get("text")).get("format"))
+    turns = joined((item, _served(item)) for item in items if not _is_hosted_call(item))
+    turns = openai.with_one_system_turn([Message("system", body.get("instructions")), *turns])
+    form = mapping_in(mapping_in(body.get("text")).get("format"))
     translated = {
-        "messages": [_chat_message(message) for message in joined((item, _served(item)) for item in items)],
+        "messages": list(map(_chat_message, turns)),
         "max_tokens": body.get("max_output_tokens"),
-        "tools": list(map(_chat_tool, body.get("tools") or ())) or None,
-        "tool_choice": _chat_tool(choice) if isinstance(choice, dict) else choice,
         "reasoning_effort": mapping_in(body.get("reasoning")).get("effort"),
         "response_format": _nested(form) if form.get("type") == "json_schema" else form or None,
         "logprobs": "message.output_text.logprobs" in (body.get("include") or ()) or None,
         "stream_options": {"include_usage": True} if body.get("stream") else None,
     }
-    return without_nulls(without(body, *_STATEFUL, *_TRANSLATED, *_NOT_FOR_THE_MODEL) | translated)
+    passed_on = without(body, *_STATEFUL, *_TRANSLATED, *_TOOL_FIELDS, *_NOT_FOR_THE_MODEL)
+    return without_nulls(passed_on | translated | _tool_fields(body))
+
+
+def _is_hosted_call(item: Json) -> bool:
+    """Whether this only notes that another server once ran a tool of its own, such as a search."""
+    kind = item.get("type", "message")
+    return kind.endswith("_call") and kind not in _SERVED_ITEMS and "call_id" not in item
 
 
 def _served(item: Json) -> Message:
@@ -134,7 +152,7 @@ def _served(item: Json) -> Message:
     if kind not in _SERVED_ITEMS:
         raise InputError(f"An item of type {kind!r:.60} cannot be used. Send messages, function calls and results.")
     if kind != "message":
-        return read_item(item)
+        return read_item(item | {"name": _flat_name(item)})
     if not item.get("role"):
         raise InputError("A message in `input` has no role. Give it one, such as 'user'.")
     return Message(item["role"], item.get("content"))
@@ -144,7 +162,8 @@ def _chat_message(message: Message) -> Json:
     content = message.content
     if message.unseen:
         content = [_chat_part(part) for part in content if mapping_in(part).get("type") != "reasoning"]
-    return openai.write(replace(message, content=content, reasoning=message.all_reasoning).plain())
+    calls = tuple(openai.for_the_wire(call.as_function()) for call in message.tool_calls)
+    return openai.write(replace(message, content=content, reasoning=message.all_reasoning, tool_calls=calls).plain())
 
 
 def _chat_part(part: str | Json) -> Json:
@@ -158,13 +177,51 @@ def _chat_part(part: str | Json) -> Json:
     return _nested(part | {"type": "file"}) if part.get("type") == "input_file" else part
 
 
-def _chat_tool(tool: Json) -> Json:
-    kind = tool.get("type")
-    if kind not in ("function", "custom"):
-        raise InputError(f"Tools of type {kind!r:.60} are not offered here. Use function tools.")
-    if mapping_in(tool.get("format")).get("type") == "grammar":
-        tool = tool | {"format": _nested(tool["format"])}
-    return tool if kind in tool else _nested(tool)
+def _own_tools(body: Json) -> Iterator[Json]:
+    """Yield the tools that the client describes, each with any `namespace`. Built-in tools cannot be offered."""
+    for tool in map(mapping_in, list_in(body, "tools")):
+        if tool.get("type") == "namespace":
+            for member in _own_tools(tool):
+                description = "\n".join(filter(None, (text_in(tool, "description"), text_in(member, "description"))))
+                yield member | {"namespace": text_in(tool, "name"), "description": description}
+        elif tool.get("type") in _OWN_TOOLS:
+            yield tool | mapping_in(tool.get(tool["type"]))  # some clients nest it, as chat completions do
+
+
+def _flat_name(fields: Json) -> str:
+    """Name a tool or a call for a model server, which knows no namespaces."""
+    namespace, name = text_in(fields, "namespace").rstrip("_"), openai.tool_name(fields)
+    return f"{namespace}__{name}" if namespace else name
+
+
+def _as_function(tool: Json) -> Json:
+    """Model servers know only functions, so a custom tool becomes one that takes its text as `input`."""
+    function = {key: tool.get(key) for key in ("description", "parameters", "strict")}
+    if tool["type"] == "custom":
+        form, description = mapping_in(tool.get("format")), "The tool's whole input, as plain text."
+        if form.get("definition"):
+            description += f" It must follow this {form.get('syntax')} grammar:\n{form['definition']}"
+        properties = {"input": {"type": "string", "description": description}}
+        function["parameters"] = {"type": "object", "properties": properties, "required": ["input"]}
+    return {"name": _flat_name(tool)} | without_nulls(function)
+
+
+def _tool_fields(body: Json) -> Json:
+    tools, choice = list(_own_tools(body)), body.get("tool_choice")
+    if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
+        allowed = list(map(mapping_in, list_in(choice, "tools")))
+        tools = [tool for tool in tools if any(_names(one, tool) for one in allowed)]
+        choice = text_in(choice, "mode") or "auto"
+    elif isinstance(choice, dict):
+        choice = {"name": next((_flat_name(tool) for tool in tools if _names(choice, tool)), None)}
+    return openai.tool_fields(list(map(_as_function, tools)), choice, parallel=body.get("parallel_tool_calls"))
+
+
+def _names(choice: Json, tool: Json) -> bool:
+    """Whether an entry of `tool_choice` stands for a tool. The Agents SDK writes one in a namespace with a dot."""
+    if choice.get("type") == "namespace":
+        return choice.get("name") == tool.get("namespace")
+    return _flat_name(choice) in (_flat_name(tool), f"{tool.get('namespace')}.{tool.get('name')}")
 
 
 def _nested(flat: Json) -> Json:
@@ -173,12 +230,20 @@ def _nested(flat: Json) -> Json:
 
 
 class ResponseWriter:
-    """Turns the chunks of one reply into a response, and into the server-sent events that build it."""
+    """Turns the chunks of one reply into a response, and into the server-sent events that build it.
 
-    def __init__(self, request: Json) -> None:
+    With `as_refusal`, a withheld answer is a response that is complete and has a refusal, as a model's own would be.
+    """
+
+    def __init__(self, request: Json, *, as_refusal: bool = False) -> None:
         self.reply = openai.Chunks()
         self._echoed = _ECHOED | without_nulls({key: request.get(key) for key in _ECHOED})
-        self._wants_json = format_in(request) is not None
+        kinds = [text_in(mapping_in(tool), "type") for tool in list_in(request, "tools")]
+        self._echoed |= filled({"tools_left_out": [kind for kind in kinds if kind not in _OWN_TOOLS]})
+        self._tools = {_flat_name(tool): tool for tool in _own_tools(request)}
+        self._as_refusal = as_refusal
+        self._keeps_refusals_apart = as_refusal or format_in(request) is not None
+        """A client that asks for JSON parses all output text. Most others show only that, so they get the words."""
         self._numbers, self._created = count(), int(time.time())
         self._id: str | None = None
         self._output: list[Json] = []
@@ -197,7 +262,7 @@ class ResponseWriter:
             delta = openai.read(choice["delta"])
             yield from self._write("summary_text", delta.reasoning, [])
             refusal = ""
-            if self._wants_json:  # the client parses all output text. Any other shows only that, so it gets the words
+            if self._keeps_refusals_apart:
                 refusal, delta = delta.refusal, replace(delta, refusal="")
             yield from self._write("output_text", delta.answer, openai.logprobs_in(choice))
             yield from self._write("refusal", refusal, [])
@@ -209,6 +274,8 @@ class ResponseWriter:
         for call in openai.read(choice["message"]).tool_calls:
             events += self._call(openai.for_the_wire(call))
         reason = _INCOMPLETE.get(choice["finish_reason"], "max_output_tokens")
+        if self._as_refusal and choice["message"].get("refusal"):
+            reason = None
         response = self._response("incomplete" if reason else "completed")
         response["incomplete_details"] = reason and {"reason": reason}
         response["usage"] = _usage(self.reply.head.get("usage") or {})
@@ -268,8 +335,14 @@ class ResponseWriter:
     def _call(self, call: ToolCall) -> Iterator[str]:
         if call.kind == "unknown":
             raise UpstreamError("The model made a call that has no name, or is of an unknown type. Sample again.")
+        tool = self._tools.get(call.name, {})
+        if tool.get("type") == "custom" and call.kind == "function":
+            text = (call.arguments or {}).get("input")
+            call = replace(call, kind="custom", input=text if isinstance(text, str) else call.input)
+        call = replace(call, name=tool.get("name", call.name))
         item_type, key, events = _CALLS[call.kind]
-        yield self._item_added({"type": item_type, "call_id": call.id, "name": call.name, key: ""})
+        namespace = filled({"namespace": tool.get("namespace")})
+        yield self._item_added({"type": item_type, "call_id": call.id, "name": call.name, **namespace, key: ""})
         self._output[-1][key] = call.input
         yield self._about_item(f"{events}.delta", delta=call.input)
         yield self._about_item(f"{events}.done", name=call.name, **{key: call.input})

@@ -94,6 +94,77 @@ def test_a_round_of_tool_use_through_responses(behind, server, stream):
     assert (turn["reasoning_content"], turn["tool_calls"][0]["id"]) == (THOUGHT, answer["tool_call_id"])
 
 
+@both
+@pytest.mark.parametrize("tools", [[], [{"type": "web_search"}, {"type": "image_generation"}]], ids=["none", "hosted"])
+def test_responses_without_a_tool_that_can_be_offered_send_no_field_about_tools(behind, server, stream, tools):
+    search = {"type": "web_search_call", "id": "ws_1", "status": "completed"}
+    with proxy(behind(threshold=1)) as url:
+        response = respond(
+            url, stream, input=[search, *ASKED], tools=tools, tool_choice="auto", parallel_tool_calls=True
+        )
+    assert response.output_text == "It is 42."
+    assert response.model_extra.get("tools_left_out", []) == [tool["type"] for tool in tools]
+    assert not [key for key in server.requests[0] if "tool" in key]
+    assert server.requests[0]["messages"] == ASKED
+
+
+def test_instructions_and_developer_turns_become_one_system_turn(behind, server):
+    developer = {"type": "message", "role": "developer", "content": [{"type": "input_text", "text": "Ask first."}]}
+    with proxy(behind()) as url:
+        respond(
+            url, False, instructions="Be brief.", input=[developer, *ASKED, {"role": "system", "content": "Rhyme."}]
+        )
+    assert server.requests[0]["messages"] == [
+        {"role": "system", "content": "Be brief.\n\nAsk first.\n\nRhyme."},
+        *ASKED,
+    ]
+
+
+SQL = {"type": "custom", "name": "sql", "format": {"type": "grammar", "syntax": "regex", "definition": "SELECT .+"}}
+SPACED = [
+    {"type": "web_search"},
+    SQL,
+    {"type": "namespace", "name": "sums", "description": "Sums.", "tools": [{"type": "function", **ADD}]},
+    {"type": "namespace", "name": "mcp__shop__", "description": "Shop.", "tools": [{"type": "function", **ADD}, SQL]},
+]
+
+
+@both
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        (("sql", {"input": "SELECT 3"}), {"type": "custom_tool_call", "name": "sql", "input": "SELECT 3"}),
+        (("sums__add", {"a": 3}), {"type": "function_call", "namespace": "sums", "name": "add"}),
+        (("mcp__shop__sql", {"input": "SELECT 3"}), {"namespace": "mcp__shop__", "name": "sql", "input": "SELECT 3"}),
+    ],
+)
+def test_custom_tools_and_namespaces_are_functions_to_the_model_alone(behind, server, stream, call, expected):
+    asked = [{"role": "user", "content": "Add 3, or run SELECT 3."}]
+    server.script.append({"call": call})
+    with proxy(behind(threshold=0.5), policy="block") as url:
+        first = respond(url, stream, input=asked, tools=SPACED)
+        item = first.output[-1].model_dump(exclude_none=True)
+        result = {"type": f"{item['type']}_output", "call_id": item["call_id"], "output": "42"}
+        respond(url, stream, input=[*asked, item, result], tools=SPACED)
+    assert first.guard["status"] == "passed"
+    assert {key: item[key] for key in expected} == expected
+    offered = [tool["function"] for tool in server.requests[0]["tools"]]
+    assert [tool["name"] for tool in offered] == ["sql", "sums__add", "mcp__shop__add", "mcp__shop__sql"]
+    assert "SELECT .+" in offered[0]["parameters"]["properties"]["input"]["description"]
+    (earlier,) = server.requests[1]["messages"][1]["tool_calls"]
+    assert earlier["function"] == {"name": call[0], "arguments": json.dumps(call[1])}
+
+
+def test_a_choice_of_tools_follows_their_new_names(behind, server):
+    allowed = {"type": "allowed_tools", "mode": "required", "tools": [{"type": "namespace", "name": "mcp__shop__"}]}
+    with proxy(behind()) as url:
+        for choice in ({"type": "custom", "name": "sql"}, {"type": "function", "name": "sums.add"}, allowed):
+            respond(url, False, tools=SPACED, tool_choice=choice)
+    offered = [[tool["function"]["name"] for tool in request["tools"]] for request in server.requests]
+    assert offered == [["sql"], ["sums__add"], ["mcp__shop__add", "mcp__shop__sql"]]
+    assert [request["tool_choice"] for request in server.requests] == ["required"] * 3
+
+
 def test_a_response_has_all_that_the_clients_types_require(behind, server):
     server.script.append({"content": "It is", "finish": "length"})
     with proxy(behind()) as url:
@@ -106,7 +177,9 @@ def test_a_response_has_all_that_the_clients_types_require(behind, server):
     ("fields", "cause"),
     [
         ({"previous_response_id": "resp_1"}, "keeps no state"),
-        ({"tools": [{"type": "web_search"}]}, "function tools"),
+        ({"tools": [{"type": "web_search"}], "tool_choice": {"type": "web_search"}}, "no built-in tools"),
+        ({"tools": [{"type": "web_search"}], "tool_choice": "required"}, "no built-in tools"),
+        ({"tools": [{"type": "function", **ADD}, {"type": "custom", "name": "add"}]}, "a name of its own"),
         ({"input": [{"type": "item_reference", "id": "a"}]}, "item_reference"),
         ({"input": 5}, "input"),
         ({"input": [{"content": "No role."}]}, "role"),
@@ -209,7 +282,7 @@ def test_embeddings_pass_through_with_the_upstreams_key(behind, server, path):
 
 
 def test_no_text_passes_unguarded_unless_the_client_says_so(behind, server):
-    writing = [("/v1/completions", {}), ("/v1/messages", {}), ("/completion", {}), ("/api/generate", {"raw": True})]
+    writing = [("/v1/completions", {}), ("/completion", {}), ("/api/generate", {"raw": True})]
     asked, unguarded = {"model": "writer", "prompt": "It is"}, {"X-Guard-Policy": "unguarded"}
     with proxy(behind()) as url, proxy(behind(), fixed_policy=True) as fixed:
         for path, more in writing:

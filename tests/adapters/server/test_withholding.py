@@ -20,6 +20,7 @@ MESSAGES = [{"role": "user", "content": QUESTION}]
 APIS = {
     "/v1/chat/completions": {"messages": MESSAGES},
     "/v1/responses": {"input": QUESTION},
+    "/v1/messages": {"messages": MESSAGES, "max_tokens": 99, "thinking": {"type": "adaptive"}},
     "/api/chat": {"messages": MESSAGES},
     "/api/generate": {"prompt": QUESTION},
 }
@@ -77,7 +78,7 @@ def test_no_other_request_gets_the_answer(url, upstream):
 
 
 def test_routes_that_are_not_guarded_stay_shut(url, upstream):
-    for path in ("/v1/completions", "/v1/messages", "/completion", "/infill", "/api/generate"):
+    for path in ("/v1/completions", "/completion", "/infill", "/api/generate"):
         for headers in ({"X-Guard-Policy": "unguarded"}, {"X-OpenWebUI-Task": "tags_generation"}):
             refused = CLIENT.post(url + path, json={"model": "writer", "prompt": "It is", "raw": True}, headers=headers)
             assert refused.status_code in (400, 403)
@@ -132,6 +133,7 @@ def test_only_the_checked_fields_go_out_with_an_answer_that_passed(url, upstream
     }
     logprobs = {"content": None, "refusal": [{"token": SECRET}]}
     choice = {"delta": {"content": RIGHT} | unread, "finish_reason": "stop", "text": SECRET, "logprobs": logprobs}
+    choice |= {"stop_sequence": SECRET, "stop_reason": SECRET}
     chunk = {"choices": [choice], "usage": {"total_tokens": 5, "draft": SECRET}, "__verbose": SECRET}
     for way in WAYS:
         upstream.script[:] = [sse(chunk)]
