@@ -266,6 +266,7 @@ def test_a_request_as_claude_code_sends_it(client, upstream):
         output_config={"effort": "max"},
         extra_headers={"Authorization": "Bearer its own token", "X-Api-Key": KEY},
         metadata={"user_id": "ann"},
+        extra_query={"beta": "true"},
         context_management={"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]},
     ) as stream:
         message = stream.get_final_message()
