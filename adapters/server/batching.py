@@ -40,11 +40,16 @@ class Batcher:
         self._worker: asyncio.Task[None] | None = None
 
     def score(self, window: Sequence[Submission], threshold: float | None = None) -> list[Scored]:
-        """Score one batch in its turn on the scoring thread, and wait for it."""
+        """Score one batch in its turn on the scoring thread, and wait for it.
+
+        The wait counts against the deadline of an unfinished answer, since a stream is held for it. In shadow mode
+        nobody waits.
+        """
+        due = self._scorer.due(len(window)) if any(one.unfinished for one in window) else None
 
         def work() -> list[Scored]:
             with self._telemetry.scoring.time():
-                return self._scorer.score(window, threshold)
+                return self._scorer.score(window, threshold, due=due)
 
         return self._thread.submit(work).result()
 

@@ -124,12 +124,12 @@ class LocalSource:
         answer = trace.text("answer")
         rest = _with_parsed_calls(draft.value.before_stop(answer), trace) if call.tools else {}
         finish = "tool_calls" if "tool_calls" in rest else "length" if cause in CUT_OFF else "stop"
-        chunk = self._chunk(rest, finish) | {"usage": openai.usage_of(*draft.usage)}
+        chunk = self._chunk(rest, finish)
         written = trace.response[trace.response.rfind(answer) :]  # with any space at its end, which may be the stop
         met = [stop for stop in call.sampling.stop if stop in written]
         if met:
             chunk["choices"][0][openai.MET_STOP] = min(met, key=written.index)
-        return chunk
+        return chunk | {"usage": openai.usage_of(*draft.usage)}
 
     def _call(self, request: Json) -> Call:
         options = {key: request[key] for key in (*_SAMPLING, "context") if request.get(key) is not None}

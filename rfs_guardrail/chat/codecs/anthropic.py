@@ -227,7 +227,7 @@ def _tool_fields(body: Json) -> Json:
 
 
 def _thinks(body: Json) -> bool:
-    return mapping_in(body.get("thinking")).get("type", "disabled") != "disabled"
+    return text_in(mapping_in(body.get("thinking")), "type") not in ("", "disabled")
 
 
 def _thinking_fields(body: Json) -> Json:
