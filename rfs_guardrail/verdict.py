@@ -16,6 +16,23 @@ from rfs_guardrail.settings import Kind as Kind
 
 Status = Literal["passed", "flagged", "unscored"]
 ClaimStatus = Literal["supported", "doubted", "unchecked", "no_claim"]
+Missing = Literal["logprobs", "logprob_gaps", "logprob_alternatives", "raw_logprobs", "examiner"]
+_WHAT_IS_MISSING: dict[Missing, str] = {
+    "logprobs": (
+        "The writer's log-probabilities are missing. "
+        "Use a server that gives them (some give none while a tool is on offer), or run the writer in this process."
+    ),
+    "logprob_gaps": (
+        "The writer's log-probabilities have gaps. Turn off the server's draft model or other speculative decoding, "
+        "or use a server that gives them for every token."
+    ),
+    "logprob_alternatives": "The writer's log-probabilities list too few alternatives. Ask for top_logprobs of 5.",
+    "raw_logprobs": (
+        "The writer's log-probabilities were sharpened by the temperature. "
+        "Start SGLang with SGLANG_RETURN_ORIGINAL_LOGPROB=1, or use a temperature of 0 or 1."
+    ),
+    "examiner": "The examiner left questions unanswered. Run `rfs-guard doctor` to check it.",
+}
 _MOST_UNSCORED_STEPS, _MOST_UNSCORED_CHARACTERS = 1_000, 100_000
 
 
@@ -124,6 +141,10 @@ class Verdict(Frozen, extra="ignore"):
     examiner_note: str | None = None
     """Why a model did not examine, or why the examiner left claims unanswered."""
     examiner_usage: ExaminerUsage | None = None
+    missing_evidence: tuple[Missing | str, ...] = ()
+    """What would have been weighed, but did not come or came in part. Allow for kinds that a later release adds."""
+    missing_evidence_note: str | None = None
+    """The same in words, with the remedy."""
     signals: dict[str, int | float | None] = Field(default_factory=dict)
     claws: dict[str, float] = Field(default_factory=dict)
     claws_class: ClawsClass | None = None
@@ -194,6 +215,11 @@ def not_checked(error: UnscorableError) -> str:
     """Say in one sentence why an answer was not checked, and what to do."""
     detail = re.sub(r"\. ([A-Z])(?=[a-z])", lambda match: f"; {match[1].lower()}", error.detail.rstrip("."))
     return f"Not checked: {detail}."
+
+
+def note_on(missing: Iterable[Missing]) -> str:
+    """Say what evidence is missing, and how to get it."""
+    return " ".join(_WHAT_IS_MISSING[kind] for kind in missing)
 
 
 def why_trimmed(verdict: Verdict) -> str:

@@ -116,6 +116,8 @@ def tokens_for(answer):
 class ChatServer(ThreadingHTTPServer):
     """Replies come from `script`, and once that is empty from `obliging`. A function there writes its own bytes.
 
+    `pages` has the JSON for a GET of a path. Any other path lists the models.
+
     If asked, it is sure of every token. A reply with `"logprobs": False` has no log-probabilities.
 
     The examiner's requests go to `examined` alone, and get even odds, which fail the entrance test. With an `examiner`
@@ -135,6 +137,7 @@ class ChatServer(ThreadingHTTPServer):
         self.examiner, self.style, self.examined = examiner, at_once, []
         self.script, self.requests, self.url = [], [], f"http://127.0.0.1:{self.server_port}"
         self.models, self.headers, self.paths = ["writer"], [], []
+        self.pages = {}
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     @property
@@ -149,6 +152,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.paths.append(self.path)
+        if self.path in self.server.pages:
+            self.answer(json.dumps(self.server.pages[self.path]))
+            return
         key, name = ("models", "name") if self.path == "/api/tags" else ("data", "id")
         self.answer(json.dumps({key: [{name: model} for model in self.server.models]}))
 

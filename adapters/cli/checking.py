@@ -155,9 +155,10 @@ def score(
     for number, verdict in enumerate(common.tracked(verdicts, "Scoring", total), 1):
         counts[verdict.status] += 1
         without_evidence += verdict.cause == "no_evidence"
-        if verdict.examiner_note and verdict.examiner_note not in notes and total != 1:
-            notes.add(verdict.examiner_note)
-            common.note(inert(verdict.examiner_note))  # a verdict's one line has no room for it
+        for note in (verdict.examiner_note, verdict.missing_evidence_note):
+            if note and note not in notes and total != 1:
+                notes.add(note)
+                common.note(inert(note))  # a verdict's one line has no room for it
         if as_json:
             common.print_json(verdict.model_dump(mode="json"))
         elif as_csv:

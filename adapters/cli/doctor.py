@@ -11,14 +11,17 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 from typer import Exit, Option
 
 from rfs_guardrail.chat.codecs import openai
+from rfs_guardrail.chat.fields import Json
 from rfs_guardrail.errors import GuardError, UnscorableError, UpstreamError
+from rfs_guardrail.records.logprobs import missing_from, server_doubts
 from rfs_guardrail.render.text import inert, shortened
-from rfs_guardrail.settings import Sampling, Settings, default_model
+from rfs_guardrail.settings import RETRY_TEMPERATURE, Sampling, Settings, default_model
 from rfs_guardrail.threads import on_network
 from rfs_guardrail.upstream.client import Upstream
 from rfs_guardrail.upstream.names import same_model
 from rfs_guardrail.upstream.reply import Reply
 from rfs_guardrail.upstream.requests import chat_request, scoring_fields, served_model
+from rfs_guardrail.verdict import note_on
 
 from . import common, options
 
@@ -35,8 +38,17 @@ _TOLERANCES |= {"packed float16": _TOLERANCES["float32"], "packed bfloat16": _TO
 _QUANTIZED_TOLERANCES = (0.12, 0.5)
 _LISTING_SECONDS = 10
 _WRITING_SECONDS = 25
+_PROBED_TOKENS = 24
 _MOST_LISTED = 8
 _LONGEST_LINE = 600
+_UNNEEDED_TOOL = {
+    "type": "function",
+    "function": {
+        "name": "ring_bell",
+        "description": "Ring a bell.",
+        "parameters": {"type": "object", "properties": {}},
+    },
+}
 _TOPICS = {
     "sources": "Whether sources support a claim",
     "memory": "Whether a claim from memory is true",
@@ -50,9 +62,9 @@ _TOPICS = {
 
 
 class Diagnosis(NamedTuple):
-    """One line of the report. Only "FAILED" changes the exit status."""
+    """One line of the report. Only "FAILED" changes the exit status. "WEAK" says that verdicts will lack evidence."""
 
-    status: Literal["ok", "note", "FAILED"]
+    status: Literal["ok", "note", "WEAK", "FAILED"]
     subject: str
     text: str
 
@@ -68,11 +80,15 @@ def doctor(
     """Check that the model, the profile, the upstream and the examiner work on this machine, and how fast."""
     server = upstream.client()
     name = model or default_model(server is not None)
-    failed = 0
+    failed = weak = 0
     for status, subject, text in _diagnoses(name, loading, profile, server, common.chosen_examiner(examining, server)):
         print(f"{status:<7}{subject:<10}{inert(shortened(text, _LONGEST_LINE))}", flush=True)
         failed += status == "FAILED"
-    print(f"{failed} {'check' if failed == 1 else 'checks'} failed." if failed else "All checks passed.")
+        weak += status == "WEAK"
+    if failed:
+        print(f"{failed} {'check' if failed == 1 else 'checks'} failed.")
+    else:
+        print("It runs, but verdicts will lack evidence. See the lines marked WEAK." if weak else "All checks passed.")
     raise Exit(int(failed > 0))
 
 
@@ -132,7 +148,8 @@ def _entrance(examiner: Examiner, *, is_named: bool) -> Iterator[Diagnosis]:
         yield Diagnosis("ok", "Examiner", f"It answers {examiner.manner}, with log-probabilities.")
     else:
         remedy = "Only its written Yes or No counts. Turn them on, and any draft model off, if the server allows."
-        yield Diagnosis("note", "Examiner", f"It answers {examiner.manner}, with no log-probabilities. {remedy}")
+        text = f"It answers {examiner.manner}, with no log-probabilities. {remedy}"
+        yield Diagnosis("WEAK" if entrance.passed else "note", "Examiner", text)
 
 
 def _local(reader: Reader, profile: str | None) -> Iterator[Diagnosis]:
@@ -242,7 +259,13 @@ def _remote(server: Upstream, reader_name: str) -> Iterator[Diagnosis]:
     else:
         if unlisted:
             yield Diagnosis("note", "Upstream", f"{server.url} lists no models. Name one with --upstream-model.")
-        yield from _written(model, reply, time.monotonic() - start)
+        yield _written(model, reply, time.monotonic() - start)
+        for diagnosis in (_logprobs(reply, "Logprobs"), _with_a_tool(server, reader_name)):
+            if diagnosis.status == "WEAK" and same_model(reply.head.get("model") or model, reader_name):
+                text = f"{diagnosis.text} Verdicts do without them, as long as the reader is the same model."
+                yield Diagnosis("note", diagnosis.subject, text)
+            else:
+                yield diagnosis
 
 
 def _listing(server: Upstream, names: list[str]) -> Diagnosis:
@@ -254,27 +277,47 @@ def _listing(server: Upstream, names: list[str]) -> Diagnosis:
     return Diagnosis("ok", "Upstream", text)
 
 
-async def _ask(server: Upstream, reader_name: str) -> tuple[str, Reply]:
+async def _ask(server: Upstream, reader_name: str, tools: list[Json] | None = None) -> tuple[str, Reply]:
+    """Ask as a guard does for a streamed retry. A draft model can foresee the words, so that its gaps will show."""
     model, reply = await served_model(server, reader_name), Reply()
-    messages = [{"role": "user", "content": "What is 6 times 7?"}]
-    request = chat_request(server, model, messages, Sampling(max_new_tokens=8))
-    async with aclosing(server.client.chunks(request, scoring_fields(request, reader_name))) as chunks:
+    messages = [{"role": "user", "content": "Count from one to ten, in words."}]
+    sampling = Sampling(max_new_tokens=_PROBED_TOKENS, temperature=RETRY_TEMPERATURE)
+    request = chat_request(server, model, messages, sampling, tools=tools)
+    async with aclosing(server.client.chunks(request, scoring_fields(request, reader_name), live=True)) as chunks:
         async for chunk in chunks:
             reply.add(chunk)
     return model, reply
 
 
-def _written(model: str, reply: Reply, seconds: float) -> Iterator[Diagnosis]:
-    choice, model = reply.choices()[0], shortened(model, 60)
-    message = openai.read(choice["message"])
+def _written(model: str, reply: Reply, seconds: float) -> Diagnosis:
+    message, model = openai.read(reply.choices()[0]["message"]), shortened(model, 60)
     text = message.answer or message.reasoning
     if not text.strip():
         remedy = "If it hides its reasoning, that is to be expected; else check its chat template."
-        yield Diagnosis("note", "Writing", f"{model} replied in {seconds:.1f} s, but with no text. {remedy}")
-        return
-    yield Diagnosis("ok", "Writing", f'{model} wrote "{shortened(text, 60)}" in {seconds:.1f} s.')
-    if isinstance(logprobs := choice.get("logprobs"), dict) and logprobs.get("content"):
-        yield Diagnosis("ok", "Logprobs", "The server sends log-probabilities, so verdicts use the writer's own doubt.")
-    else:
-        remedy = "Turn them on or update the server, if it can send them."
-        yield Diagnosis("note", "Logprobs", f"None came, so verdicts use the reading model's doubt. {remedy}")
+        return Diagnosis("note", "Writing", f"{model} replied in {seconds:.1f} s, but with no text. {remedy}")
+    return Diagnosis("ok", "Writing", f'{model} wrote "{shortened(text, 60)}" in {seconds:.1f} s.')
+
+
+def _with_a_tool(server: Upstream, reader_name: str) -> Diagnosis:
+    try:
+        _, reply = on_network(asyncio.wait_for(_ask(server, reader_name, [_UNNEEDED_TOOL]), _WRITING_SECONDS))
+    except TimeoutError:
+        return Diagnosis("FAILED", "Tools", f"No reply in {_WRITING_SECONDS} s with a tool on offer. See its log.")
+    except GuardError as error:
+        return Diagnosis("note", "Tools", f"A request with a tool on offer is refused. {shortened(str(error), 450)}")
+    return _logprobs(reply, "Tools", "With a tool on offer: ")
+
+
+def _logprobs(reply: Reply, subject: str, opening: str = "") -> Diagnosis:
+    """Hold a reply's log-probabilities against its text, as a verdict does."""
+    choice = reply.choices()[0]
+    message = openai.read(choice["message"])
+    text = message.reasoning + message.answer
+    if not any(map(str.isalnum, text)):
+        return Diagnosis("note", subject, f"{opening}No text came, so log-probabilities could not be tried.")
+    parts = [(0, len(message.reasoning)), (len(message.reasoning), len(text))]
+    if missing := missing_from(server_doubts(choice.get("logprobs"), text, parts), text, parts):
+        return Diagnosis("WEAK", subject, opening + note_on(sorted(missing)))
+    return Diagnosis(
+        "ok", subject, f"{opening}Each token has its log-probabilities, so verdicts use the writer's doubt."
+    )

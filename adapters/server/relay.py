@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 
 from fastapi import APIRouter, Request, Response
@@ -10,10 +10,10 @@ from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from rfs_guardrail.chat.fields import mapping_in
-from rfs_guardrail.errors import InputError
+from rfs_guardrail.errors import InputError, UpstreamError
 from rfs_guardrail.upstream.client import Upstream
 from rfs_guardrail.upstream.protocols import named_entries
-from rfs_guardrail.upstream.wire import Json, loads
+from rfs_guardrail.upstream.wire import Json
 
 from .failures import Refusal, json_response
 from .options import ServerOptions
@@ -65,7 +65,7 @@ class Relay:
         if self._upstream is None:
             raise Refusal(404, f"{path} needs a model server behind this one. Start it with --upstream.")
         if body and path == "/api/generate":
-            body = self._upstream.client.kept_whole(body)
+            body = await self._upstream.client.kept_whole(body)
         parts = self._upstream.client.relay(path, None if body is None else json.dumps(body))
         kind = (await anext(parts)).decode().partition(";")[0]
         kind = kind if kind in _SAFE_TYPES else "text/plain"  # the chat page has the same origin
@@ -83,8 +83,8 @@ class Relay:
         """Have Ollama load or unload the model of a chat request, and return which it did. Others are always loaded."""
         if not (self._upstream and await self._upstream.client.is_ollama()):
             return "load"
-        body = self._upstream.client.loading_request(chat | {"model": self._model_in(chat)})
-        return str((await _fetched(self._upstream, "/api/chat", json.dumps(body))).get("done_reason", "load"))
+        body = await self._upstream.client.loading_request(chat | {"model": self._model_in(chat)})
+        return str((await self._upstream.client.fetch("/api/chat", json.dumps(body))).get("done_reason", "load"))
 
     def _model_in(self, body: Json) -> str:
         """The model that would answer a chat under this request's name. Ollama's command sends that as `name`."""
@@ -111,7 +111,7 @@ class Relay:
         """List Ollama's models, or only the one that this server is fixed to."""
         if not (self._upstream and (model := self._upstream.model)):
             return await self._passed_or(request, self._own_tags)
-        listing = await _fetched(self._upstream, "/api/tags") if await self._upstream.client.is_ollama() else {}
+        listing = await self._upstream.client.fetch("/api/tags") if await self._upstream.client.is_ollama() else {}
         known = named_entries(listing.get("models") or [], "name")
         fixed = [entry for entry in known if entry["name"] in (model, f"{model}:latest")]
         return json_response({"models": fixed} if fixed else await self._own_tags())
@@ -127,9 +127,22 @@ class Relay:
 
         async def own() -> Json:
             await self._named(model)
-            return {"details": _DETAILS, "model_info": {}, "capabilities": ["completion"]}
+            return {"details": _DETAILS, "model_info": {}, "capabilities": await self._capabilities()}
 
         return await self._passed_or(request, own, body | {"model": model})
+
+    async def _capabilities(self) -> list[str]:
+        """Say what llama.cpp says of its model. Other servers do not tell, and are left to refuse tools themselves."""
+        properties: Json = {}
+        if self._upstream:
+            with suppress(UpstreamError):
+                properties = await self._upstream.client.fetch("/props")
+        offered = {
+            "completion": True,
+            "tools": mapping_in(properties.get("chat_template_caps")).get("supports_tools", True),
+            "vision": mapping_in(properties.get("modalities")).get("vision"),
+        }
+        return [name for name, is_offered in offered.items() if is_offered]
 
     async def running(self, request: Request) -> Response:
         return await self._passed_or(request, self._own_tags)
@@ -161,11 +174,6 @@ class _Relayed(StreamingResponse):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with aclosing(self.body_iterator):
             await self.stream_response(send)
-
-
-async def _fetched(upstream: Upstream, path: str, body: str | None = None) -> Json:
-    _, *parts = [part async for part in upstream.client.relay(path, body)]
-    return mapping_in(loads(b"".join(parts)))
 
 
 def _body(request: Request) -> Json:

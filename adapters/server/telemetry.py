@@ -4,12 +4,13 @@ import os
 import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from typing import get_args
 
 from opentelemetry import propagate, trace
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from rfs_guardrail.errors import MissingExtraError
-from rfs_guardrail.verdict import Verdict
+from rfs_guardrail.verdict import Missing, Verdict
 
 _SECONDS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
 
@@ -35,6 +36,11 @@ class Telemetry:
         self._unanswered = Counter(
             "rfs_guard_examiner_failures", "Verdicts for which the examiner was down or late.", registry=registry
         )
+        self._missing = Counter(
+            "rfs_guard_missing_evidence", "Verdicts that lacked evidence, by its kind.", ["kind"], registry=registry
+        )
+        for kind in get_args(Missing):  # an alert sees an increase only in a series that was there before
+            self._missing.labels(kind)
         self._provider = _configured_provider()
         self._tracer = trace.get_tracer("rfs_guardrail", tracer_provider=self._provider)
 
@@ -48,6 +54,8 @@ class Telemetry:
             self._questions.inc(verdict.examiner_usage.requests)
         if verdict.examiner_usage and verdict.examiner_usage.failures:
             self._unanswered.inc()
+        for kind in verdict.missing_evidence:
+            self._missing.labels(kind).inc()
         risk = {} if verdict.risk is None else {"risk": verdict.risk}
         trace.get_current_span().add_event("verdict", {"status": verdict.status, **risk})
 

@@ -17,6 +17,7 @@ AuditRate = Annotated[float, Field(gt=0, le=1)]
 _TEXTLESS: dict[str, Any] = {
     **dict.fromkeys(("schema_version", "status", "kind", "cause", "risk", "threshold", "calibrated"), True),
     **dict.fromkeys(("passes_from", "profile", "examiner", "examiner_usage", "signals"), True),
+    **dict.fromkeys(("missing_evidence", "missing_evidence_note"), True),
     "claims": {"__all__": {"start", "end", "status", "risk", "checked_by", "answers"}},
     "spans": {"__all__": {"start", "end", "risk", "why"}},
 }

@@ -1,16 +1,24 @@
-"""A server's log-probabilities, placed on the text of a trace."""
+"""A server's log-probabilities, placed on the text that it wrote, and what is missing from them."""
 
 from __future__ import annotations
 
 import codecs
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from rfs_guardrail.chat.trace import Trace
-from rfs_guardrail.records.record import Record
+from rfs_guardrail.chat.fields import list_in, mapping_in
+from rfs_guardrail.verdict import Missing
+
+ALTERNATIVES = 5
+"""For each token, as many as the shipped profiles were fitted on."""
+_NEGLIGIBLE = 0.05  # the probability of the tokens that a shorter list may leave out
+_ROUNDING = 1e-4  # a smaller remainder of probability may be no more than that
+_LONGEST_GAP = 2_000  # characters
+_LEAST_LOGPROB = -50.0
+Range = tuple[int, int]
 
 
 class TokenDoubt(NamedTuple):
@@ -20,34 +28,99 @@ class TokenDoubt(NamedTuple):
     end: int
     surprise: float
     entropy: float
+    missing: Missing | None = None
+    """Why its doubt may have been greater than this."""
 
 
-def server_doubts(record: Record, trace: Trace) -> list[TokenDoubt]:
-    """Place a record's `logprobs` on its steps. Tokens that do not spell a step are left out, as are gaps in them."""
-    entries = record.logprobs.get("content") if isinstance(record.logprobs, Mapping) else record.logprobs
-    entries = [entry for entry in entries if _is_entry(entry)] if isinstance(entries, list) else []
-    decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    texts = [decoder.decode(_bytes(entry)) for entry in entries]
+def server_doubts(logprobs: object, response: str, steps: Sequence[Range]) -> list[TokenDoubt]:
+    """Place a record's `logprobs` on the steps of its response. Tokens that have no value are left out."""
+    texts, doubts = _tokens_in(logprobs)
     spelled, ends = "".join(texts), list(accumulate(map(len, texts)))
-    found: list[TokenDoubt] = []
-    limit = len(spelled)
-    for step in reversed(trace.steps):  # from the end, since an answer may repeat words of the reasoning
-        if not step.text or (place := spelled.rfind(step.text, 0, limit)) < 0:
+    placed: list[tuple[int, int]] = []
+    limit, unplaced_end = len(spelled), None
+
+    def place_between(spelled_start: int, response_start: int) -> None:
+        """Place what there is of the steps that the tokens do not spell."""
+        if unplaced_end is not None:
+            indices = range(bisect_right(ends, spelled_start), bisect_right(ends, limit))
+            found = _only_places([texts[index] for index in indices], response, response_start, unplaced_end)
+            placed.extend((indices[number], start) for number, start in found.items())
+
+    for start, end in reversed([step for step in steps if step[0] < step[1]]):  # an answer may repeat the reasoning
+        place = spelled.rfind(response[start:end], 0, limit)
+        if place < 0:
+            unplaced_end = unplaced_end or end
             continue
-        limit, shift = place, step.start - place
-        for index in reversed(range(bisect_right(ends, place), bisect_left(ends, place + len(step.text)) + 1)):
-            start = ends[index] - len(texts[index])  # a part of a character has no text, and counts for that character
-            found.append(TokenDoubt(start + shift, max(ends[index], start + 1) + shift, *_doubt(entries[index])))
-    return found[::-1]
+        place_between(place + end - start, end)
+        for index in range(bisect_right(ends, place), bisect_left(ends, place + end - start) + 1):
+            placed.append((index, ends[index] - len(texts[index]) + start - place))
+        limit, unplaced_end = place, None
+    place_between(0, steps[0][0] if steps else 0)
+
+    return [
+        doubt._replace(start=start, end=start + len(texts[index]))
+        for index, start in sorted(placed)
+        if (doubt := doubts[index])
+    ]
 
 
-def _is_entry(entry: object) -> bool:
-    return isinstance(entry, Mapping) and isinstance(entry.get("token"), str) and _logprob(entry) is not None
+def missing_from(tokens: Sequence[TokenDoubt], response: str, parts: Iterable[Range]) -> set[Missing]:
+    """Say what is missing from the writer's doubt about the letters and digits in these parts of a response."""
+    by_character: dict[int, Missing | None] = {}
+    for token in tokens:
+        by_character |= dict.fromkeys(range(token.start, token.end), token.missing)
+    uncovered: Missing = "logprob_gaps" if tokens else "logprobs"
+    places = (place for start, end in parts for place in range(start, end) if response[place].isalnum())
+    return {missing for place in places if (missing := by_character.get(place, uncovered))}
+
+
+def _only_places(texts: Sequence[str], response: str, start: int, end: int) -> dict[int, int]:
+    """Place tokens with gaps between them. One counts only if its earliest and its latest place are the same."""
+    earliest, cursor = {}, start
+    for number, text in enumerate(texts):
+        word = text.strip()
+        if word and (place := response.find(word, cursor, min(cursor + _LONGEST_GAP, end))) >= 0:
+            earliest[number], cursor = place, place + len(word)
+    certain, cursor = {}, end
+    for number in reversed(earliest):
+        word = texts[number].strip()
+        cursor = response.rfind(word, earliest[number], cursor)
+        if cursor == earliest[number]:
+            certain[number] = cursor - texts[number].index(word)
+    return certain
+
+
+def _tokens_in(logprobs: object) -> tuple[list[str], list[TokenDoubt | None]]:
+    """Return each token's text and doubt. The tokens of one character become one, with the greatest of their doubts."""
+    entries = logprobs.get("content") if isinstance(logprobs, Mapping) else logprobs
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    texts: list[str] = []
+    doubts: list[TokenDoubt | None] = []
+    waiting: list[TokenDoubt | None] = []
+    before: Mapping[str, Any] = {}
+    for entry in map(mapping_in, entries if isinstance(entries, list) else ()):
+        if not isinstance(entry.get("token"), str):
+            continue
+        waiting.append(_doubt(entry, before))
+        before = entry
+        if text := decoder.decode(_bytes(entry)):
+            texts.append(text)
+            doubts.append(_greatest(waiting))
+            waiting = []
+    return texts, doubts
+
+
+def _greatest(parts: Sequence[TokenDoubt | None]) -> TokenDoubt | None:
+    known = [part for part in parts if part]
+    if len(known) < len(parts):
+        return None
+    missing = next((part.missing for part in known if part.missing), None)
+    return TokenDoubt(0, 0, max(part.surprise for part in known), max(part.entropy for part in known), missing)
 
 
 def _logprob(entry: object) -> float | None:
     value = entry.get("logprob") if isinstance(entry, Mapping) else None
-    return max(min(value, 0.0), -50.0) if isinstance(value, int | float) and not math.isnan(value) else None
+    return max(min(value, 0.0), _LEAST_LOGPROB) if isinstance(value, int | float) and not math.isnan(value) else None
 
 
 def _bytes(entry: Mapping[str, Any]) -> bytes:
@@ -58,10 +131,38 @@ def _bytes(entry: Mapping[str, Any]) -> bytes:
     return str(entry["token"]).encode(errors="replace")
 
 
-def _doubt(entry: Mapping[str, Any]) -> tuple[float, float]:
+def _doubt(entry: Mapping[str, Any], before: Mapping[str, Any]) -> TokenDoubt | None:
     """The token's surprise, and a lower bound of the entropy: no unlisted token is likelier than the last listed."""
-    own, listed = _logprob(entry) or 0.0, entry.get("top_logprobs")
-    top = [value for value in map(_logprob, listed if isinstance(listed, list) else ()) if value is not None] or [own]
-    rest = max(1 - sum(map(math.exp, top)), 0.0)
+    own = _logprob(entry)
+    listed = [value for value in map(_logprob, list_in(entry, "top_logprobs")) if value is not None]
+    if own is None or not (own or listed):  # llama.cpp gives a bare 0 for a token that a draft model wrote
+        return None
+
+    missing: Missing | None = None
+    if listed and own not in listed and entry["top_logprobs"] == before.get("top_logprobs"):
+        listed, missing = [], "logprob_gaps"  # SGLang gives drafted tokens the list of the one before them
+    top = listed or [own]
+    if "temperature" in entry:
+        own, *top = _before_temperature(own, top, entry["temperature"])
+        missing = "raw_logprobs"
+    rest = _unlisted_share(top)
+    if len(top) < ALTERNATIVES and rest > _NEGLIGIBLE:
+        missing = missing or "logprob_alternatives"
     unlisted = max(-min(top), -math.log(rest)) * rest if rest else 0.0
-    return -own, unlisted - sum(math.exp(value) * value for value in top)
+    return TokenDoubt(0, 0, -own, unlisted - sum(math.exp(value) * value for value in top), missing)
+
+
+def _unlisted_share(top: Iterable[float]) -> float:
+    return max(1 - sum(map(math.exp, top)), 0.0)
+
+
+def _before_temperature(own: float, top: Sequence[float], temperature: object) -> list[float]:
+    """Undo a temperature, as far as a short list allows. The unlisted tokens had more than this gives them."""
+    if not (isinstance(temperature, int | float) and 0 < temperature < 1):
+        return [own, *top]
+    rest = _unlisted_share(top)
+    if rest < _ROUNDING:
+        rest = 0.0
+    likeliest_unlisted = min(math.exp(min(top)), rest) or 1.0
+    total = sum(math.exp(value * temperature) for value in top) + rest * likeliest_unlisted ** (temperature - 1)
+    return [value * temperature - math.log(total) for value in (own, *top)]

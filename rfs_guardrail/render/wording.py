@@ -90,7 +90,7 @@ class Headline:
     figures: str = ""
     """For the operator: the status as programs see it, with the score and the threshold."""
     remedy: str = ""
-    """For the operator: how to have checked what was not."""
+    """For the operator: how to have checked what was not, and how to get evidence that was missing."""
     examiner: str = ""
     """For the operator: who was asked about the claims, and why anything was left unanswered."""
 
@@ -214,6 +214,11 @@ def _measure(verdict: Verdict) -> str:
 
 
 def _remedy(verdict: Verdict) -> str:
+    remedy, note = _remedy_for_the_status(verdict), verdict.missing_evidence_note or ""
+    return remedy if note in remedy else f"{remedy} {note}".strip()
+
+
+def _remedy_for_the_status(verdict: Verdict) -> str:
     if verdict.status == "unscored" and verdict.cause:
         return _capitalised((verdict.reason or "").removeprefix(f"{verdict.cause.replace('_', ' ')}: "))
     if verdict.status == "passed" and verdict.profile == _BY_WORDS_ALONE:

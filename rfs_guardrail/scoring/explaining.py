@@ -12,7 +12,7 @@ from rfs_guardrail.scoring.measurement import Measurement
 from rfs_guardrail.scoring.profile import Profile
 from rfs_guardrail.scoring.risk import detector_of, profiles_risk, thinking_risk
 from rfs_guardrail.scoring.suspects import SOME_DOUBT
-from rfs_guardrail.verdict import Claim, Status, StepVerdict, not_checked
+from rfs_guardrail.verdict import Claim, Status, StepVerdict, not_checked, note_on
 
 _OPEN_ENDED = (
     "this is a poem, a story, a joke or code, which has no one right answer. To check it, set check_open_ended."
@@ -46,8 +46,9 @@ def gap_in(measured: Measurement, claims: Sequence[Claim]) -> UnscorableError | 
     if any(form != "argument" for form in unchecked):
         if measured.review.unchecked:
             return UnscorableError("no_evidence", measured.review.unchecked)
-        note = measured.review.examination.note
-        return UnscorableError("no_evidence", " ".join(filter(None, [_missing_evidence(measured, claims), note])))
+        of_the_writer = note_on(kind for kind in measured.missing_evidence if kind != "examiner")
+        sentences = [_missing_evidence(measured, claims), of_the_writer, measured.review.examination.note]
+        return UnscorableError("no_evidence", " ".join(filter(None, sentences)))
     if calls and measured.calls_waived:
         return UnscorableError("tool_call", _WAIVED)
     if unchecked:
@@ -78,6 +79,9 @@ def _missing_evidence(measured: Measurement, claims: Sequence[Claim]) -> str:
     which = f"{len(unchecked)} of its {stated} claims"
     if len(unchecked) == stated:
         which = "its claim" if stated == 1 else f"its {stated} claims"
+    needs_the_doubt = review.kind == "recall" and recall.asks_a_fact and not review.settled
+    if needs_the_doubt and recall.doubt_is_lost and review.examination.basis != "sources":
+        return f"nothing here can rule out a guess in {which}."
     if review.examination.basis and not review.settled:
         if all(checked.part in review.examination.log_odds for checked in unchecked):
             return f"the examiner was unsure of {which}. Use a stronger examiner, or give passages that settle it."
@@ -98,11 +102,8 @@ def _missing_evidence(measured: Measurement, claims: Sequence[Claim]) -> str:
         return f"nothing here can tell whether {which} came out right. Use Retry or extra_samples, or calibrate."
     if not recall.asks_a_fact:
         return f"{which} cannot be checked without sources. Give an examiner, or passages as `context`."
-    if recall.doubt_source == "reader":
-        return (
-            f"the reading model cannot confirm {which}, and the writer's log-probabilities are missing. "
-            "Use a server that gives them, or run the writer in this process."
-        )
+    if recall.missing and recall.doubt_source == "reader":
+        return f"the reading model cannot confirm {which}."
     return f"the profile has no evidence on {which}. Give passages as `context`, or calibrate on such questions."
 
 

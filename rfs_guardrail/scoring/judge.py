@@ -13,6 +13,7 @@ from rfs_guardrail.scoring import explaining
 from rfs_guardrail.scoring.measurement import Measurement
 from rfs_guardrail.scoring.profile import Profile
 from rfs_guardrail.scoring.risk import (
+    at_worst,
     checks_of_the_answer,
     examined_claims,
     fitted_risk,
@@ -23,7 +24,7 @@ from rfs_guardrail.scoring.risk import (
 from rfs_guardrail.scoring.steps import spans_of, steps_of
 from rfs_guardrail.scoring.suspects import suspects_in
 from rfs_guardrail.scoring.weighing import WeighedClaim
-from rfs_guardrail.verdict import Citation, Claim, ClaimStatus, Status, Verdict
+from rfs_guardrail.verdict import Citation, Claim, ClaimStatus, Status, Verdict, note_on
 
 
 def judge(measured: Measurement, profile: Profile, threshold: float | None = None) -> Verdict:
@@ -79,6 +80,8 @@ def judge(measured: Measurement, profile: Profile, threshold: float | None = Non
         examiner=examination.examiner,
         examiner_note=examination.note,
         examiner_usage=examination.usage,
+        missing_evidence=measured.missing_evidence,
+        missing_evidence_note=note_on(measured.missing_evidence) or None,
         signals=measured.shown_signals,
         claws=measured.shares,
         claws_class=profile.classes.class_of(measured.shares) if profile.classes and measured.is_whole else None,
@@ -96,14 +99,16 @@ def _passes_from(
 
     def passes(hundredths: int) -> bool:
         threshold = hundredths / 100
-        if fitted > threshold:
-            return False
         weighed = _weighed(measured, checks, fitted, examined, threshold)
         gap = explaining.gap_in(measured, [_claim(measured, one, (), fitted, doubted=False) for one in weighed])
         return gap is None or gap.cause != "no_evidence"
 
-    lowest = bisect_left(range(101), True, key=passes)
-    return lowest / 100 if lowest <= 100 else None
+    least = bisect_left(range(101), True, key=lambda hundredths: fitted <= hundredths / 100)
+    if least <= 100 and passes(least):  # as most answers do
+        return least / 100
+    if least >= 100 or not passes(100):
+        return None
+    return bisect_left(range(101), True, least + 1, key=passes) / 100
 
 
 def _weighed(
@@ -124,7 +129,7 @@ def _weighed(
             claim = replace(claim, risk=fitted)
         if claim.part in examined:
             found = examined[claim.part]
-            is_open = not found.is_confirmed(threshold)
+            is_open = not at_worst(found, measured).is_confirmed(threshold)
             claim = replace(claim, checked_by=("examiner", *claim.checked_by), risk=found.risk, disputed=is_open)
         elif claim.part in review.examination.sorts or (text_is_examined and claim.part.form != "argument"):
             claim = replace(claim, disputed=True)

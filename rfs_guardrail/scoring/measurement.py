@@ -25,7 +25,7 @@ from rfs_guardrail.signals.case import Case
 from rfs_guardrail.signals.claws import section_shares
 from rfs_guardrail.signals.registry import Signal
 from rfs_guardrail.signals.rfs import Routing
-from rfs_guardrail.verdict import Kind
+from rfs_guardrail.verdict import Kind, Missing
 
 NO_TEXT = Trace(prompt=from_rendered(""), response="", steps=())
 
@@ -117,6 +117,17 @@ class Measurement:
         if sum(claim.part.form == "field" for claim in review.claims) > 1:
             return False
         return review.kind == "reasoning" or (review.kind == "recall" and review.recall.pointed)
+
+    @property
+    def missing_evidence(self) -> tuple[Missing, ...]:
+        """What would have been weighed, but is not there. The writer's doubt does not count where there are sources."""
+        review, usage = self.review, self.review.examination.usage
+        missing: list[Missing] = []
+        if review.kind in ("recall", "reasoning") and not review.settled and review.examination.basis != "sources":
+            missing += sorted(review.recall.missing)
+        if usage and usage.failures:
+            missing.append("examiner")
+        return tuple(missing)
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:

@@ -11,7 +11,7 @@ from rfs_guardrail.scoring.detector import Detector
 from rfs_guardrail.scoring.likeness import styles_of
 from rfs_guardrail.scoring.measurement import Measurement
 from rfs_guardrail.scoring.profile import ExaminerFit, Profile, nearest_threshold, threshold_for
-from rfs_guardrail.scoring.weighing import WeighedClaim, examined_weights, logistic, weighed_claims
+from rfs_guardrail.scoring.weighing import WeighedClaim, examined_weights, logistic, logit, weighed_claims
 from rfs_guardrail.settings import Helpers
 from rfs_guardrail.upstream.names import same_model
 from rfs_guardrail.verdict import Kind
@@ -19,6 +19,7 @@ from rfs_guardrail.verdict import Kind
 EVEN_ODDS = 0.5
 _EXAMINED = "examined"
 _SUREST = 1e-6
+_RISK_OF_A_GUESS = 0.9
 
 
 def profiles_risk(measured: Measurement, profile: Profile) -> float:
@@ -55,6 +56,15 @@ def examined_claims(measured: Measurement, profile: Profile) -> dict[Part, Weigh
             key = part.start - answer_start, measured.response[part.start : part.end]
             weighed[part] = claim._replace(risk=measured.cleared.get(key, claim.risk))
     return weighed
+
+
+def at_worst(claim: WeighedClaim, measured: Measurement) -> WeighedClaim:
+    """Where the server's doubt about a fact is lost, weigh that fact as if the writer had guessed it."""
+    if claim.sort != "fact" or not measured.review.recall.doubt_is_lost:
+        return claim
+    hidden = max(logit(_RISK_OF_A_GUESS) - claim.cues["profile"], 0)
+    weight = examined_weights().fact.weights["profile"]
+    return claim._replace(risk=logistic(log_odds_of(claim.risk) + weight * hidden))
 
 
 def log_odds_of(risk: float) -> float:
@@ -149,6 +159,10 @@ def checks_of_the_answer(measured: Measurement, profile: Profile) -> tuple[str, 
         if _is_typical(measured, profile) or (has_one_answer and not keeps_to_its_ranges):
             checks.append("reader")
 
+    # Both go by a risk that the missing doubt could have raised. Further samples show a guess by themselves.
+    if review.kind == "recall" and recall.doubt_is_lost:
+        checks = []
+
     # With the answer itself, those that agree are then a majority.
     agreeing, differing = measured.agreement or (0, 0)
     if has_one_answer and agreeing and agreeing >= differing:
@@ -165,6 +179,8 @@ def is_calibrated(measured: Measurement, profile: Profile) -> bool:
     if grounding := _deciding_grounding(measured, profile):
         is_of_known_size = 0 < grounding.terms <= grounding.detector.calibrated_terms and not grounding.narrowed
         return is_of_known_size and grounding.risk > 0 and styles_of(measured) <= {"english"}
+    if measured.review.recall.doubt_is_lost and measured.review.recall.has_writers_doubt:
+        return False
     if profile.data.guessed_labels or not styles_of(measured) <= set(profile.data.styles):
         return False
     if profile.model is None or not profile.has_seen(reasoning=measured.trace.reasoning_steps > 0):

@@ -58,6 +58,8 @@ class Reply(openai.Chunks):
             "token_ids": choice.get("token_ids") or choice.get("response_token_ids"),
         }
         keys = filled(found) | {"tools": list(filter(openai.tool_name, tools))}
+        if "logprobs" not in keys and request.get("logprobs") is not False:
+            keys["logprobs"] = {"content": []}  # they were wanted, and the server gave none
         if context is not None:
             keys["context"] = context
         try:

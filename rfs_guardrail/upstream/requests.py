@@ -6,6 +6,7 @@ from typing import Any
 from rfs_guardrail.chat.codecs import read_messages
 from rfs_guardrail.chat.prompt import opening_words
 from rfs_guardrail.errors import InputError, UpstreamError
+from rfs_guardrail.records.logprobs import ALTERNATIVES
 from rfs_guardrail.settings import Sampling
 from rfs_guardrail.upstream.client import CONTINUING, Upstream
 from rfs_guardrail.upstream.names import same_model
@@ -53,4 +54,4 @@ def continuing_fields(request: Json) -> Json:
 def scoring_fields(request: Json, scorer: str | None) -> Json:
     """The optional fields that tell how sure the writer was. Token ids are of use only to the same model."""
     ids = {"return_token_ids": True} if scorer and same_model(str(request.get("model")), scorer) else {}
-    return ids | ({"logprobs": True, "top_logprobs": 5} if request.get("logprobs", True) else {})
+    return ids | ({"logprobs": True, "top_logprobs": ALTERNATIVES} if request.get("logprobs", True) else {})

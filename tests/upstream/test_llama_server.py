@@ -4,9 +4,12 @@ import json
 import os
 import shutil
 import subprocess
+from contextlib import contextmanager
 
 import anthropic
 import gguf
+import httpx
+import ollama
 import openai
 import pytest
 from examiners import doubting_the_second_claim
@@ -18,6 +21,7 @@ from rfs_guardrail.checks.examining.served import ServedExaminer
 
 pytestmark = pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama-server on PATH")
 QUESTION = "What is the capital of France?"
+TOOLS = [{"type": "function", "function": {"name": "ring", "parameters": {"type": "object", "properties": {}}}}]
 
 
 def write_gguf(model, tokenizer, path):
@@ -55,18 +59,32 @@ def write_gguf(model, tokenizer, path):
 
 
 @pytest.fixture(scope="module")
-def llama(small, tmp_path_factory):
-    path, port = tmp_path_factory.mktemp("gguf") / "small.gguf", closed_port()
+def weights(small, tmp_path_factory):
+    path = tmp_path_factory.mktemp("gguf") / "small.gguf"
     write_gguf(*small, path)
+    yield path
+    path.unlink()
+
+
+@contextmanager
+def serving(path, *options):
+    port = closed_port()
     command = ["llama-server", "-m", path, "--port", str(port), "-c", "2048", "-t", "1", "-np", "2", "--no-warmup"]
-    with subprocess.Popen([*command, "--alias", "SmolLM2-135M-Instruct"], stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        [*command, "--alias", "SmolLM2-135M-Instruct", *options], stderr=subprocess.DEVNULL
+    ) as process:
         try:
             wait_until(lambda: process.poll() is not None or answers(f"http://127.0.0.1:{port}/health"))
             assert process.poll() is None
             yield f"http://127.0.0.1:{port}"
         finally:
             process.kill()
-    path.unlink()
+
+
+@pytest.fixture(scope="module")
+def llama(weights):
+    with serving(weights) as url:
+        yield url
 
 
 @pytest.mark.skipif(not os.environ.get("RFS_SLOW_TESTS"), reason="takes a minute on one core; set RFS_SLOW_TESTS=1")
@@ -169,3 +187,34 @@ def test_behind_the_proxy(llama, small):
     assert [(choice.finish_reason, choice.guard["cause"]) for choice in whole.choices] == [("length", "truncated")] * 2
     assert "Paris" in "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
     assert (chunks[-1].guard["cause"], "timings" in chunks[-1].model_extra) == (None, True)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_tool_on_offer_costs_no_evidence(llama, model, tokenizer, stream):
+    request = {"messages": [{"role": "user", "content": QUESTION}], "temperature": 0, "stop": ["."], "stream": stream}
+    with proxy(Guard(model, tokenizer, examiner=None, upstream=llama)) as url:
+        replies = [httpx.post(f"{url}/v1/chat/completions", json=request | more) for more in ({}, {"tools": TOOLS})]
+    events = [reply.text.split("data: ")[-2] if stream else reply.text for reply in replies]
+    plain, offered = (json.loads(event)["guard"] for event in events)
+    assert offered["missing_evidence"] == []
+    assert "writer" in offered["claims"][0]["checked_by"]
+    assert offered["risk"] == pytest.approx(plain["risk"], abs=0.01)
+
+
+def test_the_gaps_of_a_draft_model_are_named(weights, model, tokenizer):
+    request = {"messages": [{"role": "user", "content": QUESTION}], "temperature": 0, "stop": ["."]}
+    drafting = ("-md", weights, "-td", "1", "--spec-type", "draft-simple", "--spec-draft-n-max", "8")
+    with serving(weights, *drafting, "--spec-draft-p-min", "0") as url:
+        guard = Guard(model, tokenizer, examiner=None, upstream=url)
+        streamed = guard.generate(QUESTION, temperature=0, stop=["."]).verdict
+        (choice,) = httpx.post(f"{url}/v1/chat/completions", json=request | {"logprobs": True}).json()["choices"]
+    whole = guard.score(QUESTION, choice["message"]["content"], logprobs=choice["logprobs"])
+    for verdict in (streamed, whole):
+        assert verdict.missing_evidence == ("logprob_gaps",)
+        assert verdict.status == "unscored"
+        assert "draft model" in verdict.reason
+
+
+def test_ollamas_clients_are_told_that_its_template_takes_no_tools(llama, model, tokenizer):
+    with proxy(Guard(model, tokenizer, examiner=None, upstream=llama)) as url:
+        assert ollama.Client(url).show("SmolLM2-135M-Instruct").capabilities == ["completion"]

@@ -159,7 +159,7 @@ def own_request(request: Json) -> Json:
     if isinstance(options.get("stop"), str):
         options["stop"] = [options["stop"]]
     rest = _thinking(request) | own | without(request, OLLAMA_ONLY, *_OPTIONS, *_CHAT_FIELDS)
-    body = {key: value for key, value in rest.items() if key == key.casefold()} | KEEP_ALL  # it ignores case
+    body = {key: value for key, value in rest.items() if key == key.casefold()}  # it ignores case
     body |= {"messages": write_chat(map(openai.read, request["messages"])), "stream": bool(request.get("stream"))}
     form = mapping_in(request.get("response_format"))
     if form.get("type") in ("json_object", "json_schema"):

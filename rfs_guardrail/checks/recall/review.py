@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from rfs_guardrail.capture.evidence import Evidence
+from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.recall.doubt import GUESSING, Doubt, doubts_about, still_doubted
 from rfs_guardrail.checks.recall.expectations import opinions_on
 from rfs_guardrail.checks.recall.focus import is_question_of_fact, pointed_question
@@ -15,8 +16,9 @@ from rfs_guardrail.checks.recall.quiz import Quiz
 from rfs_guardrail.checks.recall.second_opinion import QuizOutcome, SecondOpinion, compare, second_opinion
 from rfs_guardrail.checks.recall.tokens_read import PlacedTokens
 from rfs_guardrail.checks.sorting.survey import Exchange
-from rfs_guardrail.records.logprobs import TokenDoubt, server_doubts
+from rfs_guardrail.records.logprobs import missing_from, server_doubts
 from rfs_guardrail.records.record import Record
+from rfs_guardrail.verdict import Missing
 
 DoubtSource = Literal["writer", "server", "reader"]
 
@@ -35,6 +37,10 @@ class Recall:
     """Whether it is plain that a fact was asked for, and the main mention gives it. Only then is low doubt evidence."""
     expected_stems: frozenset[str] = frozenset()
     """The stems of that fact, if the reader expected the same."""
+    missing: frozenset[Missing] = frozenset()
+    """What the log-probabilities of another writer lack, if the answer has mentions."""
+    doubt_is_lost: bool = False
+    """Whether a server was asked for its doubt, and did not give all of it for the mentions. It may hide a guess."""
 
     @property
     def main(self) -> Doubt | None:
@@ -44,6 +50,8 @@ class Recall:
     @property
     def sure_stems(self) -> set[str]:
         """The stems of the names and numbers that the writer wrote without guessing."""
+        if self.doubt_is_lost:
+            return set()
         sure = [doubt for doubt in self.doubts if self.has_writers_doubt and doubt.first < GUESSING]
         return {word.stem for doubt in sure for word in doubt.mention.words if word.definite}
 
@@ -94,19 +102,29 @@ def review_recall(
         expected = {word.stem for word in opinion.confirms.words} | stems_in(outcome.expected if outcome else "")
     if asked and not mentions and not confirmed:  # it picks among the question's words: "The Nile."
         mentions = mentions_in(trace, (), chat.question)
-    source, doubts = _doubts(mentions, tokens, None if own else server_doubts(record, trace))
-    if source == "server":  # it wrote with the hint before it, whereas the reader reads without
-        doubts = still_doubted(doubts, stems_in(hint or "") - given)
-    return Recall(asked is not None, tuple(doubts), source, opinion, asks_a_fact, frozenset(expected))
+    recall = Recall(asked is not None, (), "writer" if own else "reader", opinion, asks_a_fact, frozenset(expected))
+    if mentions and not own:
+        recall = _with_servers_doubt(recall, mentions, record, trace, quoted=stems_in(hint or "") - given)
+    if recall.doubt_source == "server":
+        return recall
+    return replace(recall, doubts=tuple(doubts_about(mentions, tokens.doubts())))
 
 
-def _doubts(
-    mentions: list[Mention], tokens: PlacedTokens, told: list[TokenDoubt] | None
-) -> tuple[DoubtSource, list[Doubt]]:
-    """Take the best doubt that there is. What a server `told` counts only if it covers the main mention."""
-    if told is None:
-        return "writer", doubts_about(mentions, tokens.doubts())
-    doubts, main = doubts_about(mentions, told), max((mention.weight for mention in mentions), default=1)
-    if any(doubt.mention.weight == main for doubt in doubts):
-        return "server", doubts
-    return "reader", doubts_about(mentions, tokens.doubts())
+def _with_servers_doubt(
+    recall: Recall, mentions: list[Mention], record: Record, trace: Trace, quoted: set[str]
+) -> Recall:
+    """Take the server's doubt if it is whole. A part of it can show that the writer guessed, but not that it knew."""
+    steps = [(step.start, step.end) for step in trace.steps]
+    told = server_doubts(record.logprobs, trace.response, steps)
+    doubts = doubts_about(mentions, told)
+    words = [(word.start, word.end) for mention in mentions for word in (*mention.firsts, *mention.words)]
+    is_whole = not missing_from(told, trace.response, words)
+
+    recall = replace(recall, missing=frozenset(missing_from(told, trace.response, steps)))
+    if not is_whole and record.logprobs is not None:
+        recall = replace(recall, doubt_is_lost=True, expected_stems=frozenset())
+    main = max(mention.weight for mention in mentions)
+    if is_whole or any(doubt.mention.weight == main and doubt.first >= GUESSING for doubt in doubts):
+        # It wrote with the hint before it, whereas the reader reads without.
+        return replace(recall, doubts=tuple(still_doubted(doubts, quoted)), doubt_source="server")
+    return recall

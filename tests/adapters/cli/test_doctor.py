@@ -83,7 +83,7 @@ def test_a_profile_is_held_against_the_model(doctor, reader, model_folder, tmp_p
     assert "ok     Profile   Fitted for this model: mine for" in doctor("--profile", tmp_path / "mine.json")[1]
 
 
-@pytest.mark.parametrize("logprobs", [None, {"content": [{"token": "42", "logprob": -0.1}]}])
+@pytest.mark.parametrize("logprobs", [None, {"content": [{"token": "42", "logprob": -0.01}]}])
 def test_the_upstream_is_listed_and_asked_for_a_few_tokens(doctor, server, logprobs):
     chunk = delta("stop", content="42")
     chunk["choices"][0]["logprobs"] = logprobs
@@ -92,8 +92,17 @@ def test_the_upstream_is_listed_and_asked_for_a_few_tokens(doctor, server, logpr
     assert status == 0
     assert f"{server.url}/v1 offers writer." in out
     assert 'writer wrote "42"' in out
-    assert ("ok     Logprobs" if logprobs else "note   Logprobs  None came") in out
-    assert server.requests[0]["max_tokens"] == 8
+    assert ("ok     Logprobs" if logprobs else "WEAK   Logprobs  The writer's log-probabilities are missing") in out
+    assert ("All checks passed" in out) == bool(logprobs)
+    assert server.requests[0]["max_tokens"] == 24
+
+
+def test_the_upstream_is_also_asked_with_a_tool_on_offer(doctor, server):
+    server.script += [{"content": "One, two."}, {"content": "One, two.", "logprobs": False}]
+    _, out = doctor("--upstream", server.url)
+    assert ["tools" in request for request in server.requests] == [False, True]
+    assert re.search(r"ok +Logprobs .*\nWEAK +Tools +With a tool on offer: .* missing", out)
+    assert out.endswith("See the lines marked WEAK.\n")
 
 
 @pytest.mark.parametrize(("name", "listed"), [("writer", True), ("other", False)])

@@ -302,7 +302,7 @@ def test_ollamas_clients_find_the_models_of_other_servers(behind, server, lenien
     with proxy(behind()) as url, proxy(lenient) as local:
         client = ollama.Client(url)
         assert [found.model for found in client.list().models] == ["org/writer"]
-        assert client.show("org/writer").capabilities == ["completion"]
+        assert client.show("org/writer").capabilities == ["completion", "tools"]
         assert client_of(url).models.retrieve("org/writer:retry").id == "org/writer:retry"
         with pytest.raises(openai.NotFoundError, match="no model"):
             client_of(url).models.retrieve("other")
