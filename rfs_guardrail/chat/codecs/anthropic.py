@@ -55,12 +55,12 @@ class _BlockFields(KnownFields):
     content: "str | list[_BlockFields] | _BlockFields | None" = None
 
 
-class _TurnFields(KnownFields):
+class _InputTurnFields(KnownFields):
     role: Literal["user", "assistant", "system"]
     content: str | list[_BlockFields]
 
 
-class _ChoiceFields(KnownFields):
+class _ToolChoiceFields(KnownFields):
     type: Literal["auto", "any", "tool", "none"]
 
 
@@ -69,13 +69,13 @@ class _ThinkingFields(KnownFields):
     budget_tokens: PositiveInt | None = None
 
 
-class _RequestFields(KnownFields):
-    messages: Annotated[list[_TurnFields], Field(min_length=1)]
+class _MessagesRequestFields(KnownFields):
+    messages: Annotated[list[_InputTurnFields], Field(min_length=1)]
     system: str | list[_BlockFields] | None = None
     max_tokens: PositiveInt | None = None
     stop_sequences: list[str] | None = None
     tools: list[Json] | None = None
-    tool_choice: _ChoiceFields | None = None
+    tool_choice: _ToolChoiceFields | None = None
     thinking: _ThinkingFields | None = None
 
 
@@ -135,7 +135,7 @@ def chat_request(body: Json) -> Json:
 
 def with_documents_as_text(body: Json) -> Json:
     """Check a request, and write out the documents and search results in it, which model servers would skip."""
-    checked(_RequestFields, body)
+    checked(_MessagesRequestFields, body)
     return body | {"messages": [turn | {"content": _written_out(turn)} for turn in body["messages"]]}
 
 
