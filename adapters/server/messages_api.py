@@ -9,11 +9,10 @@ from dataclasses import replace
 from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.chat.codecs import anthropic, openai
 from rfs_guardrail.chat.context import as_context, with_context
-from rfs_guardrail.chat.fields import Json, mapping_in
+from rfs_guardrail.chat.fields import Json
 from rfs_guardrail.decoding.instructions import turns_for
 from rfs_guardrail.errors import UpstreamError
 from rfs_guardrail.upstream.client import Upstream
-from rfs_guardrail.upstream.wire import loads
 
 from .api import ChatApi
 from .failures import Refusal
@@ -74,8 +73,7 @@ async def count_tokens(body: Json, upstream: Upstream | None, reader: Reader) ->
         asked, _ = without_alias(anthropic.with_documents_as_text(body))
         asked["model"] = upstream.model or asked.get("model")
         with suppress(UpstreamError):
-            _, *parts = [part async for part in upstream.client.relay(COUNT_PATH, json.dumps(asked))]
-            count = mapping_in(loads(b"".join(parts))).get("input_tokens")
+            count = (await upstream.client.fetch(COUNT_PATH, json.dumps(asked))).get("input_tokens")
             if isinstance(count, int):
                 return count
     return await asyncio.to_thread(_readers_count, request, reader)

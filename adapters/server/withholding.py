@@ -8,11 +8,10 @@ import logging
 from rfs_guardrail.chat.codecs import openai
 from rfs_guardrail.chat.fields import Json
 from rfs_guardrail.errors import UpstreamError
+from rfs_guardrail.upstream.protocols import OVERFLOWS
 
 _TEXT_LOG = logging.getLogger("rfs_guardrail.text")
 _TOKEN_KEYS = ("token_ids", "response_token_ids", "prompt_token_ids")
-# Clients look for these words of Ollama, llama.cpp and vLLM, to shorten a conversation and try again.
-_OVERFLOWS = ("exceeds the context length", "exceeds the available context size", "maximum context length")
 _REMEDIES: dict[int | None, str] = {
     400: "Check the request's fields.",
     401: "Check --upstream-key.",
@@ -56,7 +55,7 @@ def without_quotes(error: UpstreamError) -> UpstreamError:
         return error
     _TEXT_LOG.info("upstream_error=%r", message)
     remedy = _REMEDIES.get(error.status, "Try again.")
-    for words in _OVERFLOWS:
+    for words in OVERFLOWS:  # clients look for them, to shorten a conversation and try again
         if words in message:
             remedy = f'It says "{words}". Shorten the conversation, or give the model more room.'
     status = f" with HTTP {error.status}" if error.status else ""
