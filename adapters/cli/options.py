@@ -64,7 +64,7 @@ class LoadingOptions:
     """How a model is loaded."""
 
     dtype: Annotated[DType, Option(help="auto picks what this machine is fast at and has memory for.")] = "auto"
-    device: Annotated[str, Option(help="auto, cpu, cuda, cuda:1 or mps.")] = "auto"
+    device: Annotated[str, Option(help="auto, cpu, mps, cuda, cuda:1, or cuda:0,1 for two cards.")] = "auto"
     trust_remote_code: Annotated[
         bool, Option("--trust-remote-code", help="Run Python code from the model's repository.")
     ] = False

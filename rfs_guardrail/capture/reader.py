@@ -19,8 +19,9 @@ from rfs_guardrail.capture.totals import Totals
 from rfs_guardrail.chat.dialect import Dialect
 from rfs_guardrail.chat.tokens import PromptTokens, TokenLabels
 from rfs_guardrail.errors import InputError, UnscorableError, UnsupportedModelError
-from rfs_guardrail.model.anatomy import unsupported
-from rfs_guardrail.model.devices import working_on
+from rfs_guardrail.model.anatomy import input_device, unsupported
+from rfs_guardrail.model.devices import device_types, working_on
+from rfs_guardrail.model.failures import loading_errors
 from rfs_guardrail.model.packed import count_parameters, dtype_name
 from rfs_guardrail.settings import PUBLISHED, Settings
 
@@ -33,6 +34,7 @@ class Reader:
 
     def __init__(self, model: Any, tokenizer: Any, settings: Settings) -> None:
         self.model = _unwrapped(model)
+        _decompress(self.model)
         self.tokenizer = tokenizer
         self.settings = settings
         self.card, self._sizes = _survey(self.model)
@@ -161,6 +163,15 @@ def _survey(model: Any) -> tuple[ModelCard, _TokenBytes]:
         heads=tuple(count.heads),
     )
     return card, count.sizes
+
+
+def _decompress(model: Any) -> None:
+    """Have compressed-tensors unpack a model's weights. It does so in the first ordinary pass, which no tap makes."""
+    if hasattr(model, "ct_decompress_hook"):
+        with loading_errors(type(model).__name__, "compressed-tensors"), working_on(device_types(model)):
+            blank = torch.zeros(1, 1, dtype=torch.long, device=input_device(model))
+            with torch.no_grad():
+                model(input_ids=blank, use_cache=False)
 
 
 def _unwrapped(model: Any) -> Any:

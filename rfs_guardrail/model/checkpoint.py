@@ -23,6 +23,7 @@ from transformers.utils.hub import cached_file
 
 from rfs_guardrail.errors import ModelLoadError
 from rfs_guardrail.model.anatomy import text_decoder, unsupported
+from rfs_guardrail.model.devices import placement
 from rfs_guardrail.model.failures import loading_errors
 
 _TEXT_ALONE = {"gemma3n"}  # its vision tower would need timm and torchvision
@@ -56,11 +57,13 @@ class Checkpoint:
                 tokenizer.chat_template = json.loads(Path(file).read_bytes()).get("chat_template") if file else None
         return tokenizer
 
-    def model(self, dtype: str, device_map: str) -> Any:
+    def model(self, dtype: str, device: str) -> Any:
+        """Load the weights. For the choices of `device`, see `placement`."""
+        where = placement(device, self.skeleton.num_parameters() * (4 if dtype == "float32" else 2))
         text_alone = bool(self._config.sub_configs) and type(self.skeleton.config) is not type(self._config)
         with loading_errors(self.name, self.quantization), _unused_weights_unlisted() if text_alone else nullcontext():
             model, found = self._auto.from_pretrained(
-                self.name, dtype=dtype, device_map=device_map, output_loading_info=True, **self._options
+                self.name, dtype=dtype, output_loading_info=True, **where, **self._options
             )
         if not self.quantization and (missing := _text_weights(model, found["missing_keys"])):
             raise ModelLoadError(

@@ -1,16 +1,20 @@
 """The rules for working on an accelerator: which card, one thread at a time on MPS, and copies that seldom wait."""
 
+import re
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from rfs_guardrail.errors import InputError
+
 _MPS_LOCK = threading.RLock()
+_HEADROOM = 1.25  # what a model needs of a card, as a multiple of its weights
 
 KeyT = TypeVar("KeyT")
 
@@ -43,6 +47,43 @@ class _WithoutCudnn:
 
 
 _WITHOUT_CUDNN = _WithoutCudnn()
+
+
+def placement(device: str, weight_bytes: int) -> dict[str, Any]:
+    """Return the arguments with which transformers loads a model on a device. "auto" means one CUDA card.
+
+    Only a list of cards, such as "cuda:0,1", spreads the model.
+    """
+    if device == "auto":
+        return {"device_map": f"cuda:{_card_with_room(weight_bytes * _HEADROOM)}"}
+    if not device.startswith("cuda:"):
+        return {"device_map": device}
+    count = torch.cuda.device_count()
+    names = re.split(r",\s*(?:cuda:)?", device.removeprefix("cuda:"))
+    if not set(names) <= {str(card) for card in range(count)}:
+        cards = ", ".join(f"cuda:{card}" for card in range(count))
+        raise InputError(f"This machine has no device {device!r}. Choose among {cards}.")
+    if len(names) == 1:
+        return {"device_map": device}
+    return {"device_map": "auto", "max_memory": {int(name): _free_bytes(int(name)) for name in names}}
+
+
+def _card_with_room(need: float) -> int:
+    """Return the first card with room, or else the one with the most. Asking a card takes some of its memory."""
+    current, free = torch.cuda.current_device(), {}
+    for card in sorted(range(torch.cuda.device_count()), key=lambda card: card != current):
+        free[card] = _free_bytes(card)
+        if free[card] >= need:
+            return card
+    return max(free, key=free.__getitem__)
+
+
+def _free_bytes(card: int) -> int:
+    try:
+        free, _ = torch.cuda.mem_get_info(card)
+    except RuntimeError:  # the card is too full even to be asked, or another process has it to itself
+        return 0
+    return free + torch.cuda.memory_reserved(card) - torch.cuda.memory_allocated(card)
 
 
 def device_types(model: nn.Module) -> frozenset[str]:

@@ -5,6 +5,7 @@ import logging
 from importlib.util import find_spec
 
 import pytest
+import reference
 import tiny
 import torch
 from helpers import QUESTION, RESPONSE, assert_same_evidence, read, write
@@ -149,3 +150,80 @@ def test_quantized_weights_are_not_quantized_again(tmp_path):
     published("llama", tmp_path, quantization_config={"quant_method": "awq"})
     with pytest.raises(InputError, match="quantized already"):
         load(str(tmp_path), "int8")
+
+
+@pytest.mark.parametrize("scheme", ["W4A16", "W8A8", "FP8_DYNAMIC"])
+def test_a_compressed_tensors_checkpoint_is_read_and_writes_as_transformers_runs_it(scheme, tokenizer, tmp_path):
+    quantization = pytest.importorskip("compressed_tensors.quantization")
+    compressors = pytest.importorskip("compressed_tensors.compressors")
+    model = tiny.model(hidden_size=128, intermediate_size=128, head_dim=32, num_hidden_layers=2, initializer_range=0.1)
+    config = quantization.QuantizationConfig(config_groups={scheme: ["Linear"]}, ignore=["lm_head"])
+    quantization.apply_quantization_config(model, config)
+    for module in model.modules():
+        if hasattr(module, "weight_scale"):
+            module.weight_scale.data.fill_(module.weight.abs().max().item() / (7 if scheme == "W4A16" else 127))
+    compressor = compressors.ModelCompressor.from_pretrained_model(model)
+    compressor.compress_model(model)
+    for part in (model, tokenizer):
+        part.save_pretrained(tmp_path)
+    compressor.update_config(tmp_path)
+    assert "model.layers.0.mlp.up_proj.weight_scale" in load_file(tmp_path / "model.safetensors")
+
+    def as_transformers_loads_it():
+        return AutoModelForCausalLM.from_pretrained(tmp_path, dtype="float32", attn_implementation="eager")
+
+    plain, guard = as_transformers_loads_it(), Guard(tmp_path, dtype="float32", device="cpu", examiner=None)
+    for reader in (guard.scorer.reader, Reader(as_transformers_loads_it(), tokenizer, Settings())):
+        (evidence,) = read(reader)
+        logprobs = torch.tensor(reference.eager(plain, tokenizer, evidence).logprobs)
+        expected = logprobs.gather(1, evidence.tokens["id"][:, None])[:, 0]
+        assert (evidence.tokens["logprob"] - expected).abs().mean() < 0.02  # rounded activations can tip over
+    assert Guard(tmp_path, device="cpu", examiner=None).score(QUESTION, RESPONSE).risk is not None
+    assert guard.generate(QUESTION, max_new_tokens=4).attempts[0].completion_tokens == 4
+
+
+@pytest.fixture
+def cards(monkeypatch, tmp_path):
+    """Load a checkpoint beside made-up cards with these free bytes. Gives where it was sent, and the cards asked."""
+    model, asked, sent = published("llama", tmp_path), [], {}
+
+    def from_pretrained(_, **options):
+        sent.update({key: options[key] for key in ("device_map", "max_memory") if key in options})
+        return model, {"missing_keys": []}
+
+    def load_beside(free, device="auto"):
+        def memory(card):
+            asked.append(card)
+            if not free[card]:
+                raise RuntimeError("CUDA error: out of memory")
+            return free[card], 10**9
+
+        made_up = {"device_count": lambda: len(free), "current_device": lambda: 0, "mem_get_info": memory}
+        for name, function in (made_up | dict.fromkeys(("memory_reserved", "memory_allocated"), lambda _: 0)).items():
+            monkeypatch.setattr(torch.cuda, name, function)
+        monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("cuda"))
+        monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", from_pretrained)
+        load(str(tmp_path), "bfloat16", device)
+        return sent, asked
+
+    return load_beside
+
+
+@pytest.mark.parametrize(
+    ("free", "card", "asked"),
+    [([10**6, 10**9], 0, [0]), ([0, 100, 10**6, 10**9], 2, [0, 1, 2]), ([100, 900, 500], 1, [0, 1, 2])],
+)
+def test_a_model_goes_on_the_first_card_that_has_room(free, card, asked, cards):
+    assert cards(free) == ({"device_map": f"cuda:{card}"}, asked)
+
+
+@pytest.mark.parametrize("device", ["cuda:0,2", "cuda:0, cuda:2"])
+def test_a_model_is_spread_only_over_the_cards_that_are_named(device, cards):
+    sent, _ = cards([100, 200, 300], device)
+    assert sent == {"device_map": "auto", "max_memory": {0: 100, 2: 300}}
+
+
+@pytest.mark.parametrize("device", ["cuda:2", "cuda:0,", "cuda:x"])
+def test_a_card_that_is_not_there_is_refused(device, cards):
+    with pytest.raises(InputError, match=r"no device .* Choose among cuda:0, cuda:1\."):
+        cards([100, 200], device)
