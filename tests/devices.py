@@ -1,5 +1,8 @@
 """Made-up accelerators on a CPU. Tensors carry a tag, and an operation that a real device would refuse fails."""
 
+import traceback
+
+import pytest
 import torch
 from accelerate.hooks import ModelHook, add_hook_to_module
 from accelerate.utils import send_to_device
@@ -8,8 +11,20 @@ from torch.utils._pytree import tree_leaves
 
 from rfs_guardrail.model import devices
 
+NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+REAL_DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=NEEDS_CUDA),
+    pytest.param("mps", marks=pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs MPS")),
+]
+MOST_SYNCS = 20
+"""For one scored answer."""
 CPU = torch.device("cpu")
+CARD = torch.device("cuda:0")
 _TAG = "simulated_device"
+_READS = {"item", "tolist", "__float__", "__int__", "__index__", "__bool__", "__contains__", "equal", "allclose"}
+# The host needs the values to know the shape of the result.
+_SHAPED_BY_VALUES = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"}
 
 
 class DeviceError(Exception):
@@ -30,12 +45,38 @@ def tagged(value, device):
     return value
 
 
+def _waits(name, args, kwargs):
+    """Whether a call that involves a device, other than `to`, makes the host wait for it."""
+    if name in ("__getitem__", "__setitem__"):
+        parts = args[1] if isinstance(args[1], tuple) else (args[1],)
+        return any(map(_index_waits, parts))
+    if name in ("tensor", "as_tensor", "new_tensor"):
+        return not tensors_in(args[-1]) or device_of(tensors_in(args[-1])[0]) == CPU
+    if name == "copy_":
+        return device_of(args[1]) == CPU and not kwargs.get("non_blocking")
+    if name == "repeat_interleave":
+        return len(tensors_in(args)) > 1 and "output_size" not in kwargs
+    return name in _READS | _SHAPED_BY_VALUES or (name == "where" and len(args) == 1)
+
+
+def _index_waits(index):
+    if not isinstance(index, torch.Tensor):
+        return isinstance(index, list)
+    on_host, is_number = device_of(index) == CPU, index.ndim == 0
+    return index.dtype == torch.bool or on_host != is_number
+
+
 class Simulation(TorchFunctionMode):
-    """Enter one on each thread. `used` holds the devices that have computed something."""
+    """Enter one on each thread. `used` holds the devices that have computed something.
+
+    `syncs` has the place of each call at which the host would have waited for a CUDA card: reading from it, or
+    copying to it without `non_blocking`.
+    """
 
     def __init__(self):
         super().__init__()
         self.used = set()
+        self.syncs = []
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")
@@ -56,6 +97,8 @@ class Simulation(TorchFunctionMode):
             raise DeviceError(f"numpy cannot read a tensor on {device}")
         if name == "scaled_dot_product_attention" and device.type == "cuda" and torch.backends.cuda.cudnn_sdp_enabled():
             raise DeviceError("cuDNN may plan attention anew")
+        if _waits(name, args, kwargs):
+            self._sync(name)
         result = function(*args, **kwargs)
         if tensors_in(result) or name in ("item", "tolist", "__float__", "__int__", "__bool__", "__setitem__"):
             self._work(device, result)
@@ -92,9 +135,16 @@ class Simulation(TorchFunctionMode):
             elif isinstance(item, torch.dtype):
                 dtype = item
         moved = tensor.to(dtype, copy=kwargs.get("copy", False) or device != source)
+        arrives = source == CPU and device != CPU and not kwargs.get("non_blocking")
+        if tensor.numel() and (arrives or (source != CPU and device == CPU)):
+            self._sync(name)
         self._work(source, None)
         self._work(device, moved)
         return tagged(moved, device)
+
+    def _sync(self, name):
+        caller = next(frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_filename != __file__)
+        self.syncs.append(f"{name} in {caller.f_code.co_qualname}")
 
     def _work(self, device, result):
         self.used.add(str(device))

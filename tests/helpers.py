@@ -26,6 +26,19 @@ def read(reader, *records):
     return [outcome for _, outcome in sorted(rescore(reader, traces), key=lambda item: item[0])]
 
 
+def read_beside_passages(reader, answer, plan=None):
+    """Measure reliance too, which a Guard does only for a model that has a detector."""
+    trace = trace_of(Record.of((QUESTION * 4, answer)), reader.dialect)
+    prompt = trace.prompt.model_copy(update={"passages": ((20, 90),)})
+    ((_, evidence),) = rescore(reader, [trace.model_copy(update={"prompt": prompt})], plan)
+    return evidence
+
+
+def assert_same_reliance(found, expected):
+    assert (found.details["reliance"].int() - expected.details["reliance"]).abs().max() <= 1
+    assert (found.details["closest"] == expected.details["closest"]).float().mean() > 0.9  # some are ties
+
+
 def write(reader, *questions, width=1, **sampling):
     completions = [Completion(reader, reader.dialect.prompt(question), Sampling(**sampling)) for question in questions]
     for _ in decode(reader, completions, width):

@@ -78,10 +78,12 @@ def attend(rule: Rule, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         first = rule.mask.first_key(past)
         mask = None if plain else rule.mask.visible(past, first, total, keys.device)
         grouped = queries.reshape(len(keys), -1, width)
-        return _fused(rule, grouped, keys[:, first:], values[:, first:], mask).reshape(heads, 1, -1)
-    keys, values = (part.repeat_interleave(heads // len(part), 0) for part in (keys, values))
+        if first:
+            keys, values = keys[:, first:], values[:, first:]
+        return _fused(rule, grouped, keys, values, mask).reshape(heads, 1, -1)
     if plain and past <= count:  # blank queries cost less than a mask, which rules out the fastest kernel
-        return _fused(rule, pad(queries, (0, 0, past, 0)), keys, values, causal=True)[:, past:]
+        padded = pad(queries, (0, 0, past, 0)) if past else queries
+        return _fused(rule, padded, keys, values, causal=True)[:, past:]
     output = blank_output(queries, values)
     for rows, seen in _blocks(rule, count, total, _MASK_ROWS):
         mask = rule.mask.visible(past + rows.start, seen.start, seen.stop, keys.device)
@@ -99,16 +101,8 @@ def slabs(rule: Rule, queries: Tensor, keys: Tensor) -> Iterator[tuple[slice, sl
 
     Each slab of weights is overwritten by the next.
     """
-    (heads, count, width), total = queries.shape, keys.shape[1]
-    budget, most = (_CPU_SLAB, 128) if keys.device.type == "cpu" else (_DEVICE_SLAB, 1024)
-    size = min(max(budget // (heads * min(total, rule.mask.reach or total)) // 16 * 16, 32), most)
-    keys = keys.float()  # products overflow float16
-    room = keys.new_empty(heads * min(size, count) * min(total, (rule.mask.reach or total) + size))
-    for rows, seen in _blocks(rule, count, total, size):
-        start = total - count + rows.start
-        grouped = (queries[:, rows].float() * rule.scale).reshape(len(keys), -1, width)
-        scores = room[: grouped[..., 0].numel() * (seen.stop - seen.start)].view(*grouped.shape[:2], -1)
-        scores = _product(grouped, keys[:, seen].mT, scores).view(heads, rows.stop - rows.start, -1)
+    for rows, seen, scores in _scores(rule, queries, keys):
+        start = keys.shape[1] - queries.shape[1] + rows.start
         if rule.softcap:
             scores.div_(rule.softcap).tanh_().mul_(rule.softcap)
         first = start if rule.mask.function is None else seen.start
@@ -121,9 +115,44 @@ def slabs(rule: Rule, queries: Tensor, keys: Tensor) -> Iterator[tuple[slice, sl
         yield rows, seen, weights if kept is None else weights.mul_(kept)
 
 
+def _scores(rule: Rule, queries: Tensor, keys: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
+    """Yield each slab's scaled products of queries and keys. They are in float32, since they overflow float16."""
+    (heads, count, width), total = queries.shape, keys.shape[1]
+    unseen = rule.mask.first_key(total - count)
+    if _stays_narrow(keys, count):
+        scores = _narrow_product(queries.reshape(len(keys), -1, width), keys[:, unseen:].mT, rule.scale)
+        yield slice(0, 1), slice(unseen, total), scores.view(heads, 1, -1)
+        return
+    budget, most = (_CPU_SLAB, 128) if keys.is_cpu else (_DEVICE_SLAB, 1024)
+    size = min(max(budget // (heads * min(total, rule.mask.reach or total)) // 16 * 16, 32), most)
+    keys = keys[:, unseen:].float()
+    room = keys.new_empty(heads * min(size, count) * min(total, (rule.mask.reach or total) + size))
+    for rows, seen in _blocks(rule, count, total, size):
+        grouped = (queries[:, rows].float() * rule.scale).reshape(len(keys), -1, width)
+        scores = room[: grouped[..., 0].numel() * (seen.stop - seen.start)].view(*grouped.shape[:2], -1)
+        scores = _product(grouped, keys[:, seen.start - unseen : seen.stop - unseen].mT, scores)
+        yield rows, seen, scores.view(heads, rows.stop - rows.start, -1)
+
+
+def _stays_narrow(cached: Tensor, queries: int) -> bool:
+    """Whether to multiply 16-bit keys or values as they are. For one query, widening them would be most of the work.
+
+    A CPU widens them all the same, since its 16-bit products can take ten times as long.
+    """
+    return queries == 1 and cached.element_size() == 2 and not cached.is_cpu
+
+
+def _narrow_product(rows: Tensor, matrices: Tensor, scale: float) -> Tensor:
+    """Multiply 16-bit matrices into float32. Kernels sum in float32, so a second product gives what rounding lost."""
+    rounded = torch.baddbmm(rows.new_zeros(()), rows, matrices, beta=0, alpha=scale)
+    return rounded.float() + torch.baddbmm(rounded, rows, matrices, beta=-1, alpha=scale)
+
+
 def weigh(weights: Tensor, values: Tensor) -> Tensor:
     heads, count, total = weights.shape
     grouped = weights.view(len(values), -1, total)
+    if _stays_narrow(values, count):
+        return torch.bmm(grouped.to(values.dtype), values).view(heads, count, -1)
     return _product(grouped, values.float(), grouped.new_empty(*grouped.shape[:2], values.shape[-1])).view(
         heads, count, -1
     )
@@ -148,5 +177,20 @@ def _blocks(rule: Rule, count: int, total: int, size: int) -> Iterator[tuple[sli
 def _fused(
     rule: Rule, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None, *, causal: bool = False
 ) -> Tensor:
-    batch = (queries[None], keys[None], values[None])
-    return scaled_dot_product_attention(*batch, attn_mask=mask, is_causal=causal, scale=rule.scale)[0]
+    width = values.shape[-1]
+    if width != keys.shape[-1] and not _takes_unequal_widths(keys):
+        widest = max(width, keys.shape[-1])
+        queries, keys, values = (pad(part, (0, widest - part.shape[-1])) for part in (queries, keys, values))
+        return _fused(rule, queries, keys, values, mask, causal=causal)[..., :width]
+    if len(queries) == len(keys):
+        queries, keys, values = queries[None], keys[None], values[None]
+    else:  # each key head is one item of a batch, so that its heads share its keys without a copy
+        queries = queries.unflatten(0, (len(keys), -1))
+        keys, values = (part[:, None].expand(-1, queries.shape[1], -1, -1) for part in (keys, values))
+    output = scaled_dot_product_attention(queries, keys, values, attn_mask=mask, is_causal=causal, scale=rule.scale)
+    return output.flatten(0, 1)
+
+
+def _takes_unequal_widths(keys: Tensor) -> bool:
+    """Whether values may be wider or narrower than keys. On MPS, torch 2.11 then gives a wrong result."""
+    return keys.is_cpu or (keys.is_cuda and not torch.version.hip)

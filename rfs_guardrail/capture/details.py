@@ -83,12 +83,13 @@ class Details:
                 self._parts["lens"].append(total / max(len(self._late), 1))
 
     def found(self, trace: Trace, labels: TokenLabels) -> dict[str, Tensor]:
+        """Return the measurements, each on the device where it was taken."""
         if "chain" in self._wanted:
             with self._timed("chain"):
                 self._parts["chain"].append(walk_back(self._layers, _answer_tokens(trace, labels), labels.pooled))
         self._layers, self._late = [], []
         seconds = {f"{name}.seconds": torch.tensor([value]) for name, value in self._seconds.items()}
-        return {name: torch.cat(parts).cpu() for name, parts in self._parts.items()} | seconds
+        return {name: torch.cat(parts) for name, parts in self._parts.items()} | seconds
 
     @contextmanager
     def _timed(self, name: str) -> Iterator[None]:

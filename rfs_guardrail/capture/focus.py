@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from rfs_guardrail.model.devices import to_device
+
 _ENTRIES_AT_ONCE = 2**18  # these stay in the processor's cache
 
 
@@ -21,14 +23,14 @@ class Focus:
         """The kept heads' totals, from the lowest entropy up. Of equals, the earlier head comes first."""
 
     def offer(self, totals: Tensor) -> None:
-        self._sizes, device = self._sizes.to(totals.device), totals.device
+        self._sizes, device = to_device(self._sizes, totals.device), totals.device
         at_once = max(_ENTRIES_AT_ONCE // totals[0].numel(), 1) if totals.is_cpu else len(totals)
         found = [_entropy(pooled(part, self._sizes, self._pool)) for part in totals.split(at_once)]
-        entropies, held = torch.cat([self._entropies.to(device), *found]), len(self.heads)
+        entropies, held = torch.cat([to_device(self._entropies, device), *found]), len(self.heads)
         best = entropies.argsort(stable=True)[: self._count]
         self._entropies = entropies[best]
         if not totals.is_cpu:  # looking at the indices would wait for the device
-            self.heads = torch.cat([self.heads.to(device), totals])[best]
+            self.heads = torch.cat([to_device(self.heads, device), totals])[best]
         elif int(best.max()) >= held:
             self.heads = torch.stack([self.heads[i] if i < held else totals[i - held] for i in best.tolist()])
 

@@ -1,5 +1,6 @@
 """Sums attention and hidden states by step, on the device where they were computed (RFS eq. 1 and 11)."""
 
+import math
 from dataclasses import replace
 
 import torch
@@ -7,8 +8,11 @@ from torch import Tensor
 
 from rfs_guardrail.capture.attention import Rule, attend, blank_output, slabs, weigh
 from rfs_guardrail.chat.tokens import NO_STEP, PromptTokens, TokenLabels
+from rfs_guardrail.model.devices import to_device
 
 _LONG_RUN = 2**20  # pairs of a query and a key
+_FUSED_OUTPUT = 2**28  # numbers; 32 heads reach this at about 18,000 tokens in 450 steps
+_ALIGNMENT = 8  # fused kernels take widths that are a multiple of this
 
 
 class Bins:
@@ -25,32 +29,51 @@ class Bins:
         last = {step: index for index, step in enumerate(steps) if step != NO_STEP}
         self.height = max(labels.steps[:end], default=NO_STEP) + 2
         self.width = lead + self.height
-        self.rows = torch.tensor(rows[start:], device=device)
-        self.columns = torch.tensor(columns, device=device)
-        self.steps = torch.tensor(steps, device=device) + 1
+        self.rows = _indices(rows[start:], device)
+        self.columns = _indices(columns, device)
+        self.steps = _indices(steps, device) + 1
         """Each token's row as in `rows`, except that stop tokens stay with their step."""
-        self.last_rows = torch.tensor(list(last), dtype=torch.long, device=device) + 1
-        self.last_tokens = torch.tensor(list(last.values()), dtype=torch.long, device=device)
+        self.last_rows = _indices(list(last), device) + 1
+        self.last_tokens = _indices(list(last.values()), device)
         self._rows = rows[start:]
         self._members: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
+        self._marks: dict[tuple[int, torch.dtype], Tensor] = {}
 
     def members(self, queries: slice) -> tuple[Tensor, Tensor]:
         """Return the rows that these queries fall in, and a 0/1 matrix of rows by queries. Layers share them."""
         key = (queries.start, queries.stop)
         if key not in self._members:
-            present = torch.tensor(sorted(set(self._rows[queries])), device=self.rows.device)
+            present = _indices(sorted(set(self._rows[queries])), self.rows.device)
             self._members[key] = present, (present[:, None] == self.rows[queries]).float()
         return self._members[key]
 
+    def marks(self, keys: Tensor) -> Tensor:
+        """Return a 0/1 matrix of keys by columns. It is no narrower than the keys, which the fastest kernel needs."""
+        width = max(keys.shape[-1], math.ceil(self.width / _ALIGNMENT) * _ALIGNMENT)
+        if (width, keys.dtype) not in self._marks:
+            marks = self.columns[:, None] == torch.arange(width, device=keys.device)
+            self._marks[width, keys.dtype] = marks.to(keys.dtype)
+        return self._marks[width, keys.dtype]
+
+
+def _indices(numbers: list[int], device: torch.device) -> Tensor:
+    return to_device(torch.tensor(numbers, dtype=torch.long), device)
+
 
 def pool_fused(rule: Rule, queries: Tensor, keys: Tensor, bins: Bins, sums: Tensor) -> None:
-    """Add attention to `sums` with a fused kernel: summing by column is attending to a 0/1 matrix of values."""
-    width = keys.shape[-1]
-    for start in range(0, bins.width, width):  # the kernels need values as wide as the keys
-        marks = bins.columns[:, None] == torch.arange(start, start + width, device=keys.device)
-        block = attend(rule, queries, keys, marks.to(keys.dtype).expand(len(keys), -1, -1))
-        target = sums[..., start : start + width]
-        target += torch.zeros_like(target).index_add_(1, bins.rows, block[..., : target.shape[-1]].float())
+    """Add attention to `sums` in one fused call: summing by column is attending to a 0/1 matrix of values.
+
+    Where its output would take gigabytes, the heads go in groups. No weight is computed twice.
+    """
+    marks = bins.marks(keys)
+    calls = math.ceil(len(queries) * queries.shape[1] * marks.shape[1] / _FUSED_OUTPUT)
+    key_heads = math.ceil(len(keys) / calls)
+    heads = key_heads * len(queries) // len(keys)
+    for own_queries, own_keys, own_sums in zip(
+        queries.split(heads), keys.split(key_heads), sums.split(heads), strict=True
+    ):
+        by_column = attend(rule, own_queries, own_keys, marks.expand(len(own_keys), -1, -1))[..., : bins.width]
+        own_sums += torch.zeros_like(own_sums).index_add_(1, bins.rows, by_column.float())
 
 
 def pool_slabs(

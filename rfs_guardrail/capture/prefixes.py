@@ -1,14 +1,16 @@
 """Keeps the keys and values of recent prompts, so that text which many requests begin with is read once."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from rfs_guardrail.capture.sequences import KeyValues, bytes_of
 from rfs_guardrail.chat.prompt import shared_length
-from rfs_guardrail.model.devices import device_types, working_on
+from rfs_guardrail.model.devices import device_types, to_device, working_on
 from rfs_guardrail.model.memory import trim_heap
 
 SHORTEST = 64
@@ -22,6 +24,8 @@ class _Prefix(NamedTuple):
     ids: list[int]
     kept: KeyValues
     size: int
+    fingerprint: Tensor
+    """It stays on the device, and is looked at only on a hit, so that keeping a prefix never waits for the device."""
 
     def covers(self, other: "_Prefix") -> bool:
         return len(self.kept) >= len(other.kept) and self.ids[: len(other.ids)] == other.ids
@@ -37,7 +41,8 @@ class PrefixCache:
         self.limit = limit
         self._model, self._token_bytes, self._layers = model, token_bytes, layers
         self._entries: list[_Prefix] = []  # the most recent is last
-        self._weights: object = None
+        self._state: list[object] = []
+        self._device_types = frozenset[str]()
         self._churn = 0
         self._lock = threading.Lock()
 
@@ -57,25 +62,26 @@ class PrefixCache:
         """
         if len(ids) < SHORTEST or not self._entries:
             return {}, 0
-        self._forget_other_weights()
-        with self._lock:
-            lengths = [
-                _shared(entry.ids, ids) * (len(entry.kept) >= (layers or self._layers)) for entry in self._entries
-            ]
-            if not any(lengths):
-                return {}, 0
-            self._entries.append(self._entries.pop(lengths.index(max(lengths))))
-            return self._entries[-1].kept, max(lengths)
+        weights = self._current_weights()
+        while hit := self._longest(ids, layers or self._layers):
+            entry, length = hit
+            with working_on(self._device_types):
+                finite = entry.fingerprint.new_ones((), dtype=torch.bool)
+                if torch.equal(entry.fingerprint, _fingerprint(weights, finite)):
+                    return entry.kept, length
+            with self._lock:
+                self._entries = [other for other in self._entries if other is not entry]
+        return {}, 0
 
     def put(self, ids: list[int], kept: KeyValues) -> None:
         """Keep the keys and values of these tokens. The tensors may go on past them, and are not copied."""
         if len(ids) < SHORTEST or not 0 < (size := bytes_of(kept)) <= self.limit:
             return
-        if not kept[max(kept)][1][:, : len(ids)].isfinite().all():  # it can spread to earlier tokens, and so to others
-            return
-        self._forget_other_weights()
+        weights = self._current_weights()
+        with working_on(self._device_types):
+            finite = kept[max(kept)][1][:, : len(ids)].isfinite().all()  # NaN can spread to earlier tokens
+            new = _Prefix(ids, dict(kept), size, _fingerprint(weights, finite))
         with self._lock:
-            new = _Prefix(ids, dict(kept), size)
             if any(entry.covers(new) for entry in self._entries):
                 return
             entries = [*(entry for entry in self._entries if not new.covers(entry)), new][-_MOST_ENTRIES:]
@@ -92,24 +98,42 @@ class PrefixCache:
         with self._lock:
             self._entries = []
 
-    def _forget_other_weights(self) -> None:
-        """Start anew if the caller has trained or moved the model, or switched its adapters."""
-        weights = _state_of(self._model)
+    def _longest(self, ids: list[int], layers: int) -> tuple[_Prefix, int] | None:
+        """Return the entry that shares the most with `ids`, and how much. It becomes the most recent."""
         with self._lock:
-            if weights != self._weights:
-                self._entries, self._weights = [], weights
+            lengths = [_shared(entry.ids, ids) * (len(entry.kept) >= layers) for entry in self._entries]
+            if not any(lengths):
+                return None
+            self._entries.append(self._entries.pop(lengths.index(max(lengths))))
+            return self._entries[-1], max(lengths)
+
+    def _current_weights(self) -> list[nn.Parameter]:
+        """Return the weights. Start anew if the caller has trained or moved the model, or switched its adapters."""
+        weights = list(self._model.parameters())
+        state: list[object] = [(id(p), p.device, p.dtype, p.is_inference() or p._version) for p in weights]
+        for module in self._model.modules():
+            state += [str(vars(module)[key]) for key in _ADAPTER_SWITCHES if key in vars(module)]
+        with self._lock:
+            if state != self._state:
+                self._entries, self._state = [], state
+                self._device_types = device_types(self._model)
+        return weights
 
 
 def _shared(first: Sequence[int], second: Sequence[int]) -> int:
     return shared_length(first, second) if first[:SHORTEST] == second[:SHORTEST] else 0
 
 
-def _state_of(model: Any) -> list[object]:
-    tensors = [(id(p), p.device, p.dtype, p.is_inference() or p._version) for p in model.parameters()]
-    switches = [
-        str(vars(module)[key]) for module in model.modules() for key in _ADAPTER_SWITCHES if key in vars(module)
-    ]
-    plain = (p for p in model.parameters() if type(p) is nn.Parameter and p.ndim and not p.is_meta)
-    with working_on(device_types(model)):  # fused optimizers leave the versions as they are
-        samples = [p.detach()[(-1,) * (p.ndim - 1)][:_SAMPLED].tolist() for p in plain]
-    return [*tensors, *switches, *samples]
+@torch.no_grad()
+def _fingerprint(weights: Sequence[nn.Parameter], finite: Tensor) -> Tensor:
+    """Join, as bytes, whether a prefix is finite and a few numbers of every weight.
+
+    Fused optimizers change the weights and leave their versions as they are.
+    """
+    alike: dict[tuple[torch.device, torch.dtype], list[Tensor]] = defaultdict(list)
+    for weight in weights:
+        if type(weight) is nn.Parameter and weight.ndim and not weight.is_meta:
+            last_row = (-1,) * (weight.ndim - 1)
+            alike[weight.device, weight.dtype].append(weight[(*last_row, slice(_SAMPLED))])
+    samples = [to_device(torch.cat(parts).view(torch.uint8), finite.device) for parts in alike.values()]
+    return torch.cat([finite[None].to(torch.uint8), *samples])

@@ -17,6 +17,7 @@ from rfs_guardrail.capture.attention import Rule, slabs
 from rfs_guardrail.capture.evidence import ModelCard
 from rfs_guardrail.chat.prompt import Prompt
 from rfs_guardrail.chat.tokens import PromptTokens
+from rfs_guardrail.model.devices import to_device
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -94,22 +95,22 @@ class Reliance:
 
     def see_attention(self, layer: int, rule: Rule, queries: Tensor, keys: Tensor, values: Tensor) -> None:
         if layer < self._layers:
-            self._attention.append(self._shares(rule, queries, keys).cpu())
+            self._attention.append(self._shares(rule, queries, keys))
         if layer in self._compared:
             self._compare(values, differences=layer in self._compared[_DIFFERENCES])
 
     def see_states(self, layer: int, states: Tensor) -> None:
         if layer in self._state_layers:
-            self._states.append(layer_norm(states.float(), states.shape[-1:]).asinh_().cpu())
+            self._states.append(layer_norm(states.float(), states.shape[-1:]).asinh_())
 
     def found(self) -> dict[str, Tensor]:
         """Return `reliance`, `[answer, features]` in 8 bits, and the offset of each token's `closest` match."""
-        shares, vectors = torch.cat(self._attention + self._likeness, 1), torch.cat(self._vectors + self._states, 1)
+        device = self._cosines.device
+        shares = torch.cat([part.to(device) for part in self._attention + self._likeness], 1)
+        vectors = torch.cat([part.to(device) for part in self._vectors + self._states], 1)
         reliance = torch.cat([shares * 127, vectors * 32], 1).round_().clamp_(-127, 127).to(torch.int8)
-        return {
-            "reliance": reliance,
-            "closest": self._roles.ends[self._roles.passage][self._cosines.argmax(1).cpu()] - 1,
-        }
+        ends = to_device(self._roles.ends[self._roles.passage], device)
+        return {"reliance": reliance, "closest": ends[self._cosines.argmax(1)] - 1}
 
     def _shares(self, rule: Rule, queries: Tensor, keys: Tensor) -> Tensor:
         """`[answer, 5 * heads]`: the square roots of each head's attention to five targets.
@@ -117,7 +118,7 @@ class Reliance:
         They are the passages, the answer, the token's own word in the passages, that word as seen from the token
         before (a head that copies looks there), and the one token of the passages that gets the most.
         """
-        kinds = self._kinds = (self._targets() if self._kinds is None else self._kinds).to(keys.device)
+        kinds = self._kinds = self._targets(keys.device) if self._kinds is None else self._kinds.to(keys.device)
         shares = kinds.new_zeros(queries.shape[1], len(queries), 5, dtype=torch.float32)
         for rows, seen, weights in slabs(rule, queries, keys):
             targets = kinds[rows, :, seen].float()
@@ -126,26 +127,27 @@ class Reliance:
         shares[1:, :, 3] = shares[:-1, :, 3].clone()
         return shares[1:].flatten(1).sqrt_()
 
-    def _targets(self) -> Tensor:
+    def _targets(self, device: torch.device) -> Tensor:
         """`[1 + answer, 4, keys]`: which keys count towards each of the first four shares."""
-        passage, words = self._roles.passage, self._roles.words
+        passage, words = to_device(self._roles.passage, device), to_device(self._roles.words, device)
         start = len(passage)
         inside = torch.cat([passage, passage.new_zeros(len(words) - start)])
         same = (words[self._first - 1 :, None] == words) & inside
-        answer = torch.arange(len(words)) >= start
+        answer = torch.arange(len(words), device=device) >= start
         return torch.stack([inside.expand_as(same), answer.expand_as(same), same, same.roll(-1, 0)], 1)
 
     def _compare(self, values: Tensor, *, differences: bool) -> None:
         """Note each token's best cosine with the passages and the request, and how it differs from its match."""
-        passage, request = (mask.to(values.device) for mask in self._roles[:2])
+        passage, request = (to_device(mask, values.device) for mask in self._roles[:2])
+        places = to_device(self._roles.passage.nonzero()[:, 0], values.device)  # picking by a mask would wait
         vectors, start = values.transpose(0, 1).flatten(1).float(), len(passage)
         spread, mean = torch.std_mean(vectors[1:start], 0, correction=0)  # the first token is a sink, like no other
         vectors = normalize((vectors - mean) / (spread + 0.1 * spread.mean() + 1e-12), dim=1)
         cosines = vectors[self._first :] @ vectors[:start].T
         best = [cosines.masked_fill(~mask, 0).amax(1) for mask in (passage, request)]
-        self._cosines = self._cosines.to(values.device) + cosines[:, passage]
+        self._cosines = to_device(self._cosines, values.device) + cosines[:, places]
         so_far = self._cosines / (len(self._likeness) + 1)
-        self._likeness.append(torch.stack([*best, so_far.amax(1)], 1).cpu())
+        self._likeness.append(torch.stack([*best, so_far.amax(1)], 1))
         if differences:
-            match = (so_far * _SHARPNESS).softmax(1) @ vectors[:start][passage]
-            self._vectors.append(((vectors[self._first :] - match) * vectors.shape[1] ** 0.5).asinh_().cpu())
+            match = (so_far * _SHARPNESS).softmax(1) @ vectors[places]
+            self._vectors.append(((vectors[self._first :] - match) * vectors.shape[1] ** 0.5).asinh_())

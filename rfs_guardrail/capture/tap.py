@@ -4,6 +4,7 @@ Several sequences share a forward pass by lying end to end in one row, so there 
 treats tokens alike, and attention is computed for each sequence by its own SequenceCapture.
 """
 
+import inspect
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -19,7 +20,7 @@ from rfs_guardrail.capture.attention import Mask, Rule
 from rfs_guardrail.capture.sequences import SequenceCapture
 from rfs_guardrail.errors import UnsupportedModelError
 from rfs_guardrail.model.anatomy import decoder_blocks, input_device, residual_stream, text_decoder
-from rfs_guardrail.model.devices import device_types, working_on
+from rfs_guardrail.model.devices import device_types, to_device, working_on
 from rfs_guardrail.model.shadow import shadow
 from rfs_guardrail.threads import check_deadline
 
@@ -59,6 +60,9 @@ class Tap:
             self._model: Any = shadow(model, _NAME)
         self._config = model.config.get_text_config()
         self._decoder = text_decoder(self._model)
+        # In older releases of transformers, and in models' own code, the cache has a longer name.
+        takes_cache = "cache" in inspect.signature(type(self._decoder).forward).parameters
+        self._cache_name = "cache" if takes_cache else "past_key_values"
         self._device = input_device(self._model)
         # accelerate's hooks keep one table of the offloaded weights that are loaded at the moment.
         offloaded = any(parameter.is_meta for parameter in model.parameters())
@@ -99,24 +103,25 @@ class Tap:
         self._layer = 0
         tokens = [token for _, ids in feeds for token in ids]
         positions = [capture.position + offset for capture, ids in feeds for offset in range(len(ids))]
-        inputs = torch.tensor([tokens, positions], device=self._device)
+        inputs = to_device(torch.tensor([tokens, positions]), self._device)
         self._positions = inputs[1]
         first = feeds[0][0]
         cached = first.needs_cache and not self.packs
         # Without a mask, transformers would find the sequences by their positions and mask by place in the row.
         mask = torch.ones_like(inputs[:1], dtype=torch.bool) if self.packs else None
         arguments = {"input_ids": inputs[:1], "position_ids": inputs[1:], "attention_mask": mask}
+        options = {self._cache_name: first.cache, "use_cache": cached}
         self._output = None
         try:
             with self._lock:
-                self._output = self._decoder(**arguments, cache=first.cache, use_cache=cached)
+                self._output = self._decoder(**arguments, **options)
             states: Tensor = self._output.last_hidden_state[0]
             if self._final is not None:
                 self._observe(self._final, states)
         finally:
             self._feeds = []
         if cached and first.cache is None:  # RecurrentGemma returns none, and would start anew without one
-            first.cache = self._output.cache if hasattr(self._output, "cache") else DynamicCache(config=self._config)
+            first.cache = getattr(self._output, self._cache_name, DynamicCache(config=self._config))
         for capture, ids in feeds:
             capture.position += len(ids)
             capture.inherited = {}
@@ -160,12 +165,15 @@ class Tap:
     def attend(self, rule: Rule, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         check_deadline()
         count = queries.shape[1]
-        keys, values = keys[:, -count:], values[:, -count:]  # captures keep the earlier ones themselves
+        if keys.shape[1] > count:  # captures keep the earlier ones themselves
+            keys, values = keys[:, -count:], values[:, -count:]
+        layer, self._layer = self._layer, self._layer + 1
+        if len(self._feeds) == 1:
+            return self._feeds[0][0].attend(layer, rule, queries, keys, values).transpose(0, 1).contiguous()
         parts = [
-            capture.attend(self._layer, rule, queries[:, span], keys[:, span], values[:, span]).transpose(0, 1)
+            capture.attend(layer, rule, queries[:, span], keys[:, span], values[:, span]).transpose(0, 1)
             for capture, span in self._feeds
         ]
-        self._layer += 1
         return torch.cat(parts)
 
     def _before_block(self, layer: int, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

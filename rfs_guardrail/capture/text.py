@@ -20,7 +20,7 @@ from rfs_guardrail.capture.tap import Tap
 from rfs_guardrail.chat.tokens import encode_prompt, encode_response
 from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.errors import InputError, UnscorableError
-from rfs_guardrail.model.devices import device_types, working_on
+from rfs_guardrail.model.devices import device_types, to_device, to_host, working_on
 
 _UNLIKELY_END = 0.01
 _LOGIT_ROWS = 256
@@ -95,9 +95,10 @@ class TextCapture(SequenceCapture):
         if not self._pools:
             return attend(rule, queries, keys, values)
         response = self._totals.add_attention(layer, rule, queries[:, split:], keys, values)
-        assert response is not None
         if self.end == self.text.size:
             self._totals.close_layer(layer, len(self.text.trace.steps))
+        if response is None:
+            return attend(rule, queries, keys, values)
         if not split:
             return response
         prompt = attend(rule, queries[:, :split], keys[:, : self._start], values[:, : self._start])
@@ -122,7 +123,7 @@ class TextCapture(SequenceCapture):
         if not self._pools:
             return
         predictors = states[-len(run) - 1 : -1].split(_LOGIT_ROWS)
-        targets = torch.tensor(self.text.response[run.start : run.stop], device=final.device).split(_LOGIT_ROWS)
+        targets = to_device(torch.tensor(self.text.response[run.start : run.stop]), final.device).split(_LOGIT_ROWS)
         for number, (rows, tokens) in enumerate(zip(predictors, targets, strict=True)):
             logits = tap.logits(rows)
             self._details.see_logits(number * _LOGIT_ROWS, logits, tap.lens)
@@ -132,14 +133,17 @@ class TextCapture(SequenceCapture):
         """Return the evidence, once all of the text is read."""
         text, trace, ends = self.text, self.text.trace, self._reader.end_ids
         assert self._last_state is not None
+        details = self._details.found(trace, text.labels)
         if not self._pools:  # the last state shows whether all was finite
             tokens = {"id": torch.tensor(text.response), "start": torch.tensor(text.labels.starts)}
-            states = {"final": self._last_state.float().cpu()}
-            return Evidence(self._reader.card, trace, {}, tokens, {}, states, self._details.found(trace, text.labels))
+            details = to_host(details | {"final": self._last_state.float()})
+            states = {"final": details.pop("final")}
+            return Evidence(self._reader.card, trace, {}, tokens, {}, states, details)
         if not trace.end_known and text.response[-1] not in ends:
-            ending = tap.logits(self._last_state)[0].softmax(0, dtype=torch.float32)[list(ends)].sum()
+            chances = tap.logits(self._last_state)[0].softmax(0, dtype=torch.float32)
+            ending = chances[to_device(torch.tensor(list(ends), dtype=torch.long), chances.device)].sum()
             trace = trace.model_copy(update={"flaw": "truncated"}) if ending < _UNLIKELY_END else trace
-        return self._totals.evidence(trace, text.response, self._details.found(trace, text.labels))
+        return self._totals.evidence(trace, text.response, details)
 
 
 @torch.inference_mode()

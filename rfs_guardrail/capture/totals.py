@@ -5,13 +5,14 @@ from collections import Counter
 import torch
 from torch import Tensor
 
-from rfs_guardrail.capture.attention import Rule, attend
+from rfs_guardrail.capture.attention import Rule
 from rfs_guardrail.capture.evidence import TOKEN_MEASURES, Evidence, ModelCard
 from rfs_guardrail.capture.focus import Focus
 from rfs_guardrail.capture.plan import CapturePlan, all_heads_fit
 from rfs_guardrail.capture.pooling import Bins, pool_fused, pool_slabs, pool_states
 from rfs_guardrail.chat.tokens import PromptTokens, TokenLabels
 from rfs_guardrail.chat.trace import Trace
+from rfs_guardrail.model.devices import to_host
 
 
 def prefers_fused(device: torch.device) -> bool:
@@ -45,7 +46,7 @@ class Totals:
     def add_attention(
         self, layer: int, rule: Rule, queries: Tensor, keys: Tensor, values: Tensor | None
     ) -> Tensor | None:
-        """Pool the run's queries. Given values, return the layer's output for them."""
+        """Pool the run's queries. Given values, return the layer's output for them if it comes on the way."""
         bins = self._bins_on(keys.device)
         for totals in self._open.values():
             total = totals.get(layer, torch.zeros(len(queries), 0, 0, device=keys.device))
@@ -53,7 +54,7 @@ class Totals:
         sums, peaks = self._open["sum"][layer], self._open.get("max", {}).get(layer)
         if rule.fusable and peaks is None and prefers_fused(keys.device):
             pool_fused(rule, queries, keys, bins, sums)
-            return None if values is None else attend(rule, queries, keys, values)
+            return None
         return pool_slabs(rule, queries, keys, values, bins, sums, peaks)
 
     def close_layer(self, layer: int, steps: int) -> None:
@@ -83,18 +84,14 @@ class Totals:
             self._states[f"prompt.{layer}"] = state.to(torch.float32, copy=True)
 
     def evidence(self, trace: Trace, ids: list[int], details: dict[str, Tensor] | None = None) -> Evidence:
-        """The only copy to the host."""
+        """Bring the totals and the details to the host, in one copy."""
+        on_host = self._on_host(len(trace.steps), details or {})
         height, steps = len(trace.steps) + 1, torch.tensor(self.labels.steps)
         tokens = {"id": torch.tensor(ids), "step": steps, "pooled": torch.tensor(self.labels.pooled)}
         tokens["start"] = torch.tensor(self.labels.starts)
-        tokens |= dict(zip(TOKEN_MEASURES, torch.cat(self.measures).T.contiguous().cpu(), strict=True))
-        for layer in list(self._open["sum"]):
-            self.close_layer(layer, len(trace.steps))
-        closed, self._closed = self._closed, {}
-        attention = {how: torch.cat([t.to(totals[0].device) for t in totals]).cpu() for how, totals in closed.items()}
-        attention |= {f"focused.{pool}": focus.heads.cpu() for pool, focus in self._focus.items()}
+        tokens |= dict(zip(TOKEN_MEASURES, on_host["tokens"]["measures"].T.contiguous(), strict=True))
         counts = torch.bincount(steps + 1, minlength=height)[1:, None]
-        states = {key: total.cpu() for key, total in self._states.items()}
+        states = on_host["states"]
         for key, total in states.items():
             if not key.startswith("prompt"):
                 by_step = _grown(total, (height, total.shape[1]))[1:]
@@ -102,7 +99,19 @@ class Totals:
                 states[key][counts[:, 0] == 0] = 0
         sizes = Counter(self.prompt.sections)
         sections = {name: sizes[index] for index, name in enumerate(self.prompt.names)}
-        return Evidence(self._card, trace, sections, tokens, attention, states, details or {})
+        return Evidence(self._card, trace, sections, tokens, on_host["attention"], states, on_host["details"])
+
+    def _on_host(self, steps: int, details: dict[str, Tensor]) -> dict[str, dict[str, Tensor]]:
+        for layer in list(self._open["sum"]):
+            self.close_layer(layer, steps)
+        closed, self._closed = self._closed, {}
+        attention = {how: torch.cat([t.to(totals[0].device) for t in totals]) for how, totals in closed.items()}
+        del closed
+        attention |= {f"focused.{pool}": focus.heads for pool, focus in self._focus.items()}
+        tokens = {"measures": torch.cat(self.measures)}
+        groups = {"tokens": tokens, "attention": attention, "states": self._states, "details": details}
+        found = to_host({(group, key): groups[group][key] for group in groups for key in groups[group]})
+        return {group: {key: found[group, key] for key in groups[group]} for group in groups}
 
     def _focuses(self, steps: int) -> dict[str, Focus]:
         if not self._focus:

@@ -11,7 +11,7 @@ from rfs_guardrail.capture.tap import Tap
 from rfs_guardrail.chat.prompt import shared_length
 from rfs_guardrail.decoding.completion import Completion
 from rfs_guardrail.errors import UnscorableError
-from rfs_guardrail.model.devices import working_on
+from rfs_guardrail.model.devices import to_device, to_host, working_on
 from rfs_guardrail.model.memory import memory_watched
 
 _NOT_FINITE = "the model gave NaN or infinity while it wrote. Try bfloat16 or float32."
@@ -66,9 +66,10 @@ def _step(reader: Reader, tap: Tap, batch: list[Completion]) -> None:
 
 def _write_next(batch: list[Completion], logits: Tensor) -> None:
     """Add a token to each completion, or stop one whose logits are broken. Minus infinity only rules a token out."""
-    sound = logits.amax(1).isfinite().tolist()
-    tokens = [completion.choose(row) if ok else 0 for completion, row, ok in zip(batch, logits, sound, strict=True)]
-    measures = measure(logits, torch.tensor(tokens, device=logits.device)).cpu().split(1)
+    choices = [torch.as_tensor(completion.choose(row)) for completion, row in zip(batch, logits, strict=True)]
+    chosen = torch.stack([to_device(choice, logits.device) for choice in choices])
+    found = to_host({"tokens": chosen, "measures": measure(logits, chosen), "sound": logits.amax(1).isfinite()})
+    tokens, measures, sound = found["tokens"].tolist(), found["measures"].split(1), found["sound"].tolist()
     for completion, token, measured, ok in zip(batch, tokens, measures, sound, strict=True):
         if ok:
             completion.accept(token, measured)

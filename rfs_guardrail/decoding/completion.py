@@ -122,7 +122,7 @@ class Completion:
         chunks, self._chunks = self._chunks, []
         return chunks
 
-    def choose(self, logits: Tensor) -> int:
+    def choose(self, logits: Tensor) -> int | Tensor:
         if self._over_budget():
             self._budget = None
             closing = self._markers.closing

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rfs_guardrail.model.devices import to_device
 from rfs_guardrail.settings import Sampling
 
 _DEFAULTS = {"temperature": 1.0, "top_p": 1.0, "top_k": 50, "repetition_penalty": 1.0}  # those of `generate`
@@ -30,15 +31,17 @@ class Picker:
         self._temperature, self._top_p, self._top_k, self._penalty = effective_sampling(sampling, config).values()
         self._random = random.Random(sampling.seed)
 
-    def pick(self, logits: Tensor, earlier: list[int]) -> int:
+    def pick(self, logits: Tensor, earlier: list[int]) -> Tensor:
+        """Return the token's id on the logits' device, so that a whole batch's can be fetched at once."""
         logits = logits.float()
         if self._penalty != 1:
-            seen = torch.tensor(earlier, device=logits.device)
+            seen = to_device(torch.tensor(earlier), logits.device)
             old = logits[seen]
             logits = logits.scatter(0, seen, torch.where(old < 0, old * self._penalty, old / self._penalty))
         if self._temperature < 1e-5:
-            return int(logits.argmax())
+            return logits.argmax()
         top = logits.topk(min(self._top_k or len(logits), len(logits)))
         shares = (top.values / self._temperature).softmax(0)
         cumulative = shares.where(shares.cumsum(0) - shares < self._top_p, 0.0).cumsum(0)
-        return int(top.indices[(cumulative < self._random.random() * cumulative[-1]).sum()])
+        place = (cumulative < self._random.random() * cumulative[-1]).sum(0, keepdim=True)
+        return top.indices[place][0]  # a bare number as the index would wait for the device

@@ -148,6 +148,16 @@ def test_a_model_that_has_changed_reads_anew(tokenizer):
     assert_same_evidence(*(read(one, (CHAT, RESPONSE))[0] for one in (reader, Reader(model, tokenizer, Settings()))))
 
 
+def test_a_prefix_that_is_not_finite_gives_way_to_a_shorter_one(model, tokenizer):
+    cache, ids = Reader(model, tokenizer, Settings()).prefixes, list(range(100))
+    sound, broken = torch.ones(2, 100, 8), torch.full((2, 100, 8), torch.nan)
+    cache.put([*ids[:70], 0], dict.fromkeys(range(4), (sound, sound)))
+    cache.put(ids, dict.fromkeys(range(4), (broken, broken)))
+    kept, length = cache.find(ids)
+    assert length == 70
+    assert kept[3][1] is sound
+
+
 def test_writing_in_process_reuses_a_prompt_unless_it_has_a_seed(model, tokenizer):
     guard, options = Guard(model, tokenizer), {"temperature": 0, "max_new_tokens": 5}
     first = guard.generate(CHAT, **options)

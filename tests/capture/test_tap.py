@@ -11,6 +11,7 @@ import reference
 import tiny
 import torch
 from accelerate import dispatch_model
+from devices import REAL_DEVICES
 from helpers import QUESTION, RESPONSE, assert_same_evidence, read, write
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForImageTextToText
@@ -22,11 +23,6 @@ from rfs_guardrail.capture.tap import Tap
 from rfs_guardrail.errors import UnsupportedModelError
 from rfs_guardrail.signals.claws import section_shares
 
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")),
-    pytest.param("mps", marks=pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs MPS")),
-]
 CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": QUESTION}]
 
 
@@ -42,7 +38,7 @@ def assert_like_eager(model, tokenizer, evidence):
     assert section_shares(evidence) == pytest.approx(reference.claws(full, 4), abs=1e-4)
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", REAL_DEVICES)
 @pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize("kind", tiny.ARCHITECTURES)
 def test_batched_rescoring_equals_eager_attention(kind, fused, device, tokenizer, monkeypatch):
@@ -63,7 +59,7 @@ def test_a_long_run_is_pooled_one_key_head_at_a_time(kind, tokenizer, monkeypatc
     assert_same_evidence(apart, together)
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", REAL_DEVICES)
 @pytest.mark.parametrize("kind", tiny.ARCHITECTURES)
 def test_evidence_gathered_while_decoding_equals_rescored_evidence(kind, device, tokenizer, monkeypatch):
     monkeypatch.setattr("rfs_guardrail.capture.sequences._POOL_EVERY", 16)
@@ -128,7 +124,7 @@ def test_the_last_hidden_state_is_normed_once(model, tokenizer):
     np.testing.assert_allclose(evidence.embeddings(-1), expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", REAL_DEVICES)
 def test_float16_products_do_not_overflow(device):
     huge = torch.full((2, 5, 64), 40.0, dtype=torch.float16, device=device)
     rule = Rule(Mask(), 0.125)

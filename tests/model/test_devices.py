@@ -8,7 +8,7 @@ from typing import get_args
 import pytest
 import tiny
 import torch
-from devices import DeviceError, Simulation, placed
+from devices import CARD, CPU, DeviceError, Simulation, placed
 from helpers import QUESTION, RESPONSE, assert_same_evidence, read, write
 from transformers import AutoModelForSequenceClassification
 
@@ -70,8 +70,8 @@ def test_every_measurement_and_sampling_work_on_other_devices(all_heads, places,
 @pytest.mark.parametrize(
     ("places", "target", "fault", "words"),
     [
-        (("mps",), "capture.totals.Totals._bins_on", lambda old: lambda self, _: old(self, "cpu"), "mixes cpu and mps"),
-        (PLACES[1], "capture.totals.Totals._bins_on", lambda old: lambda self, _: old(self, "cuda:0"), "0 and cuda:1"),
+        (("mps",), "capture.totals.Totals._bins_on", lambda old: lambda self, _: old(self, CPU), "mixes cpu and mps"),
+        (PLACES[1], "capture.totals.Totals._bins_on", lambda old: lambda self, _: old(self, CARD), "0 and cuda:1"),
         (("mps",), "capture.tap.Tap.logits", lambda _: lambda _, states: states.double(), "no float64"),
         (("mps",), "capture.rescoring.working_on", lambda _: lambda _: working_on([]), "without the lock"),
         (("cuda:0",), "capture.rescoring.working_on", lambda _: lambda _: working_on([]), "cuDNN"),
