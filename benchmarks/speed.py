@@ -64,18 +64,7 @@ def generating(guard: Guard, model: Any, tokenizer: Any, tokens: int) -> None:
 def rescoring(guard: Guard, model: Any, tokenizer: Any, tokens: int, rounds: int) -> None:
     steps = max(tokens // 40, 3)
     record, ids = workload.trace_of(tokenizer, tokens, steps)
-    inputs = torch.tensor([ids], device=model.device)
-
-    @torch.inference_mode()
-    def plain() -> None:
-        logprobs = model(inputs, use_cache=False).logits[0, :-1].log_softmax(-1, dtype=torch.float32)
-        logprobs.gather(1, inputs[0, 1:, None]).cpu()
-
-    def guarded() -> None:
-        (verdict,) = guard.score_batch([record])
-        if verdict.risk is None:
-            raise SystemExit(verdict.summary)
-
+    plain, guarded = partial(workload.plain_pass, model, ids), partial(workload.score, guard, record)
     workload.compare(f"re-scoring {len(ids)} tokens in {steps} steps", plain, guarded, rounds)
 
 
