@@ -51,21 +51,27 @@ class Reply(openai.Chunks):
             "template_arguments": openai.template_arguments_in(request),
             "response_format": format_in(request),
             "sections": sections,
-            "logprobs": choice.get("logprobs"),
+            "logprobs": self._logprobs_for(choice, request),
             "finish_reason": choice["finish_reason"],
             "model": self.head.get("model") or request.get("model"),
             "prompt_token_ids": self.head.get("prompt_token_ids") or choice.get("prompt_token_ids"),
             "token_ids": choice.get("token_ids") or choice.get("response_token_ids"),
         }
         keys = filled(found) | {"tools": list(filter(openai.tool_name, tools))}
-        if "logprobs" not in keys and request.get("logprobs") is not False:
-            keys["logprobs"] = {"content": []}  # they were wanted, and the server gave none
         if context is not None:
             keys["context"] = context
         try:
             return Record.of(reply_keys(openai.read(choice["message"])) | keys)
         except InputError as error:
             return error
+
+    def _logprobs_for(self, choice: Json, request: Json) -> object:
+        """An empty list says that they were wanted, and that the server gave none."""
+        # The first sentences of a reply share its tokens. Without the reasoning, copies would pass for first mentions.
+        if "logprobs" not in choice and "reasoning_content" in choice["message"] and len(self._pieces) == 1:
+            (pieces,) = self._pieces.values()
+            choice = {"logprobs": {"content": [entry for piece in pieces for entry in openai.logprobs_in(piece)]}}
+        return choice.get("logprobs") or (None if request.get("logprobs") is False else {"content": []})
 
 
 def _with_parsed_arguments(fields: Json) -> Json:

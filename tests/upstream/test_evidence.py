@@ -8,9 +8,9 @@ import numpy as np
 import ollama
 import pytest
 from examiners import ScriptedExaminer
-from servers import proxy, raw
+from servers import delta, proxy, raw, sse
 
-from rfs_guardrail import Guard, UpstreamError
+from rfs_guardrail import Guard, Trim, UpstreamError
 from rfs_guardrail.records.logprobs import missing_from, server_doubts
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.research.labelling.samplers import Order, ServerSampler
@@ -116,6 +116,18 @@ def test_an_examiner_must_be_sure_enough_to_outweigh_a_guess(model, tokenizer, l
     guard = Guard(model, tokenizer, examiner=examiner)
     assert guard.score(WHO, ANSWER, logprobs=entries()).status == "passed"
     assert guard.score(WHO, ANSWER, logprobs=drafted(entries(), " Har")).status == status
+
+
+@pytest.mark.parametrize(("name", "is_sent_early"), [(SURE, True), (GUESSED, False)])
+def test_a_guarded_stream_weighs_the_writers_doubt_before_it_sends_a_sentence(behind, server, name, is_sent_early):
+    given = [*entries(name), *map(entry, [" It", " still", " stands", " there", "."])]
+    chunks = [delta(content=one["token"]) for one in given]
+    for chunk, one in zip(chunks, given, strict=True):
+        chunk["choices"][0]["logprobs"] = {"content": [one]}
+    server.script.append(sse(*chunks, delta("stop")))
+    examiner = ScriptedExaminer(memory=lambda question: 6 if "violet walrus" in question.text else -3)
+    *sent, _ = behind(threshold=None, examiner=examiner).stream(WHO, policy=Trim())
+    assert (sent[0].text == ANSWER) == is_sent_early
 
 
 def test_an_answer_from_passages_needs_no_log_probabilities(guard):

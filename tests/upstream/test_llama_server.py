@@ -7,12 +7,12 @@ import subprocess
 from contextlib import contextmanager
 
 import anthropic
-import gguf
 import httpx
 import ollama
 import openai
 import pytest
 from examiners import doubting_the_second_claim
+from gguf_files import write_gguf
 from servers import answers, closed_port, proxy, wait_until
 
 from rfs_guardrail import Guard, Repair, Trim, Upstream, UpstreamError
@@ -22,40 +22,6 @@ from rfs_guardrail.checks.examining.served import ServedExaminer
 pytestmark = pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama-server on PATH")
 QUESTION = "What is the capital of France?"
 TOOLS = [{"type": "function", "function": {"name": "ring", "parameters": {"type": "object", "properties": {}}}}]
-
-
-def write_gguf(model, tokenizer, path):
-    config, writer = model.config, gguf.GGUFWriter(path, "llama")
-    writer.add_context_length(config.max_position_embeddings)
-    writer.add_embedding_length(config.hidden_size)
-    writer.add_block_count(config.num_hidden_layers)
-    writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_head_count(config.num_attention_heads)
-    writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
-    tokens = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
-    added = tokenizer.get_added_vocab()
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(tokens)
-    writer.add_token_types([gguf.TokenType.CONTROL if token in added else gguf.TokenType.NORMAL for token in tokens])
-    writer.add_token_merges(
-        [" ".join(pair) for pair in json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]]
-    )
-    writer.add_bos_token_id(tokenizer.bos_token_id)
-    writer.add_eos_token_id(tokenizer.eos_token_id)
-    writer.add_add_bos_token(False)
-    writer.add_chat_template(tokenizer.chat_template)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-    for name, weight in model.named_parameters():
-        if "q_proj" in name or "k_proj" in name:  # llama.cpp rotates neighbouring pairs, and transformers halves
-            weight = weight.view(-1, 2, config.head_dim // 2, config.hidden_size).transpose(1, 2).reshape(weight.shape)
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weight.detach().numpy())
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
 
 
 @pytest.fixture(scope="module")
