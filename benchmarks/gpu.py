@@ -15,7 +15,7 @@ from types import ModuleType
 
 ROOT = Path(__file__).resolve().parents[1]
 TEST_FILES = ("tests/capture/test_on_devices.py", "tests/capture/test_tap.py")
-SHARE_FOR_TIMINGS = 0.6
+SHARE_FOR_TIMINGS = 0.7
 PAST_DEADLINE = 124
 
 

@@ -51,7 +51,7 @@ QWEN3_8B = {
     "head_dim": 128,
     "max_position_embeddings": 40_960,
 }
-FULL = Setup(QWEN3_8B, "bfloat16", "cuda", (1_000, 8_000, 32_000), written=256, most_rounds=7, seconds_for_a_row=15)
+FULL = Setup(QWEN3_8B, "bfloat16", "cuda", (1_000, 8_000, 32_000), written=200, most_rounds=7, seconds_for_a_row=15)
 TINY = Setup(workload.NARROW, "float32", "cpu", (200,), written=8, most_rounds=1, seconds_for_a_row=0)
 
 

@@ -133,7 +133,8 @@ def _fingerprint(weights: Sequence[nn.Parameter], finite: Tensor) -> Tensor:
     alike: dict[tuple[torch.device, torch.dtype], list[Tensor]] = defaultdict(list)
     for weight in weights:
         if type(weight) is nn.Parameter and weight.ndim and not weight.is_meta:
-            last_row = (-1,) * (weight.ndim - 1)
-            alike[weight.device, weight.dtype].append(weight[(*last_row, slice(_SAMPLED))])
+            place: list[int | slice] = [-1] * (weight.ndim - 1)
+            place.append(slice(_SAMPLED))
+            alike[weight.device, weight.dtype].append(weight[tuple(place)])
     samples = [to_device(torch.cat(parts).view(torch.uint8), finite.device) for parts in alike.values()]
     return torch.cat([finite[None].to(torch.uint8), *samples])
