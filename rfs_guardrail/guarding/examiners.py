@@ -84,14 +84,14 @@ def examiners_for(given: Choice, reader: Reader, upstream: Upstream | None, load
     examiner: Examiner
     if isinstance(given, Upstream):
         if not given.model:
-            return Examiners(_ServersModels(given, reader.card.name).choose)
+            return Examiners(_ServersModels(given, reader.card.name).choose, is_named=True)
         examiner = ServedExaminer(given, given.model)
     elif isinstance(given, str):
         is_the_reader = given == "auto" or same_model(given, reader.card.name)
         examiner = LocalExaminer(reader if is_the_reader else load(given))
     else:
         examiner = given
-    return Examiners(lambda _writer: examiner)
+    return Examiners(lambda _writer: examiner, is_named=True)
 
 
 class _Listing(NamedTuple):

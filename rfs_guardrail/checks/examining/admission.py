@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 import time
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import lru_cache
 from typing import NamedTuple
+from weakref import WeakSet
 
 from rfs_guardrail.checks.examining.entrance import Entrance, ExaminerDownError, entrance_of, shipped_entrances
 from rfs_guardrail.checks.examining.examiner import Examiner
@@ -17,14 +19,17 @@ from rfs_guardrail.checks.examining.local import Depth, LocalExaminer
 from rfs_guardrail.threads import patience
 
 _TRY_AGAIN = 2.0  # seconds after a test that could not be taken
+_REST = 10  # times as long as the test took, before a model that may be broken takes it again
+_LONGEST_REST = 600.0  # seconds
 _MOST_EXAMINERS = 32
 _STILL_TESTED = "The examiner is still taking the entrance test. Run `rfs-guard doctor` to have it taken beforehand."
+_RAMBLES = "it said neither Yes nor No in the entrance test. See its log, or name another examiner."
 
 
 class _TestOutcome(NamedTuple):
     entrance: Entrance | None
     failure: str = ""
-    ended: float = 0
+    stale_at: float = math.inf
 
 
 def admitted(examiner: Examiner, *, again: bool = False) -> Entrance:
@@ -40,15 +45,21 @@ def admitted(examiner: Examiner, *, again: bool = False) -> Entrance:
 class Examiners:
     """A scorer's examiners. `choose` gives the one for the model that wrote, or is None if nobody is to be asked.
 
-    `admit` gives an examiner's result in the entrance test.
+    `admit` gives an examiner's result in the entrance test. `is_named` says that the user chose the examiner.
     """
 
     def __init__(
-        self, choose: Callable[[str | None], Examiner] | None = None, admit: Callable[[Examiner], Entrance] = admitted
+        self,
+        choose: Callable[[str | None], Examiner] | None = None,
+        admit: Callable[[Examiner], Entrance] = admitted,
+        *,
+        is_named: bool = False,
     ) -> None:
-        self.choose, self._admit = choose, admit
+        self.choose, self._admit, self._is_named = choose, admit, is_named
         self._lock = threading.Lock()
         self._tests = lru_cache(_MOST_EXAMINERS)(lambda _process, _identity: list[Future[_TestOutcome]]())
+        self._overdue = WeakSet[Future[_TestOutcome]]()
+        """The tests that have outlasted a deadline. Each further answer would lose its own to them too."""
 
     def inquiry(self, writer: str | None, *, waits: bool = True) -> Inquiry:
         """Open the inquiry into one answer. The test goes on in the background if this does not wait for its end."""
@@ -56,12 +67,16 @@ class Examiners:
             return Inquiry()
         examiner = self.choose(writer)
         test = self._test_of(examiner)
-        wait([test], patience() if waits else 0)
+        seconds = patience()
+        if waits and (seconds is None or test not in self._overdue) and wait([test], seconds).not_done:
+            self._overdue.add(test)
         if not test.done():
             return Inquiry(examiner.name, note=_STILL_TESTED)
         entrance, failure, _ = test.result()
         if entrance is None:
             return Inquiry(examiner.name, note=no_answer(failure))
+        if not entrance.passed and entrance.may_be_broken and self._is_named:  # weaker checks must not stand in
+            return Inquiry(examiner.name, note=no_answer(_RAMBLES))
         if not entrance.passed:
             return Inquiry(note=f"The model {examiner.name} {entrance.describe()}, so it does not examine.")
         return Inquiry(examiner.name, examiner, entrance)
@@ -76,10 +91,13 @@ class Examiners:
             return tests[0]
 
     def _take(self, examiner: Examiner, test: Future[_TestOutcome]) -> None:
+        start = time.monotonic()
         try:
-            test.set_result(_TestOutcome(self._admit(examiner)))
+            entrance, now = self._admit(examiner), time.monotonic()
+            rest = min(max(_REST * (now - start), _TRY_AGAIN), _LONGEST_REST) if entrance.may_be_broken else math.inf
+            test.set_result(_TestOutcome(entrance, stale_at=now + rest))
         except ExaminerDownError as error:
-            test.set_result(_TestOutcome(None, str(error), time.monotonic()))
+            test.set_result(_TestOutcome(None, str(error), time.monotonic() + _TRY_AGAIN))
         except Exception as error:  # noqa: BLE001  whoever waits for the test raises it
             test.set_exception(error)
 
@@ -89,5 +107,4 @@ def _is_stale(test: Future[_TestOutcome]) -> bool:
         return False
     if test.exception():
         return True
-    outcome = test.result()
-    return outcome.entrance is None and time.monotonic() > outcome.ended + _TRY_AGAIN
+    return time.monotonic() > test.result().stale_at

@@ -22,6 +22,8 @@ _LIMITS = ("max_tokens", "num_predict", "max_output_tokens", "max_new_tokens")
 _OWN_FIELDS = ("temperature", "logprobs", "top_logprobs", "presence_penalty", "repeat_penalty", "reasoning_effort")
 _SHAPING = ("stop", "stop_sequences", "n", "format", "logit_bias", "frequency_penalty", "reasoning", "thinking")
 _ROUTING = ("provider", "user", "cache_salt")
+_TIMEOUT = 600.0  # seconds; many chat models have none of their own
+_MOST_THREADS = 8 * AT_ONCE  # a call that was given up keeps its thread until the server hangs up
 
 
 def is_chat_model(model: object) -> bool:
@@ -47,10 +49,15 @@ class ChatModelExaminer(RemoteExaminer):
         fields = vars(model)
         name = text_in(fields, *_NAMES) or type(model).__name__
         self._is_pipeline = hasattr(fields.get("llm"), "pipeline")
-        at_once = 1 if self._is_pipeline else AT_ONCE
-        super().__init__(name, f"{name} by {type(model).__qualname__} at {text_in(fields, *_ADDRESSES)}", at_once)
+        at_once, threads = (1, 1) if self._is_pipeline else (AT_ONCE, _MOST_THREADS)
+        identity = f"{name} by {type(model).__qualname__} at {text_in(fields, *_ADDRESSES)}"
+        super().__init__(name, identity, _TIMEOUT, at_once)
         self._model = model
-        self._threads = cache(lambda _process: ThreadPoolExecutor(at_once, "rfs-examiner"))  # a fork loses them
+        self._threads = cache(lambda _process: ThreadPoolExecutor(threads, "rfs-examiner"))  # a fork loses them
+
+    def may_be_writing(self) -> bool:
+        """The application's own calls of the model cannot be seen from here."""
+        return True
 
     async def send(self, messages: list[Json], most_tokens: int, optional: Json) -> Output:
         return await asyncio.wrap_future(self._threads(os.getpid()).submit(self._call, messages, most_tokens, optional))

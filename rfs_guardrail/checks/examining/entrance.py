@@ -14,6 +14,7 @@ from statistics import fmean, pvariance
 from typing import Literal
 
 from huggingface_hub import cached_assets_path
+from pydantic import Field
 
 from rfs_guardrail.capture.evidence import ModelCard
 from rfs_guardrail.chat.fields import Json
@@ -21,6 +22,7 @@ from rfs_guardrail.checks.claims.fields import written
 from rfs_guardrail.checks.examining import agent_questions, questions
 from rfs_guardrail.checks.examining.examiner import Examiner, Question
 from rfs_guardrail.checks.examining.questions import Statement
+from rfs_guardrail.checks.examining.remote import RemoteExaminer
 from rfs_guardrail.checks.examining.scales import Scale
 from rfs_guardrail.errors import GuardError
 from rfs_guardrail.files import write_whole
@@ -28,6 +30,7 @@ from rfs_guardrail.settings import Frozen
 
 PASS_MARK = 0.8
 """The AUROC that a topic needs. Guessing reaches it on the sources less than once in a hundred tries."""
+_MOST_UNANSWERED = 0.1  # of a topic's questions
 _WIDEST_GAP = 12.0  # log-odds between a usual Yes and a usual No
 _SOUND_FOR_EACH_WRONG = {"sources": 3.0, "memory": 3.0, "report": 3.0, "field": 10.0, "call": 10.0}
 _USUAL_YES = dict.fromkeys(_SOUND_FOR_EACH_WRONG, -4.0)  # or lower: the weights for examined claims count on that
@@ -47,6 +50,8 @@ class Entrance(Frozen):
     """For the topics that it passed."""
     model: ModelCard | None = None
     """For a shipped result, whose scales have probes: the model that they read."""
+    may_be_broken: bool = Field(default=False, exclude=True)
+    """Whether a remote model failed a topic by saying neither Yes nor No, as a broken server does. That is not kept."""
 
     @property
     def passed(self) -> bool:
@@ -63,13 +68,15 @@ def entrance_of(examiner: Examiner, *, again: bool = False) -> Entrance:
         with suppress(OSError, ValueError):
             return Entrance.model_validate_json(_saved_at(examiner).read_bytes())
     result = take_test(examiner)
+    if result.may_be_broken:
+        return result
     with suppress(OSError, GuardError):  # without a cache, the next process takes the test again
         write_whole(_saved_at(examiner), result.model_dump_json().encode())
     return result
 
 
 def take_test(examiner: Examiner) -> Entrance:
-    marks, scales = {}, {}
+    marks, scales, rambles = {}, {}, False
     for topic, pairs in exercises().items():
         replies = examiner.ask([question for question, _ in pairs])
         if failure := next((reply.failure for reply in replies if reply.failure), None):
@@ -81,9 +88,11 @@ def take_test(examiner: Examiner) -> Entrance:
         scale = _scale(topic, [one for one in yes if one is not None], [one for one in no if one is not None])
         if scale and marks[topic] >= PASS_MARK:
             scales[topic] = scale
-        elif topic == "sources":
+            continue
+        rambles |= [*yes, *no].count(None) > _MOST_UNANSWERED * len(pairs)
+        if topic == "sources":
             break
-    return Entrance(marks=marks, scales=scales)
+    return Entrance(marks=marks, scales=scales, may_be_broken=rambles and isinstance(examiner, RemoteExaminer))
 
 
 @cache

@@ -66,6 +66,9 @@ class Inquiry:
             if reply.failure:
                 self._count(failures=1)
                 self.note = no_answer(reply.failure)
+        if len(replies) > 1 and all(map(_is_rubbish, questions, replies)):
+            self._count(failures=len(replies))
+            self.note = no_answer("it said neither Yes nor No to any question. See its log.")
         return replies
 
     def _new(self, questions: Sequence[Question]) -> list[Question]:
@@ -73,6 +76,10 @@ class Inquiry:
 
     def _count(self, **more: int) -> None:
         self.usage = ExaminerUsage(**{name: count + more.get(name, 0) for name, count in self.usage})
+
+
+def _is_rubbish(question: Question, reply: ExaminerReply) -> bool:
+    return question.topic.yes_or_no and not reply.failure and reply.log_odds is None and reply.state is None
 
 
 def _key(question: Question) -> tuple[str, str]:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import math
 import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass, field, replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Literal, NamedTuple
 
 from rfs_guardrail.chat.fields import Json, list_in, mapping_in, without
@@ -23,6 +25,7 @@ from rfs_guardrail.checks.examining.examiner import (
     log_odds_of,
     word_of,
 )
+from rfs_guardrail.checks.examining.health import GRACE, Health
 from rfs_guardrail.errors import UpstreamError
 from rfs_guardrail.threads import network_loop, on_network, patience
 from rfs_guardrail.upstream.client import refused_fields
@@ -32,14 +35,15 @@ AT_ONCE = 16
 MOST_THINKING_TOKENS = 512
 OPENING_WORDS = "Answer:"
 """Chat templates put the start of an assistant's turn after its thinking, so a model that goes on from it does none."""
-_MOST_KEPT = 1_024  # questions, with their replies
-_MOST_OPENINGS = 64
+_MOST_KEPT = 8_192  # replies; those for 64 long answers that wait for their verdicts
+_MOST_OPENINGS = 256
 _LONG_OPENING = 1_500  # characters; to read a shorter one twice costs less than to wait for it
-_LONGEST_PAUSE = 60.0  # seconds
+_TOKEN = 4  # characters, roughly
 _WRITTEN_ODDS = {"yes": -2.0, "no": 2.0}
 _ENDS_OF_THINKING = [markers.answer or markers.close for markers in (THINK, MAGISTRAL, GEMMA, HARMONY)]
 _OUTAGES = (None, 408, 429, 502, 503, 504)
 _LATE = "it was not done before the deadline. Raise that, or use a faster examiner."
+_STALLED = "it has been silent for {:.0f} s. See its log, or set a deadline to say how long to wait."
 _TRIAL = Question(
     Topic("trial", (("Answer Yes or No. Is snow cold?", "Yes"), ("Is ten less than two?", "No"))),
     "Is a week longer than a day?",
@@ -80,11 +84,16 @@ class Output(NamedTuple):
 @dataclass
 class _Sent:
     task: asyncio.Task[ExaminerReply]
+    topic: Topic
     waiters: int = 0
 
     @property
     def has_failed(self) -> bool:
-        return self.task.done() and self.task.result().failure is not None
+        """A reply that is neither Yes nor No may come from a broken server, so it is not kept either."""
+        if not self.task.done():
+            return False
+        reply = self.task.result()
+        return reply.failure is not None or (self.topic.yes_or_no and reply.log_odds is None)
 
 
 @dataclass
@@ -93,32 +102,33 @@ class _LongOpening:
     is_cached: bool = False
 
 
+_Key = tuple[Topic, bytes]
+
+
+def _key(question: Question) -> _Key:
+    """Each question holds all of its sources, which would take too much memory to keep."""
+    return question.topic, hashlib.sha256(question.text.encode(errors="surrogatepass")).digest()
+
+
 class _Traffic:
     """One process's requests to one examiner. Only the network loop touches this, so it needs no lock for threads."""
 
     def __init__(self, at_once: int) -> None:
-        self.requests: dict[Question, _Sent] = {}
+        self.requests: dict[_Key, _Sent] = {}
         self.slots = asyncio.Semaphore(at_once)
         self.learning = asyncio.Lock()
-        self.opening = lru_cache(_MOST_OPENINGS)(lambda _text: _LongOpening())
-        self.last_reply = -math.inf
-        self.paused_until = -math.inf
-        self.outage = ""
-
-    def pause(self, failure: str, since: float) -> None:
-        """Have questions fail at once, for as long as this failure took. Each would otherwise wait for the same."""
-        now = time.monotonic()
-        self.paused_until, self.outage = now + min(now - since, _LONGEST_PAUSE), failure
+        self.opening = lru_cache(_MOST_OPENINGS)(lambda _hash: _LongOpening())
+        self.health = Health()
 
     def cancel_unwanted(self) -> None:
-        for question, request in list(self.requests.items()):
+        for key, request in list(self.requests.items()):
             if not request.waiters and request.task.cancel():
-                del self.requests[question]
+                del self.requests[key]
 
     def make_room(self) -> bool:
         """Forget the oldest reply if there are too many. Say whether there is room for a further question."""
         while len(self.requests) >= _MOST_KEPT:
-            oldest = next((question for question, request in self.requests.items() if request.task.done()), None)
+            oldest = next((key for key, request in self.requests.items() if request.task.done()), None)
             if oldest is None:
                 return False
             del self.requests[oldest]
@@ -128,10 +138,13 @@ class _Traffic:
 class RemoteExaminer(ABC):
     """An Examiner that sends one request for each question. A subclass says how."""
 
-    def __init__(self, name: str, identity: str, at_once: int = AT_ONCE) -> None:
+    def __init__(self, name: str, identity: str, timeout: float, at_once: int = AT_ONCE) -> None:
         self.name, self.identity = name, identity
+        self._timeout = timeout
+        """The most seconds for one request, however its reply trickles in."""
         self.manner: Manner | None = None
         """None until the model has answered for the first time."""
+        self._has_no_working_manner = False
         self.gives_log_probabilities = False
         self._shares_its_cache = True
         """Whether requests that run side by side can use one cached opening."""
@@ -141,6 +154,10 @@ class RemoteExaminer(ABC):
     @abstractmethod
     async def send(self, messages: list[Json], most_tokens: int, optional: Json) -> Output:
         """Make one request, with the `optional` fields of OpenAI's API. Raises UpstreamError."""
+
+    @abstractmethod
+    def may_be_writing(self) -> bool:
+        """Say whether its server may be busy with answers, behind which a question has to wait."""
 
     def expect(self, questions: Sequence[Question]) -> None:
         network_loop().call_soon_threadsafe(self._expect, list(questions))
@@ -155,31 +172,59 @@ class RemoteExaminer(ABC):
     def _expect(self, questions: Sequence[Question]) -> None:
         """A question that has failed is sent again only when it is asked, since it is expected again and again."""
         for question in questions:
-            if question not in self._traffic.requests and self._traffic.make_room():
+            if _key(question) not in self._traffic.requests and self._traffic.make_room():
                 self._start(question)
 
     async def _ask(self, questions: Sequence[Question], seconds: float | None) -> list[ExaminerReply]:
-        traffic, start = self._traffic, time.monotonic()
-        for question in questions:
-            if question not in traffic.requests or traffic.requests[question].has_failed:
-                self._start(question)
-        requests = [traffic.requests[question] for question in questions]
+        traffic, health, start = self._traffic, self._traffic.health, time.monotonic()
+        await health.probe(partial(self._probe, questions[0]), seconds)
+        requests = [self._request_for(question) for question in questions]
         for request in requests:
             request.waiters += 1
-        done, late = await asyncio.wait({request.task for request in requests}, timeout=seconds)
+        tasks = {request.task for request in requests}
+        if seconds is None:
+            silence = await self._wait_unless_silent(tasks)
+            failure = _STALLED.format(silence)
+        else:
+            await asyncio.wait(tasks, timeout=max(start + seconds - time.monotonic(), 0))
+            failure = _LATE
         for request in requests:
             request.waiters -= 1
-        if late:
+        replies = [one.task.result() if one.task.done() else ExaminerReply(failure=failure) for one in requests]
+        if not all(task.done() for task in tasks):
             traffic.cancel_unwanted()
-        if late and traffic.last_reply < start:
-            traffic.pause(_LATE, start)
+            if health.last_reply < start or health.is_unusually_silent(start):
+                health.note_outage(failure, start)
         traffic.make_room()
-        return [request.task.result() if request.task in done else ExaminerReply(failure=_LATE) for request in requests]
+        return replies
 
-    def _start(self, question: Question) -> None:
+    async def _wait_unless_silent(self, tasks: set[asyncio.Task[ExaminerReply]]) -> float:
+        """Wait for as long as the examiner answers anybody's questions. Return how long it has been silent."""
+        health, idle_since = self._traffic.health, time.monotonic()
+        while tasks and health.silence_since(idle_since) <= health.allowed_silence:
+            _, tasks = await asyncio.wait(tasks, timeout=GRACE)
+            if self.may_be_writing():
+                idle_since = time.monotonic()
+        return health.silence_since(idle_since)
+
+    def _request_for(self, question: Question) -> _Sent:
+        request = self._traffic.requests.get(_key(question))
+        if request and not request.has_failed:
+            return request
+        if self._has_no_working_manner:  # the server may have been mended since
+            self.manner, self._has_no_working_manner = None, False
+        return self._start(question)
+
+    def _start(self, question: Question) -> _Sent:
         # The caller's context holds LangChain's callbacks, which must not see this request.
         task = asyncio.create_task(self._reply(question), context=Context())
-        self._traffic.requests[question] = _Sent(task)
+        request = self._traffic.requests[_key(question)] = _Sent(task, question.topic)
+        return request
+
+    async def _probe(self, question: Question) -> None:
+        """Ask out of turn. Only the examiner's health takes note of what comes of it."""
+        with suppress(Exception):
+            await self._exchange(question if self.manner else _TRIAL, self.manner or "directly")
 
     async def _reply(self, question: Question) -> ExaminerReply:
         try:
@@ -191,7 +236,7 @@ class RemoteExaminer(ABC):
         """Have the first question with a long opening go alone, so that the others find that in the server's cache."""
         shared = question.text.rpartition("\n\n")[0]
         if len(shared) >= _LONG_OPENING:
-            opening = self._traffic.opening(shared)
+            opening = self._traffic.opening(hash(shared))
             async with opening.lock:
                 if not opening.is_cached:
                     written = await self._write(question, manner)
@@ -217,27 +262,37 @@ class RemoteExaminer(ABC):
             self.gives_log_probabilities = any(map(_alternatives, written.tokens))
             if _read(written, _TRIAL.topic, manner).log_odds is not None:
                 return manner
+        self._has_no_working_manner = True
         return "directly"  # the entrance test will turn it away
 
     async def _write(self, question: Question, manner: Manner) -> Output:
+        health = self._traffic.health
+        if not health.is_down:
+            async with self._traffic.slots:
+                if not health.is_down:
+                    return await self._exchange(question, manner)
+        raise _WordedError(health.failure)
+
+    async def _exchange(self, question: Question, manner: Manner) -> Output:
         messages, most_tokens = question.messages, 1 if question.topic.yes_or_no else MOST_ANSWER_TOKENS
         if manner == "after opening words":
             messages.append({"role": "assistant", "content": OPENING_WORDS})
         elif manner == "after thinking":
             most_tokens += MOST_THINKING_TOKENS
 
-        traffic = self._traffic
-        async with traffic.slots:
-            start = time.monotonic()
-            if start < traffic.paused_until:
-                raise _PausedError(traffic.outage)
-            try:
+        health, start = self._traffic.health, time.monotonic()
+        health.note_request(most_tokens + sum(len(message["content"]) for message in messages) // _TOKEN)
+        try:
+            async with asyncio.timeout(self._timeout):
                 written = await self._negotiated(messages, most_tokens, manner)
-            except UpstreamError as error:
-                if error.status in _OUTAGES:
-                    traffic.pause(_failure(error), start)
-                raise
-        traffic.last_reply = time.monotonic()
+        except TimeoutError:
+            health.note_outage(f"it gave no whole reply within its timeout of {self._timeout:g} s. See its log.", start)
+            raise _WordedError(health.failure) from None
+        except UpstreamError as error:
+            if error.status in _OUTAGES or health.is_unusually_silent(start):
+                health.note_outage(_failure(error), start)
+            raise
+        health.note_reply(start)
         return written
 
     async def _negotiated(self, messages: list[Json], most_tokens: int, manner: Manner) -> Output:
@@ -258,14 +313,14 @@ class RemoteExaminer(ABC):
                 return written
 
 
-class _PausedError(UpstreamError):
-    """No request was sent, since the last one failed a moment ago. The message is that failure."""
+class _WordedError(UpstreamError):
+    """Its message is our own, and so can be shown as it is."""
 
 
 def _failure(error: Exception) -> str:
     """Word an error anew, since a server's own message may quote the question."""
     message = str(error)
-    if isinstance(error, _PausedError):
+    if isinstance(error, _WordedError):
         return message
     if not isinstance(error, UpstreamError):
         return f"its reply could not be read ({type(error).__name__}). Run `rfs-guard doctor` to check it."

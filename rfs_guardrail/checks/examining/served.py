@@ -20,8 +20,11 @@ class ServedExaminer(RemoteExaminer):
     """Asks one model of an upstream."""
 
     def __init__(self, upstream: Upstream, model: str) -> None:
-        super().__init__(model, f"{model} at {upstream.url}")
+        super().__init__(model, f"{model} at {upstream.url}", upstream.timeout)
         self._upstream = upstream
+
+    def may_be_writing(self) -> bool:
+        return self._upstream.client.writing > 0
 
     async def send(self, messages: list[Json], most_tokens: int, optional: Json) -> Output:
         request = self._own_fields() | optional | {"model": self.name, "messages": messages, "max_tokens": most_tokens}
