@@ -15,6 +15,7 @@ _TEXT.setLevel(_TEXT.level or logging.WARNING)  # so that a root logger at INFO 
 def summary_of(result: Result, outcome: Outcome) -> dict[str, Any]:
     """Sum a call up for logs and traces, without any of its text."""
     verdict = result.verdict.model_dump(include={"status", "kind", "cause", "risk", "threshold"})
+    verdict["missing_evidence"] = ",".join(result.verdict.missing_evidence) or None
     seconds = round(sum(attempt.seconds for attempt in result.attempts), 3)
     return {"outcome": outcome, **verdict, "attempts": len(result.attempts), "seconds": seconds}
 

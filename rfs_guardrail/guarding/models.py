@@ -189,7 +189,8 @@ class ServerWriter(Writer[Chunk, None]):
             return self._draft(reply, {"message": message, "finish_reason": finish_reason}, asked)
 
         with reply:
-            async with aclosing(upstream.client.continuation(request, optional, assignment.kept)) as chunks:
+            chunks = upstream.client.continuation(request, optional, assignment.kept, live=assignment.live)
+            async with aclosing(chunks):
                 async for chunk in chunks:
                     reply.add(chunk)
                     pieces = list(text.feed(chunk["choices"][0])) if chunk["choices"] else []

@@ -26,4 +26,5 @@ def test_only_an_outage_is_a_warning_and_no_claim_is_logged(cause, level, caplog
     (record,) = handler.buffer
     assert record.levelno == level
     assert record.guard["cause"] == cause
+    assert record.guard["missing_evidence"] is None
     assert "vault" not in str(vars(record))
