@@ -15,22 +15,23 @@ import torch
 from torch import Tensor
 
 from rfs_guardrail.capture.attention import Rule, attend
+from rfs_guardrail.capture.prefixes import PrefixCache
 from rfs_guardrail.capture.reader import Reader
-from rfs_guardrail.capture.sequences import KeyValues, SequenceCapture
+from rfs_guardrail.capture.sequences import KeyValues, SequenceCapture, bytes_of
 from rfs_guardrail.capture.tap import Tap
 from rfs_guardrail.chat.prompt import from_rendered, shared_length
 from rfs_guardrail.checks.examining.examiner import MOST_ANSWER_TOKENS, ExaminerReply, Question, Topic, log_odds_of
 from rfs_guardrail.decoding.batch import decode
 from rfs_guardrail.decoding.completion import Completion
 from rfs_guardrail.errors import InputError, UnscorableError
-from rfs_guardrail.model.devices import device_types, working_on
+from rfs_guardrail.model.devices import device_types, to_host, working_on
 from rfs_guardrail.model.memory import memory_watched
 from rfs_guardrail.model.packed import dtype_name
 from rfs_guardrail.settings import Sampling
 
 _SLOT = "\ue001"
 _LIKELIEST = 20  # tokens; as many as a server gives
-_TOPICS_KEPT = 8
+_LEAST_NEW = 1 / 16  # of an opening; for less, keeping it beside the one that it goes on from is not worth the room
 _DATE, _ONE_DAY = "%d %B %Y", "01 June 2025"  # SmolLM3's template has today's date, which would move its states
 _BRIEFLY = Sampling(temperature=0, repetition_penalty=1, max_new_tokens=MOST_ANSWER_TOKENS, stop=("\n",))
 
@@ -62,11 +63,6 @@ class Branch(SequenceCapture):
         self.state = states[-1].float()
 
 
-class _Opening(NamedTuple):
-    tokens: list[int]
-    kept: KeyValues
-
-
 class LocalExaminer:
     """Asks a reader's model. `depths` has the topics, by name, for which a probe reads its states."""
 
@@ -74,7 +70,8 @@ class LocalExaminer:
         self.reader = reader
         self.depths = dict(depths or {})
         self._frames: dict[Topic, str] = {}
-        self._openings: dict[tuple[Topic, Depth], _Opening] = {}
+        room = reader.prefixes.limit // 2
+        self._openings = PrefixCache(reader.model, room, reader.cache_bytes(1), len(reader.card.heads))
 
     @property
     def name(self) -> str:
@@ -129,29 +126,35 @@ class LocalExaminer:
         tap = Tap(reader.model, [] if depth.state is None else [depth.state], None if depth.token else depth.state)
         with closing(tap), working_on(tap.device_types), memory_watched(longest):
             if tap.packs:
-                branches, finals, sizes = self._read_together(tap, (topic, depth), sequences)
+                branches, finals, sizes = self._read_together(tap, depth, sequences)
             else:
                 branches = [self.new_branch() for _ in sequences]
                 finals = [tap.forward([feed])[0][-1] for feed in zip(branches, sequences, strict=True)]
                 sizes = [len(sequence) for sequence in sequences]
-            log_odds = self._log_odds(tap.logits(torch.stack(finals))) if depth.token else [None] * len(branches)
-            states = [None if branch.state is None else branch.state.cpu().numpy() for branch in branches]
+            wanted = {}
+            if depth.token:
+                logits = tap.logits(torch.stack(finals)).float()
+                wanted["chances"], wanted["ids"] = logits.log_softmax(-1).topk(min(_LIKELIEST, logits.shape[-1]))
+            if depth.state is not None:
+                wanted["states"] = torch.stack([branch.state for branch in branches if branch.state is not None])
+            found = to_host(wanted)
+        nothing = [None] * len(branches)
+        log_odds = self._log_odds(found["chances"], found["ids"]) if depth.token else nothing
+        states = nothing if depth.state is None else list(found["states"].numpy())
         return [
             ExaminerReply(odds, state, prompt_tokens=size, completion_tokens=1)
             for odds, state, size in zip(log_odds, states, sizes, strict=True)
         ]
 
     def _read_together(
-        self, tap: Tap, key: tuple[Topic, Depth], sequences: list[list[int]]
+        self, tap: Tap, depth: Depth, sequences: list[list[int]]
     ) -> tuple[list[Branch], list[Tensor], list[int]]:
         """Read what is new of the shared opening, and each question's rest. Return the tokens that each took, too."""
         first = sequences[0]
         shared = min(shared_length(first, sequence[:-1]) for sequence in sequences)
-        before = self._openings.get(key, _Opening([], {}))
-        known = shared_length(first[:shared], before.tokens)
+        kept, known = self._openings.find(first[:shared], None if depth.token else depth.state)
 
         feeds: list[tuple[Branch, list[int]]] = []
-        kept = before.kept
         if known < shared:
             opening = Branch(keeps=True)
             opening.inherit(kept, known)
@@ -163,22 +166,20 @@ class LocalExaminer:
             feeds.append((branch, sequence[shared:]))
         finals = [states[-1] for states in tap.forward(feeds)[-len(branches) :]]
 
-        if known < shared:
-            self._openings[key] = self._within_limit(_Opening(first[:shared], kept))
+        if shared - known > _LEAST_NEW * shared:
+            self._keep(first[:shared], kept)
         sizes = [len(sequence) - shared for sequence in sequences]
         sizes[0] += shared - known
         return branches, finals, sizes
 
-    def _within_limit(self, opening: _Opening) -> _Opening:
-        """Keep as much of an opening as a topic's share of `cache_mb` holds."""
-        room = self.reader.settings.cache_mb * 2**20 // _TOPICS_KEPT // self.reader.cache_bytes(1)
-        if len(opening.tokens) <= room:
-            return opening
-        kept = {n: (keys[:, :room].clone(), values[:, :room].clone()) for n, (keys, values) in opening.kept.items()}
-        return _Opening(opening.tokens[:room], kept)
+    def _keep(self, tokens: list[int], kept: KeyValues) -> None:
+        """Keep as much of an opening as there is room for."""
+        length = len(tokens) * self._openings.limit // bytes_of(kept)
+        if length < len(tokens):
+            kept = {n: (keys[:, :length].clone(), values[:, :length].clone()) for n, (keys, values) in kept.items()}
+        self._openings.put(tokens[:length], kept)
 
-    def _log_odds(self, logits: Tensor) -> list[float | None]:
-        values, ids = logits.float().log_softmax(-1).topk(min(_LIKELIEST, logits.shape[-1]))
+    def _log_odds(self, values: Tensor, ids: Tensor) -> list[float | None]:
         found = []
         for row_ids, row_values in zip(ids.tolist(), values.tolist(), strict=True):
             tokens = [self.reader.dialect.decode([one]) for one in row_ids]
