@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from time import monotonic
 
 from rfs_guardrail.checks.claims.parts import parts_in
 from rfs_guardrail.policies import Policy, claims_in, portions_of
@@ -18,6 +19,8 @@ from rfs_guardrail.verdict import Attempt, Chunk, Claim, Progress, Verdict
 
 # Each cut and each look goes over all of the text. They wait until it has grown by a share, so the cost is linear.
 _CUT_SHARE, _LOOK_SHARE = 1 / 256, 1 / 32
+# While text comes faster than it can be looked at, a long answer waits for a larger share.
+_SHARE_WHEN_BEHIND, _LONG = 1 / 3, 400  # characters
 _CERTAIN = 0.9
 _GRAVE = ("contradicted", "unsupported", "miscalculated", "disputed")  # other doubts depend on the whole answer
 _LONGEST_WAIT = 3  # sentences
@@ -44,6 +47,8 @@ class Clearing:
         # These four count characters of the answer.
         self._size = self._cut_at = self._looked_at = self._ruled_to = 0
         self._held_words = 0
+        self._look_began: float | None = None
+        self._behind_until = 0.0
 
     def begin(self, rejected: Attempt | None) -> None:
         """Start on an attempt. It keeps what has gone out, and what was cleared of a `rejected` one to go on from."""
@@ -55,7 +60,7 @@ class Clearing:
             rest = rejected.answer.removeprefix(self.kept)
             self._gap = rest[: len(rest) - len(rest.lstrip())]
         self.is_looking = True
-        self._reasoning, self._written = [], []
+        self._reasoning, self._written, self._look_began = [], [], None
         self._size = self._cut_at = self._looked_at = len(self.kept)
         self._rulings = {key: claim for key, claim in self._rulings.items() if claim.end <= len(self.sent)}
         self._ruled_to = len(self.sent)
@@ -72,14 +77,15 @@ class Clearing:
             else:
                 self._written.append(chunk.text)
                 self._size += len(chunk.text)
-        if not self.is_looking or self._size - self._cut_at <= _CUT_SHARE * self._cut_at:
+        least_end = self._looked_at * (1 + self._share_for_a_look())
+        if not self.is_looking or self._size <= max(least_end, self._cut_at * (1 + _CUT_SHARE)):
             return None
         self._cut_at = self._size
         answer = self.joined("".join(self._written))
         end = _end_of_whole_parts(answer)
-        if end - self._looked_at <= _LOOK_SHARE * self._looked_at:
+        if end <= least_end:
             return None
-        self._looked_at = end
+        self._looked_at, self._look_began = end, monotonic()
         return {"role": "assistant", "content": answer[:end], "reasoning_content": "".join(self._reasoning)}
 
     def held(self, coming: Sequence[Chunk] = ()) -> list[Progress]:
@@ -160,6 +166,13 @@ class Clearing:
         """Say whether a claim that has gone out is doubted after all, as by an exact check of the whole answer."""
         sent = {key for key, claim in self._rulings.items() if claim.status != "doubted" and claim.text in self.sent}
         return any(claim.status == "doubted" and (claim.start, claim.text) in sent for claim in claims_in(attempt))
+
+    def _share_for_a_look(self) -> float:
+        """The looks are behind until the writer has been waited for as long as the last one took."""
+        now = monotonic()
+        if self._look_began is not None:  # this is the first text since
+            self._behind_until, self._look_began = now + (now - self._look_began), None
+        return _SHARE_WHEN_BEHIND if now < self._behind_until and self._looked_at > _LONG else _LOOK_SHARE
 
     def _release(self, look: Attempt, claims: Sequence[Claim]) -> list[Chunk]:
         if not claims:
