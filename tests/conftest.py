@@ -1,12 +1,13 @@
 import gc
 import os
 import re
+import shutil
 import ssl
 import sys
 import tempfile
 from functools import cache
 
-# Entrance tests are kept there. It is read when huggingface_hub is imported, and each worker needs its own.
+# Entrance tests and converted weights are kept there. huggingface_hub reads it on import; each worker needs its own.
 os.environ["HF_ASSETS_CACHE"] = tempfile.mkdtemp(prefix="rfs-tests-")
 
 import pytest
@@ -23,6 +24,8 @@ from rfs_guardrail.capture.reader import Reader
 from rfs_guardrail.checks.examining import entrance
 from rfs_guardrail.model.loading import load
 
+ASSETS = os.environ["HF_ASSETS_CACHE"]
+
 if os.environ.get("PYTEST_XDIST_WORKER"):  # each worker, and what it starts, keeps to one core
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
@@ -32,6 +35,10 @@ ssl.create_default_context = cache(ssl.create_default_context)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=200, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(ASSETS, ignore_errors=True)
 
 
 def pytest_collection_finish():

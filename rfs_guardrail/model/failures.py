@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError
 
 from rfs_guardrail.errors import ModelLoadError
@@ -66,6 +67,8 @@ def _cause(name: str, error: Exception, quantization: str | None) -> str:
     if ran_out(error):
         widened = f" Without `pip install {_PACKAGES['mxfp4']}`, mxfp4 weights take four times the room."
         remedy = "Free some, or use a smaller model or dtype." + widened * (quantization == "mxfp4")
+        if isinstance(error, torch.OutOfMemoryError):
+            remedy += ' Or choose the device "cpu", or several cards, as in "cuda:0,1".'
         return f"it does not fit in memory. {remedy}"
     if "gated repo" in text:
         return "it is gated. Accept its terms on its Hugging Face page, then run `hf auth login`."

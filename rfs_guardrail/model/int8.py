@@ -21,7 +21,8 @@ _WIDEST_BLOCK = 64
 _ROUNDED_ROWS = 256  # slices that stay in the processor's cache
 _PLAIN_ROWS = 2_048
 _POINTWISE = ([1, 1], [0, 0], [1, 1], 1)  # a convolution's stride, padding, dilation and groups
-_AS_FLOAT32 = (1.0, 0, torch.float32, "none", [], "")  # the output's scale, zero point and dtype; no activation
+# The output's scale, zero point and dtype, and no activation after it.
+_AS_FLOAT32: tuple[object, ...] = (1.0, 0, torch.float32, "none", [], "")
 _MIDDLE_OF_7_BITS, _MIDDLE_OF_8_BITS = torch.tensor(64.5), torch.tensor(128.5)  # the half makes cutting off round
 Kernel = Literal["vnni", "avx2", "plain"]
 

@@ -45,7 +45,7 @@ class WeightCache:
         samples = [(*weight.shape, _checksum(weight.detach()[[0, -1]])) for weight in weights]
         source = f"{_VERSION} {self._revision} {samples}"
         with suppress(OSError, RuntimeError, SafetensorError), safe_open(path, "pt") as file:
-            tensors = file.get_tensors()
+            tensors: Tensors = file.get_tensors()
             if file.metadata() == _label(source, tensors):
                 return tensors
 
