@@ -59,7 +59,7 @@ def test_tensors_of_any_kind_come_to_the_host_in_one_copy():
 
 
 def syncs_of(score):
-    """Return the syncs of a second answer, for which the cache of prefixes is both asked and added to."""
+    """Return the syncs of a second answer, for which the cache of prefixes already holds the first."""
     with Simulation() as simulation:
         score("First. ")
         simulation.syncs.clear()
@@ -76,13 +76,14 @@ def test_the_syncs_of_a_scored_answer_are_few_whatever_the_depth_and_length(kind
         with Simulation():
             model = placed(tiny.model(kind, num_hidden_layers=depth, **windows), "cuda:0")
             guard = Guard(model, tokenizer, examiner=None)
-        syncs = syncs_of(lambda start: guard.score(start + QUESTION * 3, answer, context=context))
+        syncs = syncs_of(lambda end: guard.score(QUESTION * 3 + end, answer, context=context))
         assert guard.scorer.reader.prefixes.size
         return syncs
 
     answer = "It is 42, as the text says.\n\n" if context else RESPONSE
     shallow, deep, long = count(4, answer), count(layers, answer), count(4, answer * (15 if context else 4))
     assert len(deep) <= MOST_SYNCS
+    assert "equal in PrefixCache.find" in deep
     assert deep == shallow
     assert long == shallow
 
@@ -110,6 +111,24 @@ def examined_by_its_reader(tokenizer, depth):
     scales = dict.fromkeys(topics, scale) | {"claim": scale.model_copy(update={"bias": -3})}  # all parts are claims
     entrance = Entrance(marks=dict.fromkeys(topics, 1), scales=scales)
     return Scorer(reader, examiners=Examiners(lambda _: examiner, lambda _: entrance))
+
+
+def test_an_examiner_adds_few_syncs_however_many_the_claims(tokenizer):
+    def count(depth, claims):
+        scorer = examined_by_its_reader(tokenizer, depth)
+        answer = " ".join(f"Room {number} has {number + 7} chairs." for number in range(claims))
+
+        def score(start):
+            record = {"question": start + "How many chairs?", "response": answer, "context": ["Each room has 5."]}
+            (scored,) = scorer.score([Submission(record)])
+            assert scored.verdict.examiner_usage.requests > claims
+            return scored.verdict
+
+        return syncs_of(score)
+
+    few, many = count(2, 2), count(4, 12)
+    assert len(many) <= MOST_SYNCS
+    assert many == few
 
 
 @pytest.mark.parametrize("examined", [False, True])
