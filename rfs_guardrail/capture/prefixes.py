@@ -101,11 +101,17 @@ class PrefixCache:
     def _longest(self, ids: list[int], layers: int) -> tuple[_Prefix, int] | None:
         """Return the entry that shares the most with `ids`, and how much. It becomes the most recent."""
         with self._lock:
-            lengths = [_shared(entry.ids, ids) * (len(entry.kept) >= layers) for entry in self._entries]
-            if not any(lengths):
+            best, longest = 0, 0
+            for number, entry in enumerate(self._entries):
+                may_be_longer = entry.ids[longest : longest + 1] == ids[longest : longest + 1]  # most end here
+                if may_be_longer and len(entry.kept) >= layers:
+                    length = _shared(entry.ids, ids)
+                    if length > longest:
+                        best, longest = number, length
+            if not longest:
                 return None
-            self._entries.append(self._entries.pop(lengths.index(max(lengths))))
-            return self._entries[-1], max(lengths)
+            self._entries.append(self._entries.pop(best))
+            return self._entries[-1], longest
 
     def _current_weights(self) -> list[nn.Parameter]:
         """Return the weights. Start anew if the caller has trained or moved the model, or switched its adapters."""
