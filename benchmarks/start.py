@@ -106,16 +106,18 @@ def writing(model: str, gguf: Path, tokens: int, rounds: int) -> None:
         """The CPU time includes the end of the prompt, which is one more token's work."""
         body = {"messages": [{"role": "user", "content": QUESTION}], "max_tokens": count, "seed": seed, **SAMPLING}
         before = sum(server.cpu_times()[:2])
-        timings = client.post("/v1/chat/completions", json=body).raise_for_status().json()["timings"]
-        written = timings["predicted_n"]
-        return Seconds(timings["predicted_ms"] / 1000 / written, (sum(server.cpu_times()[:2]) - before) / written)
+        reply = client.post("/v1/chat/completions", json=body).raise_for_status().json()
+        spent = Seconds(reply["timings"]["predicted_ms"] / 1000, sum(server.cpu_times()[:2]) - before)
+        messages.append(reply["choices"][0]["message"])
+        return Seconds(*(value / reply["timings"]["predicted_n"] for value in spent))
 
-    ours, theirs = [], []
+    ours, theirs, messages = [], [], []
     with llama_server(gguf, threads) as (client, pid):
         served(client, psutil.Process(pid), 0, 1)
         for seed in range(rounds):
             ours.append(in_process(seed))
             theirs.append(served(client, psutil.Process(pid), seed, tokens))
+    print(f"llama-server wrote: {messages[-1]!s:.300}")
     own, other = (Seconds(*map(statistics.median, zip(*times, strict=True))) for times in (ours, theirs))
     for name, each in (("in process, with the tap", own), ("llama-server at Q8_0", other)):
         print(f"{name}: {1 / each.wall:.2f} tokens a second ({1 / each.cpu:.2f} a CPU second); threads: {threads}")
@@ -140,15 +142,18 @@ def llama_server(gguf: Path, threads: int) -> Iterator[tuple[httpx.Client, int]]
     command = ["llama-server", "-m", str(gguf), "--port", str(port), "-t", str(threads)]
     command += ["-c", "4096", "-np", "1", "-ngl", "0"]
     with (
-        subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server,
+        tempfile.NamedTemporaryFile() as log,
+        subprocess.Popen(command, stdout=log, stderr=log) as server,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=None, trust_env=False) as client,
     ):
         try:
             for attempt in Retrying(stop=stop_after_delay(300), wait=wait_fixed(0.5), reraise=True):
                 if server.poll() is not None:
-                    sys.exit(f"llama-server ended. To see why, run: {' '.join(command)}")
+                    sys.exit(f"llama-server ended:\n{Path(log.name).read_text(errors='replace')[-2000:]}")
                 with attempt:
                     client.get("/health").raise_for_status()
+            # A build that leaves out the processor's instructions, such as AVX2, flatters the ratio.
+            print("llama-server's", *re.findall("system_info.*", Path(log.name).read_text(errors="replace")))
             yield client, server.pid
         finally:
             server.kill()
