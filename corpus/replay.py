@@ -1,4 +1,4 @@
-"""Prints the tables of docs/agreement.md: `python corpus/replay.py DATA WORK [train]`. It runs no model.
+"""Prints the tables of docs/quality.md: `python corpus/replay.py DATA WORK [train]`. It runs no model.
 
 Stored samples go through the real attempt loop, policy and judge, with their defaults and the shipped weights.
 Nothing reads their text, so each Measurement holds only an answer and its length.

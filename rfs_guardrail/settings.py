@@ -159,7 +159,7 @@ class Settings(Frozen):
     deadline: Annotated[float, Field(gt=0, le=LONGEST_DEADLINE)] | None = None
     """The most seconds to wait for one answer's verdict. Past that, the answer is `unscored`."""
     check_open_ended: bool = False
-    """Score poems, translations, code and opinions as if they stated facts. Otherwise they are `unscored`."""
+    """Score fiction and code as if they stated facts. Otherwise they are `unscored`."""
     check_tool_calls: bool = True
     """Check each call's tool, schema and values. Otherwise calls are `unscored`, and go through the policies."""
     extra_samples: Annotated[int, Field(ge=0, le=16)] = 0

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/examiner.md: `python corpus/examiner/tables.py DATA WORK EXAMINER [SET ...]`.
+"""Prints tables of docs/quality.md: `python corpus/examiner/tables.py DATA WORK EXAMINER [SET ...]`.
 
 EXAMINER is a model in asking.py; `probe`, for SmolLM3 with its shipped probes; or `none`. What WORK lacks is queued.
 """

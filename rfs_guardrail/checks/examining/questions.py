@@ -1,6 +1,6 @@
 """The wording of the examiner's questions. Each starts with what many share, and ends with the claim.
 
-The shipped probes and every entrance test depend on these words. docs/examiner.md says how to fit them again.
+The shipped probes and every entrance test depend on these words. corpus/examiner/README.md says how to fit them again.
 """
 
 from __future__ import annotations
