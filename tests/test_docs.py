@@ -45,10 +45,12 @@ def test_an_example_gives_a_verdict(example, monkeypatch, capsys):
     "page", [page for page in PAGES if SNIPPET.search(page.read_text("utf-8"))], ids=lambda p: p.name
 )
 def test_a_pages_snippets_run_in_order(page, server, guard):
-    names = {}
+    names, text = {}, page.read_text("utf-8")
+    ollama = server.url if "ChatOllama(" in text else f"{server.url}/api"  # that client adds /api by itself
     with proxy(guard) as url:
-        for snippet in SNIPPET.findall(page.read_text("utf-8")):
-            code = snippet.replace("http://localhost:11434", f"{server.url}/api").replace("http://localhost:8642", url)
+        ports = {"11434": ollama, "8080": server.url, "8642": url}
+        for snippet in SNIPPET.findall(text):
+            code = re.sub(r"http://(?:localhost|127\.0\.0\.1):(\d+)", lambda found: ports[found[1]], snippet)
             exec(compile(code, page.name, "exec"), names)
     assert isinstance(names["g"], Guard)
 
