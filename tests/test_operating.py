@@ -21,6 +21,7 @@ TROUBLES = {
     "GuardRequestsFail": {'rfs_guard_requests_total{route="/api/chat",status="502"}': "0+2x200"},
     "GuardScoringFails": {'rfs_guard_verdicts_total{status="unscored",cause="deadline"}': "0+2x200"},
     "GuardExaminerFails": {"rfs_guard_examiner_failures_total": "0+2x200"},
+    "GuardLacksEvidence": {'rfs_guard_missing_evidence_total{kind="logprob_gaps"}': "0+2x200"},
     "GuardLogHasGaps": {"rfs_guard_shadow_dropped": "0+1x200"},
     "GuardFlagsMore": {'rfs_guard_verdicts_total{status="flagged"}': "0+9x200"},
 }
@@ -30,6 +31,7 @@ HEALTHY = {
     'rfs_guard_verdicts_total{status="passed"}': "0+9x200",
     'rfs_guard_verdicts_total{status="flagged"}': "0+1x200",
     "rfs_guard_examiner_failures_total": "0x200",
+    'rfs_guard_missing_evidence_total{kind="logprob_gaps"}': "0x200",
     "rfs_guard_shadow_dropped": "3x200",
 }
 

@@ -39,7 +39,10 @@ def _doubt(case: Case, questions: list[str]) -> list[float]:
 
 
 def ccp(case: Case) -> float:
-    """Claim-conditioned probability, as minus the log of its product over the answer's tokens."""
+    """Claim-conditioned probability, as minus the log of its product over the answer's tokens.
+
+    Unlike the paper, it asks the NLI model in one direction only, and shows it only a few tokens of context.
+    """
     return float(case.once(_token_losses).sum())
 
 

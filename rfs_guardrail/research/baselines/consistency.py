@@ -20,10 +20,12 @@ _PREMISE_CHARACTERS = 1_200  # with a step, about what an NLI model can read
 
 
 def lnpe(case: Case) -> float:
+    """The samples' mean negative log-probability per token."""
     return fmean(map(surprise, [case.evidence, *case.others]))
 
 
 def eigenscore(case: Case) -> float:
+    """The mean log eigenvalue of the samples' centred last states, half-way up the model."""
     return float(spectrum(torch.stack([states[-1] for states in _step_ends(case)])).mean())
 
 
@@ -69,6 +71,7 @@ def cluster_entropy(cosines: Tensor) -> float:
 
 
 def selfcheck(case: Case) -> float:
+    """SelfCheckGPT: the mean probability that the other answers contradict each step of this one."""
     return fmean(case.once(step_selfcheck)[case.evidence.trace.reasoning_steps :])
 
 
@@ -82,7 +85,8 @@ def step_selfcheck(case: Case) -> list[float]:
 def race(case: Case) -> float:
     """RACE: how much the answer and a condensed trace disagree with other samples.
 
-    The condensed trace is the steps that the answer attends to most. With no reasoning, the last step is the answer.
+    The condensed trace is the steps that the answer attends to most, where the paper has an 8B model extract it.
+    With no reasoning, the last step is the answer.
     """
     evidence = case.evidence
     split, texts = evidence.trace.reasoning_steps or evidence.steps - 1, [step.text for step in evidence.trace.steps]

@@ -12,10 +12,12 @@ from rfs_guardrail.signals.uncertainty import step_perplexities
 
 
 def hidden_score(evidence: Evidence) -> float:
+    """The mean log eigenvalue of the response's centred hidden states, half-way up the model."""
     return float(evidence.details["spectrum"].mean())
 
 
 def attention_score(evidence: Evidence) -> float:
+    """Minus the sum, over the middle layer's heads, of the mean log attention of a token to itself."""
     return float(-evidence.details["diagonal"].mean())
 
 
@@ -32,7 +34,12 @@ def uqac(evidence: Evidence) -> float:
 
 
 def rhd(evidence: Evidence) -> list[float]:
-    """RHD's four terms, whose weights are fitted. Abnormal steps are the lowest quarter and the top by divergence."""
+    """RHD's four terms, whose weights are fitted. Abnormal steps are the lowest quarter and the top by divergence.
+
+    The terms are the mean divergence of the logit lens from the last layer, its variation over the first half of the
+    steps, the last fifth's attention to abnormal steps, and its correlation with perplexity. They follow a
+    second-hand description of the paper.
+    """
     depth, count = evidence.by_step(evidence.details["lens"]), evidence.steps
     early = depth[: math.ceil(count / 2)]
     abnormal = (depth <= depth.quantile(0.25)) | (depth == depth.max())
