@@ -32,6 +32,12 @@ class TokenDoubt(NamedTuple):
     """Why its doubt may have been greater than this."""
 
 
+def entries_in(logprobs: object) -> list[Any] | None:
+    """Return the tokens of a record's `logprobs`. None if there is no list of them, not even an empty one."""
+    entries = logprobs.get("content") if isinstance(logprobs, Mapping) else logprobs
+    return entries if isinstance(entries, list) else None
+
+
 def server_doubts(logprobs: object, response: str, steps: Sequence[Range]) -> list[TokenDoubt]:
     """Place a record's `logprobs` on the steps of its response. Tokens that have no value are left out."""
     texts, doubts = _tokens_in(logprobs)
@@ -92,13 +98,12 @@ def _only_places(texts: Sequence[str], response: str, start: int, end: int) -> d
 
 def _tokens_in(logprobs: object) -> tuple[list[str], list[TokenDoubt | None]]:
     """Return each token's text and doubt. The tokens of one character become one, with the greatest of their doubts."""
-    entries = logprobs.get("content") if isinstance(logprobs, Mapping) else logprobs
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     texts: list[str] = []
     doubts: list[TokenDoubt | None] = []
     waiting: list[TokenDoubt | None] = []
     before: Mapping[str, Any] = {}
-    for entry in map(mapping_in, entries if isinstance(entries, list) else ()):
+    for entry in map(mapping_in, entries_in(logprobs) or ()):
         if not isinstance(entry.get("token"), str):
             continue
         waiting.append(_doubt(entry, before))

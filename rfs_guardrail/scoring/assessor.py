@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from dataclasses import replace
 from functools import cached_property
 
 from rfs_guardrail.capture.evidence import ModelCard
@@ -82,7 +83,7 @@ class Assessor:
             return judge_by_rfs(measured, profile, own if threshold is None else threshold)
         if threshold is None:
             threshold = threshold_of(measured, profile, self._rate_for(profile))
-        return judge(measured, profile, threshold)
+        return judge(self._as_fitted(measured), profile, threshold)
 
     def profile_for(self, measured: Measurement) -> Profile:
         """Return the one profile that judges an answer, with the parts that it lacks taken from another."""
@@ -100,6 +101,15 @@ class Assessor:
         if not own:  # a user's own fit has had the chance to weigh their model's lengths
             lent["thinking"] = self._portable.thinking
         return profile.model_copy(update=lent)
+
+    def _as_fitted(self, measured: Measurement) -> Measurement:
+        """A user's profile that was fitted without the writer's doubt loses nothing where a server gives none."""
+        given, review = self._given, measured.review
+        if not (given and review.recall.doubt_is_lost and _judges(given, measured)):
+            return measured
+        if not given.doubt_source == review.recall.doubt_source == "reader":
+            return measured
+        return replace(measured, review=replace(review, recall=replace(review.recall, doubt_is_lost=False)))
 
     def _rate_for(self, profile: Profile) -> float | None:
         """A shipped profile that stands in for the user's may have seen too few answers for the rate that was asked."""

@@ -9,6 +9,7 @@ from rfs_guardrail.chat.fields import Json, filled, list_in
 from rfs_guardrail.chat.structured import format_in
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.chat_logs import reply_keys
+from rfs_guardrail.records.logprobs import entries_in
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.verdict import Attempt
 
@@ -67,11 +68,14 @@ class Reply(openai.Chunks):
 
     def _logprobs_for(self, choice: Json, request: Json) -> object:
         """An empty list says that they were wanted, and that the server gave none."""
-        # The first sentences of a reply share its tokens. Without the reasoning, copies would pass for first mentions.
-        if "logprobs" not in choice and "reasoning_content" in choice["message"] and len(self._pieces) == 1:
+        if entries_in(choice.get("logprobs")):
+            return choice["logprobs"]
+        if "logprobs" not in choice and len(self._pieces) == 1:  # a text that we made from the reply
             (pieces,) = self._pieces.values()
-            choice = {"logprobs": {"content": [entry for piece in pieces for entry in openai.logprobs_in(piece)]}}
-        return choice.get("logprobs") or (None if request.get("logprobs") is False else {"content": []})
+            if entries := [entry for piece in pieces for entry in openai.logprobs_in(piece)]:
+                # Its first sentences share its tokens. Without the reasoning, copies would pass for first mentions.
+                return {"content": entries} if "reasoning_content" in choice["message"] else None
+        return None if request.get("logprobs") is False else {"content": []}
 
 
 def _with_parsed_arguments(fields: Json) -> Json:

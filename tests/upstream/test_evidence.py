@@ -7,13 +7,14 @@ import httpx
 import numpy as np
 import ollama
 import pytest
-from examiners import ScriptedExaminer
+from examiners import ScriptedExaminer, statement_in
 from servers import delta, proxy, raw, sse
 
-from rfs_guardrail import Guard, Trim, UpstreamError
+from rfs_guardrail import Guard, Repair, Trim, UpstreamError
 from rfs_guardrail.records.logprobs import missing_from, server_doubts
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.research.labelling.samplers import Order, ServerSampler
+from rfs_guardrail.scoring.profile import shipped
 from rfs_guardrail.settings import Sampling
 
 WHO = "Who built the old mill?"
@@ -46,6 +47,18 @@ def left_out(given, *tokens):
 def completion(given, **fields):
     choice = {"message": {"content": ANSWER}, "finish_reason": "stop", "logprobs": given and {"content": given}}
     return raw({"model": "writer", "choices": [choice | fields]})
+
+
+def streamed(given):
+    chunks = [delta(content=one["token"]) for one in given]
+    for chunk, one in zip(chunks, given, strict=True):
+        chunk["choices"][0]["logprobs"] = {"content": [one]}
+    return sse(*chunks, delta("stop"))
+
+
+def mildly_sure_examiner(*wrong):
+    doubted = ("violet walrus", *wrong)
+    return ScriptedExaminer(memory=lambda question: 6 if any(map(statement_in(question).count, doubted)) else -3.5)
 
 
 def refusing_tools_in_streams(handler):
@@ -121,13 +134,36 @@ def test_an_examiner_must_be_sure_enough_to_outweigh_a_guess(model, tokenizer, l
 @pytest.mark.parametrize(("name", "is_sent_early"), [(SURE, True), (GUESSED, False)])
 def test_a_guarded_stream_weighs_the_writers_doubt_before_it_sends_a_sentence(behind, server, name, is_sent_early):
     given = [*entries(name), *map(entry, [" It", " still", " stands", " there", "."])]
-    chunks = [delta(content=one["token"]) for one in given]
-    for chunk, one in zip(chunks, given, strict=True):
-        chunk["choices"][0]["logprobs"] = {"content": [one]}
-    server.script.append(sse(*chunks, delta("stop")))
+    server.script.append(streamed(given))
     examiner = ScriptedExaminer(memory=lambda question: 6 if "violet walrus" in question.text else -3)
     *sent, _ = behind(threshold=None, examiner=examiner).stream(WHO, policy=Trim())
     assert (sent[0].text == ANSWER) == is_sent_early
+
+
+def test_a_repair_does_not_lose_the_fact_that_it_keeps(behind, server):
+    server.script.append(streamed([*entries(), *map(entry, [" It", " burned", " down", "."])]))
+    server.script.append(streamed(list(map(entry, [" It", " still", " stands", "."]))))
+    result = behind(threshold=None, examiner=mildly_sure_examiner("burned")).generate(WHO, policy=Repair())
+    assert (result.answer, result.verdict.status) == (f"{ANSWER} It still stands.", "passed")
+
+
+@pytest.mark.parametrize("unread", [{"content": None}, {"tokens": [], "token_logprobs": []}])
+def test_a_field_that_lists_no_tokens_is_a_loss_only_if_they_were_asked_for(behind, server, unread):
+    server.script += [completion(None, logprobs=unread)] * 2
+    asking = behind(threshold=None, examiner=mildly_sure_examiner())
+    not_asking = behind(threshold=None, examiner=mildly_sure_examiner(), upstream={"options": {"logprobs": False}})
+    assert asking.generate(WHO).verdict.status == "unscored"
+    assert asking.score(WHO, ANSWER, logprobs=unread).status == "passed"
+    assert not_asking.generate(WHO).verdict.status == "passed"
+
+
+@pytest.mark.parametrize(("share_with_logprobs", "status"), [(0, "passed"), (1, "unscored")])
+def test_a_profile_misses_only_what_it_was_fitted_with(model, tokenizer, share_with_logprobs, status):
+    portable = shipped()["portable"]
+    data = portable.data.model_copy(update={"with_logprobs": share_with_logprobs * portable.data.answers})
+    profile = portable.model_copy(update={"proxy": True, "data": data})
+    guard = Guard(model, tokenizer, examiner=mildly_sure_examiner(), profile=profile)
+    assert guard.score(WHO, ANSWER, logprobs={"content": []}).status == status
 
 
 def test_an_answer_from_passages_needs_no_log_probabilities(guard):

@@ -16,7 +16,7 @@ from rfs_guardrail.checks.recall.quiz import Quiz
 from rfs_guardrail.checks.recall.second_opinion import QuizOutcome, SecondOpinion, compare, second_opinion
 from rfs_guardrail.checks.recall.tokens_read import PlacedTokens
 from rfs_guardrail.checks.sorting.survey import Exchange
-from rfs_guardrail.records.logprobs import missing_from, server_doubts
+from rfs_guardrail.records.logprobs import entries_in, missing_from, server_doubts
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.verdict import Missing
 
@@ -121,7 +121,7 @@ def _with_servers_doubt(
     is_whole = not missing_from(told, trace.response, words)
 
     recall = replace(recall, missing=frozenset(missing_from(told, trace.response, steps)))
-    if not is_whole and record.logprobs is not None:
+    if not is_whole and entries_in(record.logprobs) is not None:
         recall = replace(recall, doubt_is_lost=True, expected_stems=frozenset())
     main = max(mention.weight for mention in mentions)
     if is_whole or any(doubt.mention.weight == main and doubt.first >= GUESSING for doubt in doubts):
