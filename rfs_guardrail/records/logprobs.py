@@ -5,8 +5,8 @@ from __future__ import annotations
 import codecs
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from rfs_guardrail.chat.fields import list_in, mapping_in
@@ -18,6 +18,7 @@ _NEGLIGIBLE = 0.05  # the probability of the tokens that a shorter list may leav
 _ROUNDING = 1e-4  # a smaller remainder of probability may be no more than that
 _LONGEST_GAP = 2_000  # characters
 _LEAST_LOGPROB = -50.0
+_FRAGMENT = "\ufffd"
 Range = tuple[int, int]
 
 
@@ -63,11 +64,13 @@ def server_doubts(logprobs: object, response: str, steps: Sequence[Range]) -> li
         limit, unplaced_end = place, None
     place_between(0, steps[0][0] if steps else 0)
 
-    return [
-        doubt._replace(start=start, end=start + len(texts[index]))
-        for index, start in sorted(placed)
-        if (doubt := doubts[index])
-    ]
+    places = [(index, start, start + len(texts[index])) for index, start in sorted(placed)]
+    found = [(start, end, doubts[index]) for index, start, end in places]
+    if steps:
+        with_ends = [(-1, 0, steps[0][0]), *places, (len(texts), steps[-1][1], 0)]
+        found += [(*span, _greatest(doubts[run])) for run, span in _fragments(with_ends, texts, response)]
+    tokens = [doubt._replace(start=start, end=end) for start, end, doubt in found if doubt]
+    return sorted(tokens, key=lambda token: token.start)
 
 
 def missing_from(tokens: Sequence[TokenDoubt], response: str, parts: Iterable[Range]) -> set[Missing]:
@@ -78,6 +81,18 @@ def missing_from(tokens: Sequence[TokenDoubt], response: str, parts: Iterable[Ra
     uncovered: Missing = "logprob_gaps" if tokens else "logprobs"
     places = (place for start, end in parts for place in range(start, end) if response[place].isalnum())
     return {missing for place in places if (missing := by_character.get(place, uncovered))}
+
+
+def _fragments(
+    places: Sequence[tuple[int, int, int]], texts: Sequence[str], response: str
+) -> Iterator[tuple[slice, Range]]:
+    """Place the tokens that are parts of characters, of which Ollama gives no bytes, between their neighbours."""
+    for (before, _, start), (after, end, _) in pairwise(places):
+        run = slice(before + 1, after)
+        if texts[run] and all(_FRAGMENT in text for text in texts[run]):
+            written = "".join(response[start:end].split())
+            if 0 < len(written) <= len(texts[run]) and not any(map(str.isascii, written)):
+                yield run, (start, end)
 
 
 def _only_places(texts: Sequence[str], response: str, start: int, end: int) -> dict[int, int]:

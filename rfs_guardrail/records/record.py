@@ -13,6 +13,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PositiveInt,
+    TypeAdapter,
     ValidationError,
     model_validator,
 )
@@ -33,6 +34,7 @@ Given = Mapping[str, Any] | tuple[Messages, Response]
 
 _CALLING = ("tool_calls", "function_call", "tool_use", "tool_call", "tool-calls", "toolcalls")
 _WHOLE = (None, "unknown", "stop", "eos", "eos_token", "end_turn", "stop_sequence", *_CALLING)
+_ANYTHING = TypeAdapter[Any](Any)
 
 _LABELS = dict.fromkeys(("true", "1", "1.0", "yes", "y", "correct", "right"), True)
 _LABELS |= dict.fromkeys(("false", "0", "0.0", "no", "n", "incorrect", "wrong"), False)
@@ -94,8 +96,11 @@ class Record(BaseModel):
     """The completion as it was written. Used if the scorer's tokenizer reads the response in them."""
     prompt_token_ids: TokenIds = None
     """Used together with `token_ids`."""
-    logprobs: Any = None
-    """The writer's own, as OpenAI's API has them: each token with its `logprob` and `top_logprobs`."""
+    logprobs: Annotated[Any, BeforeValidator(lambda given: _ANYTHING.dump_python(given))] = None
+    """The writer's own, as OpenAI's API has them: each token with its `logprob` and `top_logprobs`.
+
+    The objects of Ollama's and OpenAI's clients become plain data.
+    """
     group: str | int | None = None
     """Ties the samples of one question together."""
     model: str | None = None

@@ -110,6 +110,29 @@ def test_a_part_of_a_name_can_show_a_guess(guard):
     assert [(span.text, span.why) for span in verdict.spans] == [("Harlow", "guessed")]
 
 
+@pytest.mark.parametrize(("name", "status"), [(SURE, "passed"), (GUESSED, "flagged")])
+def test_the_objects_of_ollamas_client_count_as_their_data(guard, name, status):
+    reply = ollama.ChatResponse(message={"role": "assistant", "content": ANSWER}, logprobs=entries(name))
+    verdict = guard.score(WHO, ANSWER, logprobs=reply.logprobs)
+    assert (verdict.status, verdict.missing_evidence) == (status, ())
+
+
+@pytest.mark.parametrize(
+    ("text", "tokens", "doubted"),
+    [
+        ("By Dvo\u0159ak.", ["By", " Dvo", "\ufffd", "\ufffd", "ak", "."], "\u0159"),
+        ("\u0141ukasz did.", ["\ufffd", "\ufffd", "ukasz", " did", "."], "\u0141"),
+        ("In \u6771\u4eac", ["In", " \ufffd", "\ufffd", "\ufffd", "\ufffd"], " \u6771\u4eac"),
+        ("By Dvo\u0159ak.", ["By", "\ufffd", "\ufffd", "ak", "."], None),
+    ],
+)
+def test_tokens_that_are_parts_of_a_character_stand_for_it_and_for_no_more(text, tokens, doubted):
+    given = [entry(token, GUESSED if "\ufffd" in token else SURE) for token in tokens]
+    found = server_doubts(given, text, [(0, len(text))])
+    assert [text[token.start : token.end] for token in found if token.surprise > 1] == [doubted] * bool(doubted)
+    assert missing_from(found, text, [(0, len(text))]) == (set() if doubted else {"logprob_gaps"})
+
+
 def test_a_copy_is_not_taken_for_the_first_mention():
     text = "Harlow, I think. So Harlow it is."
     tokens = server_doubts([entry(" Harlow"), entry(" it"), entry(" is")], text, [(0, len(text))])

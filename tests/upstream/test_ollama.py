@@ -70,6 +70,15 @@ def test_an_answer_comes_with_its_log_probabilities(real, small, path):
     assert ("".join(token["token"] for token in tokens), len(tokens[0]["top_logprobs"])) == (result.answer, 5)
 
 
+def test_langchains_client_brings_the_log_probabilities_of_a_name_with_accents(real, guard):
+    chat = ChatOllama(model="small", base_url=real, logprobs=True, top_logprobs=5, num_predict=9, temperature=0)
+    question = "Who composed the New World Symphony? It was Anton\u00edn Dvo\u0159\u00e1k. Repeat the name."
+    reply = chat.invoke(question)
+    verdict = guard.score("Who composed it?", reply.text, logprobs=reply.response_metadata["logprobs"])
+    assert "\u0159" in reply.text
+    assert (verdict.kind, verdict.missing_evidence) == ("recall", ())
+
+
 @both_apis
 def test_a_long_chat_is_refused_until_there_is_room(real, model, tokenizer, path):
     with pytest.raises(UpstreamError, match=r"exceeds the context length.*--context-size"):
