@@ -97,7 +97,7 @@ def main() -> None:
     if not options.generate + options.rescore + options.after:
         parser.error("give --generate, --rescore or --after with a number")
     model, tokenizer = workload.model_of(options)
-    guard = Guard(model, tokenizer, settings=Settings(cache_mb=0))  # each round reads all of the text
+    guard = Guard(model, tokenizer, examiner=None, settings=Settings(cache_mb=0))  # each round reads all the text
     for tokens in options.generate:
         generating(guard, model, tokenizer, tokens)
     for tokens in options.rescore:

@@ -200,7 +200,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--old", default="b151126", help="The commit of the earlier README.")
     parser.add_argument("--new", type=Path, default=ROOT / "README.md", help="A page, or a Python file.")
-    parser.add_argument("--block", type=int, default=1, help="Which of that page's Python blocks, counted from 1.")
+    parser.add_argument("--block", type=int, default=2, help="Which of that page's Python blocks, counted from 1.")
     options = parser.parse_args()
     if "writing" in options.parts and not shutil.which("llama-server"):
         parser.error("writing needs llama-server on the PATH. Install llama.cpp, or leave it out of --parts.")
