@@ -13,7 +13,8 @@ from rfs_guardrail import Block, BlockedError, ByKind, Fallback, Flag, Guard, In
 from rfs_guardrail.config import KEYS, Config
 
 EXAMPLE = Path(__file__).parent.parent / "examples/rfs-guard.toml"
-COMMANDS = typer.main.get_command(app).commands
+# `cache` has no settings, and a file must not be able to delete the weights.
+COMMANDS = {name: command for name, command in typer.main.get_command(app).commands.items() if name != "cache"}
 
 
 @pytest.fixture
