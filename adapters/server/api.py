@@ -19,6 +19,8 @@ class ChatApi:
     """OpenAI's chat completions. One object serves one request."""
 
     stream_type = "text/event-stream"
+    usage_is_context = False
+    """Whether the client reads `usage` as the size of its context, so that it must be the delivered attempt's alone."""
 
     def __init__(self, body: object, headers: Mapping[str, str]) -> None:
         if not isinstance(body, dict):

@@ -79,7 +79,7 @@ class Service:
             asked = await asyncio.to_thread(self._checked_request, api, request.headers)
         else:
             asked = ChatRequest.of(api.chat_request(), request.headers, self._options, self._audit)
-        chat = Chat(asked, self._source, self._batcher, self.telemetry)
+        chat = Chat(asked, self._source, self._batcher, self.telemetry, usage_is_context=api.usage_is_context)
 
         async def stream(send: SendEvent) -> None:
             with self.telemetry.span("chat", request.headers):

@@ -25,9 +25,15 @@ class Chat:
     """Answers one request, whole or as a stream."""
 
     def __init__(
-        self, request: ChatRequest, source: LocalSource | UpstreamSource, batcher: Batcher, telemetry: Telemetry
+        self,
+        request: ChatRequest,
+        source: LocalSource | UpstreamSource,
+        batcher: Batcher,
+        telemetry: Telemetry,
+        *,
+        usage_is_context: bool,
     ) -> None:
-        self._request, self._telemetry = request, telemetry
+        self._request, self._telemetry, self._usage_is_context = request, telemetry, usage_is_context
         self._envelope = Envelope(request)
         self._exchange = ServedRequest(request, source, self._envelope, telemetry)
         policy, live = request.policy or Flag(), None if request.body.get("stream") else False
@@ -66,7 +72,14 @@ class Chat:
 
     def _totals(self) -> Json:
         usage = counts_in(self._exchange.usage) if self._request.withholds else self._exchange.usage
-        return ({"usage": self._with_examiners(usage)} if usage else {}) | worst(self._choices)
+        verdict = worst(self._choices)
+        if not usage:
+            return verdict
+        total = self._with_examiners(usage)
+        if not (verdict and self._usage_is_context):
+            return {"usage": total} | verdict
+        delivered = counts_in(self._choices[0].usage)
+        return {"usage": delivered, "guard": verdict["guard"] | {"total_usage": counts_in(total)}}
 
     def _with_examiners(self, usage: Json) -> Json:
         attempts = [one for choice in self._choices if choice.loop.scored for one in choice.loop.result.attempts]

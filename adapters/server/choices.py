@@ -60,6 +60,11 @@ class Choice:
         """What became of the answer, for the audit log."""
         return self._ending or {"outcome": self.loop.outcome}
 
+    @property
+    def usage(self) -> Json:
+        """That of the chosen attempt, or else of the first that has any."""
+        return next((value.usage for value in (self.loop.value, *self.loop.attempt_values) if value.usage), {})
+
     def judged(self) -> list[AuditedAttempt]:
         """Return the attempts that have a verdict, for the audit log."""
         if not self.loop.scored:

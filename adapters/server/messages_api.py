@@ -24,6 +24,8 @@ COUNT_PATH = "/v1/messages/count_tokens"
 class MessagesApi(ChatApi):
     """`/v1/messages`. The verdict is in the message, or in a stream's `message_delta` event."""
 
+    usage_is_context = True
+
     def __init__(self, body: object, headers: Mapping[str, str]) -> None:
         super().__init__(body, headers)
         self._writer = anthropic.MessageWriter(self.body)

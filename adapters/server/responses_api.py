@@ -16,6 +16,7 @@ class ResponsesApi(ChatApi):
     def __init__(self, body: object, headers: Mapping[str, str]) -> None:
         super().__init__(body, headers)
         self._writer = responses.ResponseWriter(self.body, as_refusal=self.for_agents_sdk)
+        self.usage_is_context = headers.get("originator", "").lower().startswith("codex")
 
     def chat_request(self) -> Json:
         return responses.chat_request(self.body)

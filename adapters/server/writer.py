@@ -40,6 +40,8 @@ class Answer(NamedTuple):
     """Its id in the audit log: the reply's, and past the first choice its index."""
     completion: Completion | None = None
     """If it was written in process, for a repair to resume from."""
+    usage: Json | None = None
+    """That of its reply. A server reports none for an attempt that was given up."""
 
 
 class ServedRequest:
@@ -120,7 +122,7 @@ class ServedRequest:
             record = reply.record(choice, **asked)
             if isinstance(record, Record):
                 record = record.without_hint(assignment.hint)
-            return Answer(choice, record, self._name(index, reply), own.value if own else None)
+            return Answer(choice, record, self._name(index, reply), own.value if own else None, reply.head.get("usage"))
 
         def redraft(message: Json, finish_reason: str) -> Draft[Answer]:
             choice = {"index": 0, "message": message, "finish_reason": finish_reason}

@@ -212,9 +212,35 @@ def test_a_stop_sequence_and_the_usage(client, upstream, stream, policy, key):
     assert message.stop_reason == "stop_sequence"
     assert message.stop_sequence == "END"
     assert message.usage.cache_read_input_tokens == 4
+    assert (message.usage.input_tokens, message.usage.output_tokens) == (6, 5)
     examined = verdict["examiner_usage"]
-    assert message.usage.input_tokens == 6 + examined["prompt_tokens"] + examined["completion_tokens"]
-    assert message.usage.output_tokens == 5
+    assert examined["requests"]
+    assert verdict["total_usage"]["prompt_tokens"] == 10 + examined["prompt_tokens"] + examined["completion_tokens"]
+
+
+def counted(content, read, written):
+    return sse(delta("stop", content=content) | {"usage": {"prompt_tokens": read, "completion_tokens": written}})
+
+
+@both
+def test_the_usage_is_that_of_the_delivered_attempt(client, upstream, stream):
+    upstream.script[:] = [counted(WRONG, 10, 7), counted(RIGHT, 12, 5)]
+    message, verdict = ask(client, stream, model="writer:retry", messages=GROUNDED)
+    assert text_of(message) == RIGHT
+    assert (message.usage.input_tokens, message.usage.output_tokens) == (12, 5)
+    assert verdict["total_usage"]["prompt_tokens"] > 22
+    assert verdict["total_usage"]["completion_tokens"] == 12
+
+
+def test_of_the_responses_apis_clients_only_codex_gets_the_delivered_usage(client, upstream):
+    url, asked = client.base_url.join("/v1/responses"), {"model": "writer:retry", "input": ASKED, "context": [FACTS]}
+    upstream.script[:] = [counted(WRONG, 10, 7), counted(RIGHT, 12, 5)] * 2
+    codex, other = (
+        httpx.post(str(url), json=asked, headers={"X-API-Key": KEY} | headers, timeout=60).json()
+        for headers in ({"originator": "codex_cli_rs"}, {})
+    )
+    assert codex["usage"]["total_tokens"] == 17
+    assert other["usage"]["input_tokens"] == codex["guard"]["total_usage"]["prompt_tokens"] > 22
 
 
 @both
