@@ -15,7 +15,10 @@ from rfs_guardrail.scoring.profile import Profile, is_fitted_for, nearest_thresh
 from rfs_guardrail.scoring.published import judge_by_rfs
 from rfs_guardrail.scoring.risk import EVEN_ODDS, detector_of, threshold_of
 from rfs_guardrail.settings import PUBLISHED, Settings
-from rfs_guardrail.verdict import Verdict
+from rfs_guardrail.verdict import Kind, Verdict
+
+_RFS_KINDS: tuple[Kind, ...] = ("recall", "reasoning", "grounded")
+"""The method says nothing about a call, or about a reply that states nothing."""
 
 
 class Assessor:
@@ -60,6 +63,11 @@ class Assessor:
             if profile.classes or profile.method == "rfs" or weighs_more:
                 return False
         return self.grounding.model is not None
+
+    @property
+    def left_to_rfs(self) -> tuple[Kind, ...]:
+        """The kinds of answer that the published score judges, whatever an examiner thinks of their claims."""
+        return _RFS_KINDS if self._given and self._given.method == "rfs" else ()
 
     @property
     def lowest_threshold(self) -> float:
@@ -131,8 +139,8 @@ class Assessor:
 
 
 def _judges(profile: Profile, measured: Measurement) -> bool:
-    if profile.method == "rfs":  # the method says nothing about a call, or about a reply that states nothing
-        return measured.kind in ("recall", "reasoning", "grounded")
+    if profile.method == "rfs":
+        return measured.kind in _RFS_KINDS
     return profile.scope is None or type_of(measured) in profile.scope
 
 

@@ -38,6 +38,7 @@ from rfs_guardrail.signals.case import Case
 from rfs_guardrail.signals.registry import Signal
 from rfs_guardrail.signals.toolbox import Toolbox
 from rfs_guardrail.upstream.names import same_model
+from rfs_guardrail.verdict import Kind
 
 _ALONE = "Some records have no other sample beside them, so signals that compare samples are null. Sort by `group`."
 
@@ -113,6 +114,8 @@ class Measurer:
     step_signals: Sequence[str]
     """The names of the signals that are also computed for each step."""
     examiners: Examiners = field(default_factory=Examiners)
+    unexamined: Sequence[Kind] = ()
+    """The kinds of answer in whose verdict the examiner's word on a claim would not count."""
 
     @property
     def compares(self) -> bool:
@@ -171,8 +174,8 @@ class Measurer:
         inquiry = self.examiners.inquiry(record.model, waits=False)
         if inquiry.is_open:
             trace = trace_of(record, self.reader.dialect)
-            job = Job(Submission(record), record, trace, None, self.reader.settings)
-            anticipate(inquiry, job.survey, trace, finished=False)
+            job = Job(Submission(record), record, trace, None, self.reader.settings, inquiry)
+            anticipate(self._inquiry_into(job, job.survey.exchange()), job.survey, trace, finished=False)
 
     def _with_inquiry(self, job: Job) -> Job:
         """Find a job's examiner, and send it the questions that are known, to answer while the reader reads."""
@@ -182,8 +185,12 @@ class Measurer:
         if job.submission.notes:
             job.inquiry.replies = job.submission.notes.replies
         if job.inquiry.is_open:
-            anticipate(job.inquiry, job.survey, job.trace, finished=True)
+            anticipate(self._inquiry_into(job, job.survey.exchange()), job.survey, job.trace, finished=True)
         return job
+
+    def _inquiry_into(self, job: Job, exchange: Exchange) -> Inquiry:
+        """A turn with calls is of the kind `tool_call`, whatever the text beside them is."""
+        return job.inquiry.only_sorting() if exchange.kind in self.unexamined and not job.calls else job.inquiry
 
     def _too_long(self, trace: Trace) -> UnscorableError | None:
         """Refuse a response that is far past a limit, before any time goes into cutting it into claims."""
@@ -239,7 +246,7 @@ class Measurer:
                 own=own,
                 hint=hint,
                 grounding=grounding,
-                inquiry=job.inquiry,
+                inquiry=self._inquiry_into(job, job.exchange),
                 routing=routing,
             )
             if only_compared:

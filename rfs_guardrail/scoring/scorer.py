@@ -52,7 +52,14 @@ class Scorer:
         step_signals = [name for one in self.assessor.profiles if one.step for name in one.step.signals]
         self.examiners = examiners or Examiners()
         self.measurer = Measurer(
-            reader, self.planner, self.quiz, self.tools, self.signals, step_signals, self.examiners
+            reader,
+            self.planner,
+            self.quiz,
+            self.tools,
+            self.signals,
+            step_signals,
+            self.examiners,
+            self.assessor.left_to_rfs,
         )
         self.follower = Follower(self.measurer)
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from examiners import ScriptedExaminer
 
 from rfs_guardrail import Guard, ProfileError, RFSSettings, Settings
 
@@ -64,3 +65,22 @@ def test_an_exact_slip_still_flags(by_rfs):
 def test_a_rate_needs_the_users_own_answers(model, tokenizer):
     with pytest.raises(ProfileError, match="calibrate FILE --profile rfs"):
         Guard(model, tokenizer, profile="rfs", settings=Settings(false_alarm_rate=0.1))
+
+
+@pytest.mark.parametrize("context", [None, "Emma was written by Jane Austen."])
+def test_the_examiner_only_sorts_an_answer_that_the_score_judges(model, tokenizer, context):
+    examiner = ScriptedExaminer("Highbury")
+    guard = Guard(model, tokenizer, profile="rfs", examiner=examiner)
+    verdict = guard.score(ASKED, f"Good question!\n\n{SAID}", reasoning=THOUGHT, context=context)
+    assert {question.topic.name for question in examiner.asked + examiner.expected} - {"material"} == {"claim"}
+    assert verdict.examiner_usage.requests == len(examiner.asked)
+    assert [claim.status for claim in verdict.claims] == ["no_claim", "supported", "supported", "supported"]
+
+
+def test_calls_and_the_text_beside_them_are_still_examined(model, tokenizer):
+    examiner = ScriptedExaminer("Highbury")
+    guard = Guard(model, tokenizer, profile="rfs", examiner=examiner)
+    tools = [{"name": "find", "parameters": {"type": "object", "properties": {"title": {"type": "string"}}}}]
+    verdict = guard.score(ASKED, SAID, tools=tools, tool_calls=[{"name": "find", "arguments": {"title": "Emma"}}])
+    assert examiner.on("call")
+    assert [claim.text for claim in verdict.claims if claim.status == "doubted"] == ["The novel is set in Highbury."]

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 
 from rfs_guardrail.checks.examining.entrance import Entrance
 from rfs_guardrail.checks.examining.examiner import Examiner, ExaminerReply, Question, Replies
 from rfs_guardrail.checks.examining.questions import CONTROL
 from rfs_guardrail.verdict import ExaminerUsage
+
+_SORTING = ("claim", "material")
 
 
 class Inquiry:
@@ -28,6 +31,7 @@ class Inquiry:
         self.replies: Replies | None = None
         """The replies so far, if the answer is scored again as it grows. Their questions are not asked again."""
         self._examiner, self._entrance = examiner, entrance
+        self.only_sorts = False
 
     @property
     def is_open(self) -> bool:
@@ -36,9 +40,17 @@ class Inquiry:
 
     def covers(self, topic: str) -> bool:
         """Say whether questions on this topic are the examiner's to answer."""
+        if self.only_sorts and topic not in _SORTING:
+            return False
         if self._entrance is None:
             return self.name is not None
         return topic in self._entrance.scales
+
+    def only_sorting(self) -> Inquiry:
+        """Return a copy that asks what the claims and the sources are, but not whether a claim is right."""
+        narrowed = copy.copy(self)
+        narrowed.only_sorts = True
+        return narrowed
 
     def expect(self, questions: Sequence[Question]) -> None:
         if self._examiner:
