@@ -35,6 +35,7 @@ _USER_TURN = re.compile(
     r"<\|im_start\|>user(?:\n|<\|im_sep\|>)|<\uff5cUser\uff5c>|\[INST\]|<start_of_turn>user\n|<\|turn>user\n"
     r"|<\|start\|>user<\|message\|>|<\|user\|>|<\|start_header_id\|>user<\|end_header_id\|>"
 )
+_SPECIAL_TOKEN = re.compile(r"<[|\uff5c][^<>\s]+>|^<(?:s|bos)>|</?think>\s*$")
 _MARKUP = re.compile(r"<[^<>\s]*>|\[[A-Z_/]+\]|\b(?:system|user)\b", re.IGNORECASE)
 
 
@@ -216,6 +217,11 @@ def from_rendered(text: str, question: str | None = None) -> Prompt:
         starts = [max(text.rfind(question), 0) if question else 0]
     earlier = [(starts[0], "solutions")] if len(starts) > 1 else []
     return _with_preamble(text, [*earlier, (starts[-1], "problem")])
+
+
+def is_rendered(text: str) -> bool:
+    """Whether a text has a chat template's markers."""
+    return bool(_USER_TURN.search(text) or _SPECIAL_TOKEN.search(text))
 
 
 def last_user_turn(text: str) -> int:

@@ -15,8 +15,9 @@ from rfs_guardrail.chat.codecs import (
     write_messages,
 )
 from rfs_guardrail.chat.context import document_text
-from rfs_guardrail.chat.fields import Json, filled, mapping_in, text_in, without, without_arrays, without_nulls
+from rfs_guardrail.chat.fields import Json, filled, list_in, mapping_in, text_in, without, without_arrays, without_nulls
 from rfs_guardrail.chat.message import Message
+from rfs_guardrail.chat.prompt import is_rendered
 from rfs_guardrail.chat.structured import format_in
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.records.requests import request_keys, with_system
@@ -37,12 +38,24 @@ CONTEXT_NAMES = (
 )
 """The other names of `context`, in order of preference."""
 _OLLAMA_KEYS = ("prompt", "done", "done_reason", "eval_count", "total_duration")
+_NO_GUESS = ("question", "messages", "system", "raw", "token_ids", "prompt_token_ids", "schema_version", "verdict")
+"""Keys that settle what a `prompt` is. The last two are in the files that we write."""
 
 
 def holds_answer(data: Json) -> bool:
     with suppress(ValueError):
         return flattened(data).get("response") is not None
     return True
+
+
+def holds_plain_prompt(data: Json) -> bool:
+    """Whether a row's `prompt` is the user's words: nothing shows that a model went on from this very text."""
+    prompt, response = data.get("prompt"), data.get("response")
+    if not isinstance(prompt, str) or is_rendered(prompt) or any(map(data.get, _NO_GUESS)) or _logged_request(data):
+        return False
+    is_echoed = isinstance(response, str) and response.startswith(prompt)
+    is_completed = any("text" in mapping_in(choice) for choice in list_in(_completion_in(data), "choices"))
+    return not (is_echoed or is_completed)
 
 
 def flattened(data: Json) -> Json:

@@ -6,8 +6,16 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from rfs_guardrail.chat.codecs import is_chat
+from rfs_guardrail.chat.fields import without
 from rfs_guardrail.errors import InputError
-from rfs_guardrail.records.chat_logs import CONTEXT_NAMES, RETRIEVED, context_name, holds_answer, is_token_ids
+from rfs_guardrail.records.chat_logs import (
+    CONTEXT_NAMES,
+    RETRIEVED,
+    context_name,
+    holds_answer,
+    holds_plain_prompt,
+    is_token_ids,
+)
 from rfs_guardrail.records.exports import REQUEST_COLUMN, output_as_json, with_logged_call
 from rfs_guardrail.records.record import Record, as_label
 
@@ -48,6 +56,10 @@ _KEYS = {*Record.model_fields, *_QUESTION_KEYS, "solutions"}
 GROUPS = ("inputs", "outputs", "reference_outputs")
 """The objects that LangSmith keeps an example's columns in."""
 _GROUPED = re.compile(r"(?:(reference(?:_outputs)?)\.|(?:in|out)puts?[._])(\w+)")
+_PLAIN_PROMPT = (
+    "Reading `prompt` as `question`, since it has no chat template's markers. "
+    "If the model saw just this text: --column prompt=prompt."
+)
 _SPACES = re.compile(r"[\s-]+")
 
 
@@ -155,9 +167,16 @@ class ColumnNames:
             record = {f"original_{key}" if key.lower() in CONTEXT_NAMES else key: item for key, item in record.items()}
         try:
             record |= {key: self._guessed_value(key, names, free) for key, names in self._guesses(record, free).items()}
+            if self._may_guess_at_prompt(row, call) and holds_plain_prompt(record):
+                self._warn_once(_PLAIN_PROMPT)
+                record = without(record, "prompt") | {"question": record["prompt"]}
             return record | self._json_answer(row, record)
         except InputError as error:
             return error
+
+    def _may_guess_at_prompt(self, row: dict[str, Any], call: dict[str, Any]) -> bool:
+        """Not if the user has named the columns, or if the prompt is one that a traced call is known to have sent."""
+        return self._columns.keys().isdisjoint(_QUESTION_KEYS) and call.get("prompt") == row.get("prompt")
 
     def _json_answer(self, row: dict[str, Any], record: dict[str, Any]) -> dict[str, str]:
         """Take a logged output as the response, if it is an object in which no column held one."""

@@ -7,7 +7,7 @@ from rfs_guardrail.chat.codecs import gemini, is_chat, is_message, read_messages
 from rfs_guardrail.chat.codecs.openai import template_arguments_in
 from rfs_guardrail.chat.content import content_text
 from rfs_guardrail.chat.fields import Json, filled, list_in, mapping_in, text_in, without_nulls
-from rfs_guardrail.chat.prompt import last_user_turn
+from rfs_guardrail.chat.prompt import is_rendered
 from rfs_guardrail.chat.structured import format_in
 from rfs_guardrail.errors import InputError
 
@@ -88,7 +88,7 @@ def _is_offer(turn: Json) -> bool:
 def _text_keys(fields: Json) -> Json:
     """Read a question that has no role: the Responses API's `input`, Ollama's `prompt` or Gemini's `contents`."""
     prompt = fields.get("prompt")
-    if isinstance(prompt, str) and (fields.get("raw") or last_user_turn(prompt)):
+    if isinstance(prompt, str) and (fields.get("raw") or is_rendered(prompt)):
         return {"prompt": prompt}
     content = text_in(fields, "input", "prompt") or gemini.question_in(fields)
     if not content:

@@ -243,3 +243,30 @@ def test_a_cell_that_marks_a_missing_value_is_no_passage_and_no_label(missing, t
     assert record.context is None
     assert record.correct is None
     assert record.response == "nan"
+
+
+def test_a_prompt_without_a_templates_markers_is_the_question(tmp_path, caplog):
+    path = saved(tmp_path, "own.csv", table(",", ["id", "Prompt", "response", "correct"]))
+    assert read_records(path) == read_records(saved(tmp_path, "clean.jsonl", LINES))
+    assert caplog.text.count("--column prompt=prompt") == 1
+    for columns in ({"prompt": "prompt"}, {"question": ""}):
+        assert [record.prompt for record in read_records(path, columns)] == [row["question"] for row in ROWS]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"prompt": "[INST] Why? [/INST]"},
+        {"prompt": "<|start_of_role|>user<|end_of_role|>Why?"},
+        {"prompt": "Why?<think>\n"},
+        {"raw": True},
+        {"question": "Why?"},
+        {"schema_version": 1},
+        {"prompt_token_ids": [1, 2]},
+        {"response": "Q: Why? A: Because."},
+        {"response": {"choices": [{"text": "Because.", "finish_reason": "stop"}]}},
+    ],
+)
+def test_a_prompt_that_the_model_is_known_to_have_seen_stays_as_it_is(tmp_path, keys):
+    row = {"prompt": "Q: Why? A:", "response": "Because."} | keys
+    assert read_records(saved(tmp_path, "a.jsonl", json.dumps(row)))[0].prompt == row["prompt"]
