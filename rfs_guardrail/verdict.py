@@ -20,7 +20,8 @@ Missing = Literal["logprobs", "logprob_gaps", "logprob_alternatives", "raw_logpr
 _WHAT_IS_MISSING: dict[Missing, str] = {
     "logprobs": (
         "The writer's log-probabilities are missing. "
-        "Use a server that gives them (some give none while a tool is on offer), or run the writer in this process."
+        "Use a server that gives them (some give none while a tool is on offer), or run the writer in this process. "
+        "A LangChain client asks for them with logprobs=True and top_logprobs=5."
     ),
     "logprob_gaps": (
         "The writer's log-probabilities have gaps. Turn off the server's draft model or other speculative decoding, "

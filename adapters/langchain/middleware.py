@@ -22,7 +22,7 @@ from .calls import ModelCall, tools_in
 from .checker import Checker, check_checker, checks_calls
 from .fallback import fallback_message
 from .messages import hinted, with_verdict
-from .resampling import for_attempt
+from .resampling import asking_for_evidence, for_attempt
 from .result_context import OnError, attempt_loop, result_hook
 from .retrieval import sources_in_run, watch_every_run
 from .watcher import InlineWatcher
@@ -95,7 +95,8 @@ class _AgentWriter(Writer[None, ModelResponse]):
         messages: list[Any] = hinted(self._request.messages, assignment.hint)
         token = var_child_runnable_config.set(merge_configs(ensure_config(), self._config))
         try:
-            yield self._request.override(model=model, model_settings=settings, messages=messages)
+            with asking_for_evidence(self._guard):
+                yield self._request.override(model=model, model_settings=settings, messages=messages)
         finally:
             var_child_runnable_config.reset(token)
 

@@ -1,7 +1,8 @@
 """Makes a LangChain model give a new sample: no cache, no greedy decoding, and no repeated seed."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import wraps
@@ -14,7 +15,10 @@ from langchain_core.runnables import RunnableBinding, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
 from rfs_guardrail.guarding.resampling import SAMPLED, resampled
+from rfs_guardrail.upstream.client import Upstream
 
+from .checker import Checker
+from .evidence import EvidenceCall, is_client_of
 from .messages import hinted
 
 GUARDED = "rfs-guardrail"
@@ -83,20 +87,45 @@ def _same(first: Sequence[BaseMessage] | str, second: Sequence[BaseMessage] | st
 
 
 current_rerun: ContextVar[Rerun | None] = ContextVar("rfs_guardrail_rerun", default=None)
+_upstream: ContextVar[Upstream | None] = ContextVar("rfs_guardrail_upstream", default=None)
 _installing = threading.Lock()
 
 
+@contextmanager
+def asking_for_evidence(guard: Checker) -> Iterator[None]:
+    """Have the calls that begin meanwhile ask for what a verdict needs, if they go to the guard's own upstream."""
+    upstream = getattr(guard, "upstream", None)
+    if upstream:
+        reach_hidden_models()
+    token = _upstream.set(upstream or _upstream.get())
+    try:
+        yield
+    finally:
+        _upstream.reset(token)
+
+
 def reach_hidden_models() -> None:
-    """Wrap the entry points of LangChain's two base classes, so that a rerun can change the calls that it makes.
+    """Wrap the entry points of LangChain's two base classes, so that the calls of guarded code can be changed.
 
     A decorated function's models are out of our hands, and callbacks cannot change a call. The wrappers do nothing
-    unless `current_rerun` is set in the caller's context.
+    unless `current_rerun` or `_upstream` is set in the caller's context.
     """
     with _installing:
         for base in (BaseChatModel, BaseLLM):
             for name in ("generate", "agenerate", "stream", "astream"):
                 if not hasattr(method := getattr(base, name), "rfs_guardrail"):
-                    setattr(base, name, _rerun_aware(method, streams=name.endswith("stream")))
+                    setattr(base, name, _rerun_aware(_evidence_aware(method, name), streams=name.endswith("stream")))
+
+
+def _evidence_aware(method: Callable[..., Any], name: str) -> Callable[..., Any]:
+    @wraps(method)
+    def wrapper(model: Any, /, *args: Any, **kwargs: Any) -> Any:
+        upstream = _upstream.get()
+        if upstream is None or not is_client_of(upstream, model, kwargs):
+            return method(model, *args, **kwargs)
+        return getattr(EvidenceCall(upstream, model, kwargs), name)(lambda twin: method(twin, *args, **kwargs))
+
+    return wrapper
 
 
 def _rerun_aware(method: Callable[..., Any], *, streams: bool) -> Callable[..., Any]:

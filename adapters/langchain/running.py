@@ -30,7 +30,7 @@ from .fallback import ending_of, in_place_of
 from .messages import with_verdict
 from .provenance import sources, streamed, texts_of, with_agents_answer
 from .replies import text_in
-from .resampling import Rerun, current_rerun, reach_hidden_models
+from .resampling import Rerun, asking_for_evidence, current_rerun, reach_hidden_models
 from .result_context import attempt_loop
 from .tool_gate import ToolGate
 from .watcher import InlineWatcher, Watcher
@@ -235,7 +235,8 @@ class _CodeWriter(Writer[_Item, _Returned]):
         """Watch only while the guarded code itself runs, so that its consumer's calls are never seen."""
         tokens = _watcher.set(self._watcher), current_rerun.set(self._rerun)
         try:
-            yield
+            with asking_for_evidence(self._guard):
+                yield
         finally:
             _watcher.reset(tokens[0])
             current_rerun.reset(tokens[1])

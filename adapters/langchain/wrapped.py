@@ -19,9 +19,10 @@ from rfs_guardrail.upstream.names import same_model
 
 from .calls import ModelCall, name_of, tools_in
 from .checker import Checker
+from .evidence import abegun, begun
 from .messages import hinted, with_passages
 from .replies import LiveSeparator, text_in
-from .resampling import for_attempt, innermost
+from .resampling import asking_for_evidence, for_attempt, innermost
 from .structured import ANSWER_SCHEMA, ANSWER_TOOLS, structure_in
 from .watcher import INNER, InlineWatcher
 
@@ -48,9 +49,13 @@ class WrappedWriter(Writer[AIMessageChunk, AIMessage]):
         messages, separator = hinted(self._messages, assignment.hint), self._separator()
         shown = with_passages(messages, self._context)
         if not (assignment.live or assignment.watched):
-            yield self._draft(messages, model.invoke(shown, self._config, **options))
+            with asking_for_evidence(self._guard):
+                reply = model.invoke(shown, self._config, **options)
+            yield self._draft(messages, reply)
             return
-        with closing(model.stream(shown, self._config, **options)) as chunks:
+        with asking_for_evidence(self._guard):
+            chunks = begun(model.stream(shown, self._config, **options))
+        with closing(chunks):
             for chunk in chunks:
                 yield from self._passed_on(separator.feed(chunk), messages, assignment)
         if not assignment.watched:
@@ -64,9 +69,13 @@ class WrappedWriter(Writer[AIMessageChunk, AIMessage]):
         messages, separator = hinted(self._messages, assignment.hint), self._separator()
         shown = with_passages(messages, self._context)
         if not (assignment.live or assignment.watched):
-            yield self._draft(messages, await model.ainvoke(shown, self._config, **options))
+            with asking_for_evidence(self._guard):
+                reply = await model.ainvoke(shown, self._config, **options)
+            yield self._draft(messages, reply)
             return
-        async with aclosing(model.astream(shown, self._config, **options)) as chunks:
+        with asking_for_evidence(self._guard):
+            chunks = await abegun(model.astream(shown, self._config, **options))
+        async with aclosing(chunks):
             async for chunk in chunks:
                 for part in self._passed_on(separator.feed(chunk), messages, assignment):
                     yield part

@@ -200,7 +200,7 @@ class ChatClient:
             except UpstreamError as error:
                 if begun:
                     raise
-                if not native and _refuses_logprobs_in_streams(sent, error):
+                if not native and refuses_logprobs_in_streams(sent, error):
                     request, optional = _with_logprobs_anyway(request, optional, must_stream=must_stream)
                 elif refused := refused_fields({key for key in optional if sent[key] != request.get(key)}, error):
                     optional = without(optional, *refused)
@@ -282,7 +282,7 @@ def _with_optional(request: Json, optional: Json) -> Json:
     return sent
 
 
-def _refuses_logprobs_in_streams(sent: Json, error: UpstreamError) -> bool:
+def refuses_logprobs_in_streams(sent: Json, error: UpstreamError) -> bool:
     """llama.cpp, and servers that are built on it, do that whenever a tool is on offer."""
     asked = {field for field in ("logprobs", "stream") if sent.get(field)}
     return _named_fields(asked, error) == {"logprobs", "stream"}
