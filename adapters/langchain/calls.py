@@ -47,6 +47,7 @@ class ModelCall:
     reply: AIMessage
     client: str = ""
     """The client's `_llm_type`."""
+    keeps_reasoning: bool = False
     writer: str | None = None
     response_format: Json | None = None
     answer_tools: Sequence[str] = ()
@@ -156,7 +157,8 @@ class ModelCall:
         return with_answer_read(record, self.answer_tools)
 
     def _warn_of_lost_reasoning(self, attempt: Attempt) -> Attempt:
-        if self.client in _DROPS_REASONING and attempt.verdict.steps and not attempt.reasoning and not self.calls_tool:
+        may_drop = self.client in _DROPS_REASONING and not self.keeps_reasoning
+        if may_drop and attempt.verdict.steps and not attempt.reasoning and not self.calls_tool:
             warnings.warn(f"{_DROPS_REASONING[self.client]}. Only the answer was checked.", stacklevel=1)
         return attempt
 

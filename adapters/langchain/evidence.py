@@ -16,6 +16,8 @@ from rfs_guardrail.records.logprobs import ALTERNATIVES
 from rfs_guardrail.upstream.client import Upstream, refused_fields, refuses_logprobs_in_streams
 
 T = TypeVar("T")
+KEEPS_REASONING = "rfs_guardrail_keeps_reasoning"
+"""The key in a call's metadata which says that any reasoning will be in the reply."""
 _OLLAMA = "chat-ollama"
 _CLIENTS = (_OLLAMA, "openai-chat", "chat-deepseek")
 _LOGPROBS = {"logprobs": True, "top_logprobs": ALTERNATIVES}
@@ -97,6 +99,8 @@ class EvidenceCall:
     def _copy(self) -> Any:
         added = self._added
         update = without(added, "think", "n_probs")
+        if self._model._llm_type == _OLLAMA:
+            update["metadata"] = {**(self._model.metadata or {}), KEEPS_REASONING: True}
         if "think" in added:  # Ollama thinks anyway if the model can, but the client drops that unless it asked
             update["reasoning"] = True
         if "n_probs" in added:

@@ -12,6 +12,7 @@ from rfs_guardrail.chat.codecs.openai import template_arguments_in
 from rfs_guardrail.chat.structured import format_in
 
 from .calls import ModelCall, tools_in
+from .evidence import KEEPS_REASONING
 from .retrieval import CONTEXT, RetrievalWatcher, as_sources, retrieved, shown
 from .structured import structure_in
 
@@ -92,6 +93,7 @@ class Watcher(RetrievalWatcher):
             asked,
             AIMessage(""),
             client=parameters.get("_type", ""),
+            keeps_reasoning=KEEPS_REASONING in metadata,
             writer=metadata.get("ls_model_name") or parameters.get("model_id"),
             response_format=form or format_in(request),
             answer_tools=answer_tools,

@@ -13,9 +13,10 @@ import openai
 import pytest
 from examiners import doubting_the_second_claim
 from gguf_files import write_gguf
+from langchain_deepseek import ChatDeepSeek
 from servers import answers, closed_port, proxy, wait_until
 
-from rfs_guardrail import Guard, Repair, Trim, Upstream, UpstreamError
+from rfs_guardrail import Guard, Repair, Trim, Upstream, UpstreamError, guard, last_result
 from rfs_guardrail.checks.examining.examiner import Question, Topic
 from rfs_guardrail.checks.examining.served import ServedExaminer
 
@@ -165,6 +166,13 @@ def test_a_tool_on_offer_costs_no_evidence(llama, model, tokenizer, stream):
     assert offered["missing_evidence"] == []
     assert "writer" in offered["claims"][0]["checked_by"]
     assert offered["risk"] == pytest.approx(plain["risk"], abs=0.01)
+
+
+def test_a_plain_langchain_client_that_streams_beside_tools_loses_no_evidence(llama, model, tokenizer):
+    chat = ChatDeepSeek(model="small", base_url=llama, api_key="none", temperature=0).bind(tools=TOOLS, stop=["."])
+    chunks = guard(Guard(model, tokenizer, examiner=None, upstream=llama))(chat).stream(QUESTION)
+    assert "Paris" in "".join(chunk.text for chunk in chunks)
+    assert (last_result().verdict.kind, last_result().verdict.missing_evidence) == ("recall", ())
 
 
 def test_the_gaps_of_a_draft_model_are_named(weights, model, tokenizer):

@@ -16,7 +16,8 @@ from langchain_openai import ChatOpenAI
 from rfs_guardrail.adapters.langchain import verdict_of
 from servers import answers, closed_port, proxy, wait_until
 
-from rfs_guardrail import Guard, Repair, Retry, Settings, Trim, Upstream, UpstreamError
+from rfs_guardrail import Guard, Repair, Retry, Settings, Trim, Upstream, UpstreamError, last_result
+from rfs_guardrail import guard as guarding
 from rfs_guardrail.checks.examining import questions
 from rfs_guardrail.checks.examining.served import ServedExaminer
 from rfs_guardrail.guarding.examiners import as_examiner
@@ -77,6 +78,13 @@ def test_langchains_client_brings_the_log_probabilities_of_a_name_with_accents(r
     verdict = guard.score("Who composed it?", reply.text, logprobs=reply.response_metadata["logprobs"])
     assert "\u0159" in reply.text
     assert (verdict.kind, verdict.missing_evidence) == ("recall", ())
+
+
+def test_a_plain_langchain_client_loses_no_evidence_though_its_model_cannot_think(real, model, tokenizer):
+    chat = ChatOllama(model="small", base_url=real, **GREEDY)
+    reply = guarding(Guard(model, tokenizer, examiner=None, upstream=real))(chat).invoke(QUESTION)
+    assert "Paris" in reply.text
+    assert (last_result().verdict.kind, last_result().verdict.missing_evidence) == ("recall", ())
 
 
 @both_apis

@@ -13,7 +13,7 @@ from servers import raw
 
 from rfs_guardrail import Guard, guard, last_result
 
-pytestmark = pytest.mark.filterwarnings("ignore:Chat.* drops")
+pytestmark = pytest.mark.filterwarnings("ignore:ChatOpenAI drops", "error:ChatOllama drops")
 ASKED = "Who wrote Emma?"
 ADD = {"name": "add", "description": "Add.", "parameters": {"type": "object", "properties": {}}}
 
@@ -57,7 +57,8 @@ def test_an_agents_model_asks_too(server, behind):
 
 @pytest.mark.parametrize("call", CALLS)
 def test_a_refused_setting_is_left_out_from_then_on(server, behind, call):
-    server.script.append(raw({"error": '"writer" does not support thinking'}, 400))
+    unthinking = {"content": "It is 42.", "reasoning": ""}
+    server.script += [raw({"error": '"writer" does not support thinking'}, 400), unthinking, unthinking]
     checker = behind("/api", examiner=None)
     for _ in range(2):
         CALLS[call](guard(checker)(ChatOllama(model="writer", base_url=server.url)))
