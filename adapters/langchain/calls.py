@@ -14,7 +14,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from rfs_guardrail.chat.codecs.openai import tool_name, write_call
 from rfs_guardrail.chat.context import as_context
-from rfs_guardrail.chat.fields import filled
+from rfs_guardrail.chat.fields import filled, without_nulls
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.guarding.writer import Draft, is_plain_chat
 from rfs_guardrail.records.answer_calls import answer_in, with_answer_read
@@ -27,6 +27,7 @@ from rfs_guardrail.verdict import Attempt, Verdict
 
 from .checker import Checker
 from .messages import KEY, as_turns, read_reply
+from .replies import REASONING
 from .resampling import PIPELINES, innermost
 
 _DROPS_REASONING = {
@@ -85,11 +86,19 @@ class ModelCall:
         return is_plain_chat(as_turns(self.asked[-1:]), self.tools, self.is_structured)
 
     def with_reply(self, message: Json, finish_reason: str) -> ModelCall:
-        """Return the call as if this message of OpenAI's API had been its reply."""
+        """Return the call as if this message of OpenAI's API had been its reply.
+
+        The start of the reply has a field for the reasoning, and shares the reply's tokens. Any other message gets
+        none: without the reasoning, copies would pass for first mentions.
+        """
+        reasoning, logprobs = None, None
+        if REASONING in message:  # guarded code may pass on only the text, and leave the reasoning behind
+            reasoning = message[REASONING] or self.reply.additional_kwargs.get(REASONING)
+            logprobs = self.reply.response_metadata.get("logprobs")
         reply = AIMessage(
             message["content"],
-            additional_kwargs=filled({"reasoning_content": message.get("reasoning_content")}),
-            response_metadata={"finish_reason": finish_reason},
+            additional_kwargs=filled({REASONING: reasoning}),
+            response_metadata=without_nulls({"finish_reason": finish_reason, "logprobs": logprobs}),
             usage_metadata=self.reply.usage_metadata,
         )
         return replace(self, reply=reply, judged_by=None)

@@ -6,12 +6,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.messages.tool import tool_call_chunk
 
 from rfs_guardrail.chat.codecs import harmony
 from rfs_guardrail.chat.message import Message
 from rfs_guardrail.chat.tool_calls import with_calls
+from rfs_guardrail.records.logprobs import entries_in
 from rfs_guardrail.upstream.live import LiveText
 from rfs_guardrail.verdict import Attempt, Chunk
 
@@ -85,10 +86,21 @@ def as_chunks(message: AIMessage) -> Iterator[AIMessageChunk]:
     )
 
 
+def add_evidence(evidence: AIMessage, chunk: BaseMessage) -> None:
+    """Add a chunk's reasoning and log-probabilities in place. LangChain's own sum copies them all for each chunk."""
+    if reasoning := chunk.additional_kwargs.get(REASONING):
+        evidence.additional_kwargs[REASONING] = evidence.additional_kwargs.get(REASONING, "") + reasoning
+    entries = entries_in(chunk.response_metadata.get("logprobs"))
+    if entries is not None:
+        evidence.response_metadata.setdefault("logprobs", []).extend(entries)
+
+
 class LiveSeparator:
     """Moves inline reasoning out of a stream's content, and keeps the stream as it came for judging."""
 
     def __init__(self, text: LiveText) -> None:
+        self.evidence = AIMessage("")
+        """The reasoning and the log-probabilities that have come so far."""
         self._text = text
         self._chunks: list[AIMessageChunk] = []
         self._channels = harmony.ChannelStream()
@@ -102,6 +114,7 @@ class LiveSeparator:
             if part.additional_kwargs.get(REASONING):
                 self._text.reasoning_came_apart()
             self._chunks.append(part)
+            add_evidence(self.evidence, part)
             metadata = {key: value for key, value in part.response_metadata.items() if key != KEY}  # ours comes last
             changes: dict[str, Any] = {"chunk_position": None, "id": None, "response_metadata": metadata}
             if isinstance(part.content, str):

@@ -6,13 +6,14 @@ from typing import Any
 from uuid import UUID
 
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.outputs import LLMResult
+from langchain_core.outputs import ChatGenerationChunk, LLMResult
 
 from rfs_guardrail.chat.codecs.openai import template_arguments_in
 from rfs_guardrail.chat.structured import format_in
 
 from .calls import ModelCall, tools_in
 from .evidence import KEEPS_REASONING
+from .replies import add_evidence
 from .retrieval import CONTEXT, RetrievalWatcher, as_sources, retrieved, shown
 from .structured import structure_in
 
@@ -117,13 +118,16 @@ class InlineWatcher(Watcher):
         self.streamed = ""
         super().on_chat_model_start(*args, **kwargs)
 
-    def on_llm_new_token(self, token: Any, **kwargs: Any) -> None:
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **kwargs: Any) -> None:
         if isinstance(token, str):
             self.streamed += token
+        call = self._open.get(run_id)
+        if call and isinstance(chunk, ChatGenerationChunk):
+            add_evidence(call.reply, chunk.message)
 
     @property
     def open_call(self) -> ModelCall | None:
-        """The call that is under way, if there is just one. It has no reply yet."""
+        """The call that is under way, if there is just one. Its reply has no text yet, only the evidence so far."""
         calls = list(self._open.values())
         return calls[0] if len(calls) == 1 else None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Generator, Iterable
+from collections.abc import AsyncGenerator, Generator
 from contextlib import aclosing, closing
 from dataclasses import replace
 from typing import Any
@@ -57,7 +57,7 @@ class WrappedWriter(Writer[AIMessageChunk, AIMessage]):
             chunks = begun(model.stream(shown, self._config, **options))
         with closing(chunks):
             for chunk in chunks:
-                yield from self._passed_on(separator.feed(chunk), messages, assignment)
+                yield from self._passed_on(chunk, separator, messages, assignment)
         if not assignment.watched:
             yield from separator.split("", final=True)
         yield self._draft(messages, separator.whole)
@@ -77,7 +77,7 @@ class WrappedWriter(Writer[AIMessageChunk, AIMessage]):
             chunks = await abegun(model.astream(shown, self._config, **options))
         async with aclosing(chunks):
             async for chunk in chunks:
-                for part in self._passed_on(separator.feed(chunk), messages, assignment):
+                for part in self._passed_on(chunk, separator, messages, assignment):
                     yield part
         if not assignment.watched:
             for rest in separator.split("", final=True):
@@ -85,12 +85,14 @@ class WrappedWriter(Writer[AIMessageChunk, AIMessage]):
         yield self._draft(messages, separator.whole)
 
     def _passed_on(
-        self, parts: Iterable[AIMessageChunk], messages: list[BaseMessage], assignment: Assignment[AIMessage]
+        self, chunk: AIMessage, separator: LiveSeparator, messages: list[BaseMessage], assignment: Assignment[AIMessage]
     ) -> list[AIMessageChunk | Unfinished[AIMessage]]:
+        parts = separator.feed(chunk)
         if not assignment.watched:
             return list(parts)
-        chunks = [chunk for part in parts for chunk in text_in(part)]
-        call = self._call(replace(self._watcher.open_call or ModelCall(messages, AIMessage("")), asked=messages))
+        chunks = [text for part in parts for text in text_in(part)]
+        reported = self._watcher.open_call or ModelCall(messages, separator.evidence)
+        call = self._call(replace(reported, asked=messages, reply=separator.evidence))
         return [Unfinished(chunks, self._redraft(call))] if call.is_plain else []
 
     def _separator(self) -> LiveSeparator:

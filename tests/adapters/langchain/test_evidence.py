@@ -1,17 +1,22 @@
-"""Clients of the Guard's own upstream ask for log-probabilities and reasoning without being told to."""
+"""Clients of the Guard's own upstream ask for log-probabilities and reasoning unprompted, and streams weigh them."""
 
 import asyncio
+import json
+import math
+import re
 
 import pytest
+from examiners import ScriptedExaminer, statement_in
 from langchain.agents import create_agent
+from langchain_core.output_parsers import StrOutputParser
 from langchain_deepseek import ChatDeepSeek
 from langchain_ollama import ChatOllama
 from langchain_openai import ChatOpenAI
 from openai import BadRequestError
 from rfs_guardrail.adapters.langchain import GuardedChatModel, GuardMiddleware
-from servers import raw
+from servers import delta, raw, sse
 
-from rfs_guardrail import Guard, guard, last_result
+from rfs_guardrail import Guard, Repair, Trim, guard, last_result
 
 pytestmark = pytest.mark.filterwarnings("ignore:ChatOpenAI drops", "error:ChatOllama drops")
 ASKED = "Who wrote Emma?"
@@ -95,3 +100,109 @@ def test_another_servers_client_is_left_alone_and_the_verdict_names_the_setting(
     guard(Guard(model, tokenizer, upstream=upstream.url, examiner=None))(chat).invoke(ASKED)
     assert sent(server, "logprobs") == [(None,)]
     assert "logprobs=True and top_logprobs=5" in last_result().verdict.missing_evidence_note
+
+
+WHO = "Who built the old mill?"
+FACT = "The old mill was built by Harlow."
+MORE = " It still stands there."
+
+
+def tokens_of(text, *, guesses=False):
+    """The writer is sure of each word, unless it guesses the name among 30 others."""
+    for word in re.findall(r" ?\w+|\.", text):
+        token = {"token": word, "logprob": -math.log(30) if guesses and word == " Harlow" else -0.001}
+        yield token | {"top_logprobs": [token] * (5 if token["logprob"] < -1 else 1)}
+
+
+def writing(answer, reasoning=()):
+    """A streamed reply with these tokens, in the protocol that the client speaks."""
+
+    def reply(handler):
+        is_ollama = handler.path == "/api/chat"
+        thoughts = [("thinking" if is_ollama else "reasoning_content", token) for token in reasoning]
+        events = []
+        for field, token in [*thoughts, *(("content", token) for token in answer)]:
+            message = {"role": "assistant", "content": "", field: token["token"]}
+            if is_ollama:
+                events.append({"message": message, "logprobs": [token], "done": False})
+            else:
+                events.append({"choices": [{"index": 0, "delta": message, "logprobs": {"content": [token]}}]})
+        if is_ollama:
+            events.append({"message": {"role": "assistant", "content": ""}, "done": True, "done_reason": "stop"})
+            raw("\n".join(map(json.dumps, events)))(handler)
+        else:
+            sse(*events, delta("stop"))(handler)
+
+    return reply
+
+
+def mildly_sure(behind, log_odds=-3):
+    """A Guard whose examiner is sure enough to clear a name that the writer knew, but not one that it guessed."""
+
+    def memory(question):
+        return 6 if re.search("violet walrus|burned", statement_in(question)) else log_odds
+
+    return behind(threshold=None, examiner=ScriptedExaminer(memory=memory))
+
+
+def from_chat_model(checker, chat, policy=None):
+    return [chunk.text for chunk in GuardedChatModel(checker, chat, policy=policy or Trim()).stream(WHO)]
+
+
+def from_async_chat_model(checker, chat):
+    return [chunk.text for chunk in asyncio.run(listed(GuardedChatModel(checker, chat, policy=Trim()).astream(WHO)))]
+
+
+def from_generator(checker, chat, policy=None):
+    @guard(checker, policy=policy or Trim())
+    def answer():
+        yield from (chat | StrOutputParser()).stream(WHO)
+
+    return list(answer())
+
+
+def from_async_generator(checker, chat):
+    @guard(checker, policy=Trim())
+    async def answer():
+        async for chunk in chat.astream(WHO):
+            yield chunk
+
+    return [chunk.text for chunk in asyncio.run(listed(answer()))]
+
+
+def ollama(server, **settings):
+    return ChatOllama(model="writer", base_url=server.url, **settings)
+
+
+@pytest.mark.parametrize("guesses", [False, True])
+@pytest.mark.parametrize(
+    ("way", "client"),
+    [
+        (from_chat_model, deepseek),
+        (from_chat_model, lambda server: ollama(server, disable_streaming=True)),
+        (from_async_chat_model, ollama),
+        (from_generator, deepseek),
+        (from_async_generator, ollama),
+    ],
+)
+def test_a_stream_weighs_the_writers_doubt_before_it_sends_a_sentence(server, behind, way, client, guesses):
+    server.script.append(writing(tokens_of(FACT + MORE, guesses=guesses)))
+    texts = way(mildly_sure(behind), client(server))
+    assert (FACT in texts) != guesses
+    assert not last_result().verdict.missing_evidence
+
+
+@pytest.mark.parametrize("guesses", [False, True])
+@pytest.mark.parametrize("way", [from_chat_model, from_generator])
+def test_a_name_that_was_guessed_in_the_reasoning_is_held_back_too(server, behind, way, guesses):
+    server.script.append(writing(tokens_of(FACT + MORE), tokens_of("I think it was Harlow.", guesses=guesses)))
+    assert (FACT in way(mildly_sure(behind), deepseek(server))) != guesses
+
+
+@pytest.mark.parametrize("way", [from_chat_model, from_generator])
+def test_a_repair_does_not_lose_the_fact_that_it_keeps(server, behind, way):
+    server.script += [writing(tokens_of(f"{FACT} It burned down.")), writing(tokens_of(MORE))]
+    texts = way(mildly_sure(behind, -3.5), deepseek(server), Repair())
+    assert "".join(texts) == FACT + MORE
+    assert last_result().verdict.status == "passed"
+    assert last_result().verdict.missing_evidence == ("logprobs",)
