@@ -18,6 +18,7 @@ from rfs_guardrail.chat.fields import filled, without_nulls
 from rfs_guardrail.errors import InputError
 from rfs_guardrail.guarding.writer import Draft, is_plain_chat
 from rfs_guardrail.records.answer_calls import answer_in, with_answer_read
+from rfs_guardrail.records.logprobs import entries_in
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.scoring.submission import Submission
 from rfs_guardrail.settings import as_threshold
@@ -49,6 +50,7 @@ class ModelCall:
     client: str = ""
     """The client's `_llm_type`."""
     keeps_reasoning: bool = False
+    wants_logprobs: bool = False
     writer: str | None = None
     response_format: Json | None = None
     answer_tools: Sequence[str] = ()
@@ -91,17 +93,18 @@ class ModelCall:
         The start of the reply has a field for the reasoning, and shares the reply's tokens. Any other message gets
         none: without the reasoning, copies would pass for first mentions.
         """
-        reasoning, logprobs = None, None
+        reasoning, logprobs, wants_logprobs = None, self.reply.response_metadata.get("logprobs"), self.wants_logprobs
         if REASONING in message:  # guarded code may pass on only the text, and leave the reasoning behind
             reasoning = message[REASONING] or self.reply.additional_kwargs.get(REASONING)
-            logprobs = self.reply.response_metadata.get("logprobs")
+        elif logprobs:
+            logprobs, wants_logprobs = None, False
         reply = AIMessage(
             message["content"],
             additional_kwargs=filled({REASONING: reasoning}),
             response_metadata=without_nulls({"finish_reason": finish_reason, "logprobs": logprobs}),
             usage_metadata=self.reply.usage_metadata,
         )
-        return replace(self, reply=reply, judged_by=None)
+        return replace(self, reply=reply, judged_by=None, wants_logprobs=wants_logprobs)
 
     @property
     def _calls(self) -> list[ToolCall]:
@@ -144,6 +147,9 @@ class ModelCall:
         if self._calls or finish in ("tool_calls", "tool_use"):
             finish = "tool_calls" if self._calls else "stop"
         asked = {"prompt": self.asked} if isinstance(self.asked, str) else {"messages": as_turns(self.asked)}
+        logprobs = metadata.get("logprobs")
+        if self.wants_logprobs and not entries_in(logprobs):  # an empty list says that the server gave none
+            logprobs = []
         echo, reply = self._echo(), read_reply(self.reply)
         record = Record.of(
             {
@@ -158,7 +164,7 @@ class ModelCall:
                 "template_arguments": self.template_arguments or None,
                 "finish_reason": finish or ("unknown" if self.client in PIPELINES else None),
                 "model": metadata.get("model_name") or metadata.get("model") or self.writer,
-                "logprobs": metadata.get("logprobs"),
+                "logprobs": logprobs,
                 "sections": self.sections,
                 "context": as_context(self.context),
             }

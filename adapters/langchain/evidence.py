@@ -18,6 +18,8 @@ from rfs_guardrail.upstream.client import Upstream, refused_fields, refuses_logp
 T = TypeVar("T")
 KEEPS_REASONING = "rfs_guardrail_keeps_reasoning"
 """The key in a call's metadata which says that any reasoning will be in the reply."""
+WANTS_LOGPROBS = "rfs_guardrail_wants_logprobs"
+"""The key in a call's metadata which says that a reply without log-probabilities has lost them."""
 _OLLAMA = "chat-ollama"
 _CLIENTS = (_OLLAMA, "openai-chat", "chat-deepseek")
 _LOGPROBS = {"logprobs": True, "top_logprobs": ALTERNATIVES}
@@ -99,8 +101,8 @@ class EvidenceCall:
     def _copy(self) -> Any:
         added = self._added
         update = without(added, "think", "n_probs")
-        if self._model._llm_type == _OLLAMA:
-            update["metadata"] = {**(self._model.metadata or {}), KEEPS_REASONING: True}
+        marks = {KEEPS_REASONING: self._model._llm_type == _OLLAMA, WANTS_LOGPROBS: self._wants_logprobs}
+        update["metadata"] = {**(self._model.metadata or {}), **marks}
         if "think" in added:  # Ollama thinks anyway if the model can, but the client drops that unless it asked
             update["reasoning"] = True
         if "n_probs" in added:

@@ -12,7 +12,7 @@ from rfs_guardrail.chat.codecs.openai import template_arguments_in
 from rfs_guardrail.chat.structured import format_in
 
 from .calls import ModelCall, tools_in
-from .evidence import KEEPS_REASONING
+from .evidence import KEEPS_REASONING, WANTS_LOGPROBS
 from .replies import add_evidence
 from .retrieval import CONTEXT, RetrievalWatcher, as_sources, retrieved, shown
 from .structured import structure_in
@@ -94,7 +94,8 @@ class Watcher(RetrievalWatcher):
             asked,
             AIMessage(""),
             client=parameters.get("_type", ""),
-            keeps_reasoning=KEEPS_REASONING in metadata,
+            keeps_reasoning=metadata.get(KEEPS_REASONING, False),
+            wants_logprobs=metadata.get(WANTS_LOGPROBS, False),
             writer=metadata.get("ls_model_name") or parameters.get("model_id"),
             response_format=form or format_in(request),
             answer_tools=answer_tools,

@@ -91,7 +91,7 @@ class WrappedWriter(Writer[AIMessageChunk, AIMessage]):
         if not assignment.watched:
             return list(parts)
         chunks = [text for part in parts for text in text_in(part)]
-        reported = self._watcher.open_call or ModelCall(messages, separator.evidence)
+        reported = self._watcher.open_call or self._watcher.last_call(messages, separator.evidence)
         call = self._call(replace(reported, asked=messages, reply=separator.evidence))
         return [Unfinished(chunks, self._redraft(call))] if call.is_plain else []
 

@@ -206,3 +206,22 @@ def test_a_repair_does_not_lose_the_fact_that_it_keeps(server, behind, way):
     assert "".join(texts) == FACT + MORE
     assert last_result().verdict.status == "passed"
     assert last_result().verdict.missing_evidence == ("logprobs",)
+
+
+@pytest.mark.parametrize(("settings", "status"), [({}, "unscored"), ({"logprobs": False}, "passed")])
+@pytest.mark.parametrize("call", ["invoke", "stream"])
+@pytest.mark.parametrize("way", WAYS)
+def test_a_reply_without_log_probabilities_has_lost_them_if_they_were_asked_for(
+    server, behind, way, call, settings, status
+):
+    server.script.append({"content": "Jane Austen wrote it.", "reasoning": "", "logprobs": False})
+    CALLS[call](WAYS[way](mildly_sure(behind, -3.5), deepseek(server, **settings)))
+    assert last_result().verdict.status == status
+
+
+@pytest.mark.parametrize("way", [from_chat_model, from_generator])
+def test_a_stream_sends_no_fact_early_whose_log_probabilities_are_lost(server, behind, way):
+    server.script.append({"content": FACT + MORE, "reasoning": "", "logprobs": False})
+    texts = way(mildly_sure(behind), deepseek(server), Trim(on_unscored="flag"))
+    assert FACT not in texts
+    assert "".join(texts) == FACT + MORE
