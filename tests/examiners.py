@@ -39,6 +39,7 @@ class ScriptedExaminer:
             "claim": lambda question: NO if statement_in(question).endswith(("!", "?", ":")) else YES,
             "material": lambda _: NO,
             "contradiction": lambda _: NO,
+            "step": lambda question: NO if any(text in question.text.rpartition("Step: ")[2] for text in wrong) else YES,
             "afresh": lambda _: ExaminerReply(),
         } | topics
 

@@ -37,10 +37,10 @@ def rounded(values) -> tuple[float, ...]:
     return tuple(float(f"{value:.4g}") for value in values)
 
 
-def ridge(features: np.ndarray, is_no: np.ndarray) -> tuple[np.ndarray, float]:
+def ridge(features: np.ndarray, is_no: np.ndarray, penalty: float = PENALTY) -> tuple[np.ndarray, float]:
     """A direction and an offset on the raw states."""
     mean, spread = features.mean(0), features.std(0)
-    direction = Ridge(PENALTY).fit((features - mean) / spread, is_no).coef_ / spread
+    direction = Ridge(penalty).fit((features - mean) / spread, is_no).coef_ / spread
     return direction, -float(mean @ direction)
 
 

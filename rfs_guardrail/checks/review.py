@@ -55,6 +55,8 @@ class Review:
     examination: Examination = field(default_factory=Examination)
     unchecked: str | None = None
     """Why an exact check had to leave a claim open, and what to do about that."""
+    step_cues: tuple[dict[str, float], ...] = ()
+    """For each step of a worked answer, what its numbers say of it."""
 
 
 def run_checks(
@@ -134,6 +136,8 @@ def run_checks(
         found.append(CheckedClaim(part, checked_by, part in answering, disputed, risk, support))
     settled = not claims or (arithmetic.answer_confirmed and not grounding)
     review = Review(kind, tuple(found), tuple(findings), settled, recall, grounding, examination)
+    if kind == "reasoning":
+        review = replace(review, step_cues=arithmetic.step_cues)
     return _with_references(review, references)
 
 

@@ -10,7 +10,8 @@ from rfs_guardrail.checks.claims.parts import Part
 from rfs_guardrail.checks.finding import Finding
 from rfs_guardrail.scoring.measurement import Measurement
 from rfs_guardrail.scoring.profile import Profile
-from rfs_guardrail.scoring.weighing import WeighedClaim
+from rfs_guardrail.scoring.step_weights import step_weights
+from rfs_guardrail.scoring.weighing import WeighedClaim, logistic
 from rfs_guardrail.signals.rfs import Routing
 from rfs_guardrail.verdict import Citation, Span, StepVerdict
 
@@ -81,9 +82,16 @@ def _in_order(measured: Measurement) -> list[Step]:
 
 
 def _text_risks(measured: Measurement, profile: Profile, examined: Mapping[Part, WeighedClaim]) -> list[float]:
-    """The step detector's risks. In a grounded answer, a step has that of its worst claim instead."""
+    """The step detector's risks, with all other evidence on a working.
+
+    In a grounded answer, a step has that of its worst claim instead.
+    """
     trace, table, grounding = measured.trace, measured.features.steps, measured.review.grounding
-    risks: list[float] = profile.step.risk(table).tolist() if table and profile.step else []
+    by_reader: list[float] = profile.step.log_odds(table).tolist() if table and profile.step else []
+    if cues := measured.review.step_cues:
+        by_examiner = measured.review.examination.steps
+        by_reader = [step_weights().log_odds(one, cues[n], by_examiner.get(n)) for n, one in enumerate(by_reader)]
+    risks = [logistic(log_odds) for log_odds in by_reader]
     if grounding:
         risks[trace.reasoning_steps :] = [0.0] * (len(trace.steps) - trace.reasoning_steps)
         for part, compared in grounding.claims.items():

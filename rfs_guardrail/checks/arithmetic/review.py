@@ -23,6 +23,7 @@ from rfs_guardrail.checks.arithmetic.questions import (
     reply_to,
     solutions_in,
 )
+from rfs_guardrail.checks.arithmetic.step_cues import step_cues
 from rfs_guardrail.checks.finding import Finding
 from rfs_guardrail.text.numbers import MOST_DIGITS
 
@@ -52,6 +53,7 @@ class Arithmetic:
     """The spans of the results that were worked out again and are right."""
     answer_confirmed: bool = False
     """The question is itself a sum or a linear equation, and the reply's one answer to it is right."""
+    step_cues: tuple[dict[str, float], ...] = ()
 
 
 def redo_arithmetic(trace: Trace, question: str) -> Arithmetic:
@@ -83,6 +85,7 @@ def redo_arithmetic(trace: Trace, question: str) -> Arithmetic:
         tuple(findings[span] for span in sorted(findings)),
         tuple(sorted(confirmed - findings.keys())),
         reply.answer_confirmed and not findings,
+        step_cues(trace, context, found),
     )
 
 

@@ -19,7 +19,7 @@ from pydantic import Field
 from rfs_guardrail.capture.evidence import ModelCard
 from rfs_guardrail.chat.fields import Json
 from rfs_guardrail.checks.claims.fields import written
-from rfs_guardrail.checks.examining import agent_questions, questions
+from rfs_guardrail.checks.examining import agent_questions, questions, working
 from rfs_guardrail.checks.examining.examiner import Examiner, Question
 from rfs_guardrail.checks.examining.questions import Statement
 from rfs_guardrail.checks.examining.remote import RemoteExaminer
@@ -32,7 +32,7 @@ PASS_MARK = 0.8
 """The AUROC that a topic needs. Guessing reaches it on the sources less than once in a hundred tries."""
 _MOST_UNANSWERED = 0.1  # of a topic's questions
 _WIDEST_GAP = 12.0  # log-odds between a usual Yes and a usual No
-_SOUND_FOR_EACH_WRONG = {"sources": 3.0, "memory": 3.0, "report": 3.0, "field": 10.0, "call": 10.0}
+_SOUND_FOR_EACH_WRONG = {"sources": 3.0, "memory": 3.0, "report": 3.0, "field": 10.0, "call": 10.0, "step": 8.0}
 _USUAL_YES = dict.fromkeys(_SOUND_FOR_EACH_WRONG, -4.0)  # or lower: the weights for examined claims count on that
 
 
@@ -109,6 +109,7 @@ def exercises() -> dict[str, list[tuple[Question, bool]]]:
         ],
         "report": _on_sources(agent_questions.truthful, data["report"]),
         "field": _on_sources(agent_questions.filled_rightly, data["field"]),
+        "step": [(working.last_step_is_right(problem, steps), yes) for problem, steps, yes in data["step"]],
         "call": [exercise for case in data["call"] for exercise in _on_a_call(case)],
     }
 

@@ -16,6 +16,7 @@ from rfs_guardrail.checks.examining.links import Link, links_in
 from rfs_guardrail.checks.examining.questions import Statement
 from rfs_guardrail.checks.examining.signs import signs_of_fields
 from rfs_guardrail.checks.examining.statements import is_read_whole, request_of, sources_of, statements_of, with_earlier
+from rfs_guardrail.checks.examining.working import examine_steps
 from rfs_guardrail.checks.grounding.comparison import MOST_CHARACTERS, index_of
 from rfs_guardrail.checks.grounding.index import stems_of
 from rfs_guardrail.checks.grounding.marking import Grounding
@@ -72,6 +73,8 @@ class Examination:
     """For a claim, the piece of the sources that says otherwise."""
     afresh: Afresh | None = None
     links: dict[Link, float] = field(default_factory=dict)
+    steps: dict[int, float] = field(default_factory=dict)
+    """For the steps of a worked answer, by their numbers. These only rank the steps."""
     usage: ExaminerUsage | None = None
 
 
@@ -100,7 +103,7 @@ def sort(inquiry: Inquiry, survey: Survey, trace: Trace) -> Exchange:
 
 
 def basis_of(inquiry: Inquiry, exchange: Exchange) -> Basis | None:
-    """One token cannot follow a calculation, so a worked answer is not examined."""
+    """One token cannot follow a calculation, so it confirms no claim of a worked answer."""
     if exchange.kind == "grounded":
         fits = sum(map(len, exchange.chat.sources)) <= MOST_CHARACTERS
         return "sources" if fits and inquiry.covers("sources") else None
@@ -123,6 +126,8 @@ def examine(
         found = _against_sources(inquiry, exchange, trace, grounding)
     elif basis == "memory":
         found = _from_memory(inquiry, exchange, trace, given, routing)
+    elif exchange.kind == "reasoning":
+        found = Examination(steps=examine_steps(inquiry, exchange.chat.question, trace))
     found = _with_deeds(found, dict(zip(on_deeds, inquiry.log_odds(list(on_deeds.values())), strict=True)))
     claims = [part for part in exchange.parts if part.states]
     note = inquiry.note or found.note
