@@ -7,11 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from rfs_guardrail import Guard, Settings
+from rfs_guardrail.capture.rescoring import rescore
+from rfs_guardrail.capture.store import EvidenceStore
 from rfs_guardrail.records.files import read_records
-from rfs_guardrail.records.tracing import answer_steps
+from rfs_guardrail.records.tracing import answer_steps, trace_of
 from rfs_guardrail.research.baselines.checking import step_questions
 from rfs_guardrail.research.evaluation.scores import cross_validated
 from rfs_guardrail.research.fitting.metrics import auroc
+from rfs_guardrail.settings import PUBLISHED
+from rfs_guardrail.signals.rfs import routing_focus
 
 DRAWS = 1_000
 
@@ -56,6 +60,32 @@ def p_true(work: Path) -> None:
         print(f"third {third + 1}: median doubt {np.median(doubt[inside]):.2f}, {wrong[inside].mean():.0%} wrong")
 
 
+def rfs(work: Path) -> None:
+    """Set a step's RFS beside its place in the answer, and beside the two factors that it is made of."""
+    reader, store = Guard(examiner=None).scorer.reader, EvidenceStore(work / "smollm3.evidence")
+    rows = []
+    for record in (record for record in read_records(work / "further.jsonl") if record.step_votes):
+        trace = trace_of(record, reader.dialect)
+        if not (evidence := store.get(reader.card.name, trace)):
+            ((_, evidence),) = rescore(reader, [trace], reader.plan)
+            store.put(evidence, reader.dtype)
+        routing, wrong = routing_focus(evidence, PUBLISHED), [share > 0.5 for share in record.step_votes]
+        flows, alike = routing.enhanced.sum(1).tolist(), routing.similarity.amax(1).tolist()
+        for index, label in enumerate(wrong):
+            place = (index + 1) / len(wrong)
+            rows.append((label, any(wrong[:index]), place, routing.steps[index], flows[index], alike[index]))
+    wrong, after_an_error, place, score, flow, alike = map(np.array, zip(*rows, strict=True))
+    print(f"{len(rows)} steps; {(score == 0).mean():.0%} score 0, as no reasoning step is alike enough")
+    for name, values in {"rfs": score, "attention to reasoning": flow, "likeness": alike, "place": place}.items():
+        first = auroc(wrong[~after_an_error], values[~after_an_error])
+        overall, slope = auroc(wrong, values), np.corrcoef(place, values)[0, 1]
+        print(f"{name}: AUROC {overall:.2f}, on first errors {first:.2f}; correlation with place {slope:.2f}")
+    for third in range(3):
+        inside = (third / 3 < place) & (place <= (third + 1) / 3)
+        mean, within = score[inside].mean(), auroc(wrong[inside], score[inside])
+        print(f"third {third + 1}: RFS {mean:.2f}, {wrong[inside].mean():.0%} wrong, AUROC {within:.2f}")
+
+
 if __name__ == "__main__":
-    for part in sys.argv[2:] or ["noise", "p_true"]:
-        {"noise": noise, "p_true": p_true}[part](Path(sys.argv[1]))
+    for part in sys.argv[2:] or ["noise", "p_true", "rfs"]:
+        {"noise": noise, "p_true": p_true, "rfs": rfs}[part](Path(sys.argv[1]))

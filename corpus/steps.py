@@ -14,10 +14,10 @@ sys.path.append(str(Path(__file__).parent / "examiner"))
 
 import numpy as np
 import states
-import step_states
 from library import SHIPPED, STEPS, Library
 from measure import heading, row
 from sklearn.linear_model import LogisticRegression
+from step_states import FILE, LAYER
 from weights import ridge, rounded, ship
 
 from rfs_guardrail.checks.arithmetic.review import redo_arithmetic
@@ -32,7 +32,7 @@ from rfs_guardrail.research.fitting.steps import fit_steps
 from rfs_guardrail.scoring.step_weights import StepWeights
 
 TESTED = "processbench_gsm8k"
-READ = {TESTED: 201, "mr_gsm8k": 400}
+READ = {TESTED: 201, "mr_gsm8k": 300}
 FOUND = 30.0  # log-odds for a step in which an exact check has found a slip
 
 
@@ -108,8 +108,8 @@ def fit_probe(features: np.ndarray, wrong: np.ndarray, folds: np.ndarray) -> tup
     line = LogisticRegression(C=100).fit(scores[:, None], wrong)
     slope, bias = line.coef_.item(), line.intercept_.item()
     direction, offset = (np.mean(part, axis=0) for part in zip(*fits, strict=True))
-    probe = rounded(slope * direction)
-    return Scale(bias=round(bias + slope * offset, 4), token=0, layer=step_states.LAYER, probe=probe), slope * scores + bias
+    scale = Scale(bias=round(bias + slope * offset, 4), token=0, layer=LAYER, probe=rounded(slope * direction))
+    return scale, slope * scores + bias
 
 
 def fit_examined(both: np.ndarray, wrong: np.ndarray, folds: np.ndarray) -> tuple[dict[str, float], np.ndarray]:
@@ -143,7 +143,7 @@ def main(data: Path, work: Path) -> None:
         rows = steps.source == source
         report(f"{source}: exact checks alone", (exact + FOUND * steps.found)[rows], steps, rows)
 
-    saved = states.load(step_states.FILE)
+    saved = states.load(FILE)
     asked = {key: n for n, key in enumerate(zip(saved["row"].tolist(), saved["step"].tolist(), strict=True))}
     rows = np.array([key in asked and key in reader for key in steps.key])
     keys = [key for key, taken in zip(steps.key, rows, strict=True) if taken]

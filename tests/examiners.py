@@ -30,6 +30,9 @@ class ScriptedExaminer:
         def doubt(question):
             return NO if any(text in statement_in(question) for text in (*wrong, "violet walrus")) else YES
 
+        def doubt_the_step(question):
+            return NO if any(text in question.text.rpartition("Step: ")[2] for text in wrong) else YES
+
         self.topics = {
             "sources": doubt,
             "memory": doubt,
@@ -39,7 +42,7 @@ class ScriptedExaminer:
             "claim": lambda question: NO if statement_in(question).endswith(("!", "?", ":")) else YES,
             "material": lambda _: NO,
             "contradiction": lambda _: NO,
-            "step": lambda question: NO if any(text in question.text.rpartition("Step: ")[2] for text in wrong) else YES,
+            "step": doubt_the_step,
             "afresh": lambda _: ExaminerReply(),
         } | topics
 

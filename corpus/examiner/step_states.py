@@ -11,7 +11,7 @@ import states
 
 from rfs_guardrail import Guard
 from rfs_guardrail.checks.examining.local import Depth, LocalExaminer
-from rfs_guardrail.checks.examining.working import STEP, last_step_is_right
+from rfs_guardrail.checks.examining.step_questions import STEP, last_step_is_right
 from rfs_guardrail.records.files import read_records
 from rfs_guardrail.records.record import Record
 

@@ -19,7 +19,7 @@ from pydantic import Field
 from rfs_guardrail.capture.evidence import ModelCard
 from rfs_guardrail.chat.fields import Json
 from rfs_guardrail.checks.claims.fields import written
-from rfs_guardrail.checks.examining import agent_questions, questions, working
+from rfs_guardrail.checks.examining import agent_questions, questions, step_questions
 from rfs_guardrail.checks.examining.examiner import Examiner, Question
 from rfs_guardrail.checks.examining.questions import Statement
 from rfs_guardrail.checks.examining.remote import RemoteExaminer
@@ -109,7 +109,7 @@ def exercises() -> dict[str, list[tuple[Question, bool]]]:
         ],
         "report": _on_sources(agent_questions.truthful, data["report"]),
         "field": _on_sources(agent_questions.filled_rightly, data["field"]),
-        "step": [(working.last_step_is_right(problem, steps), yes) for problem, steps, yes in data["step"]],
+        "step": [(step_questions.last_step_is_right(problem, steps), yes) for problem, steps, yes in data["step"]],
         "call": [exercise for case in data["call"] for exercise in _on_a_call(case)],
     }
 

@@ -16,7 +16,7 @@ from rfs_guardrail.checks.examining.links import Link, links_in
 from rfs_guardrail.checks.examining.questions import Statement
 from rfs_guardrail.checks.examining.signs import signs_of_fields
 from rfs_guardrail.checks.examining.statements import is_read_whole, request_of, sources_of, statements_of, with_earlier
-from rfs_guardrail.checks.examining.working import examine_steps
+from rfs_guardrail.checks.examining.step_questions import STEP, last_step_is_right
 from rfs_guardrail.checks.grounding.comparison import MOST_CHARACTERS, index_of
 from rfs_guardrail.checks.grounding.index import stems_of
 from rfs_guardrail.checks.grounding.marking import Grounding
@@ -30,6 +30,7 @@ from rfs_guardrail.text.answers.matching import same_answer
 from rfs_guardrail.verdict import ExaminerUsage, Support
 
 MOST_CLAIMS = 64
+MOST_STEPS = 24
 LONGEST_CLAIM = 1_000  # characters
 _MOST_QUOTED = 3  # claims for which a contradicting sentence is sought
 _LONGEST_PIECE = 600
@@ -127,7 +128,7 @@ def examine(
     elif basis == "memory":
         found = _from_memory(inquiry, exchange, trace, given, routing)
     elif exchange.kind == "reasoning":
-        found = Examination(steps=examine_steps(inquiry, exchange.chat.question, trace))
+        found = Examination(steps=_on_steps(inquiry, exchange.chat.question, trace))
     found = _with_deeds(found, dict(zip(on_deeds, inquiry.log_odds(list(on_deeds.values())), strict=True)))
     claims = [part for part in exchange.parts if part.states]
     note = inquiry.note or found.note
@@ -147,6 +148,24 @@ def _against_sources(inquiry: Inquiry, exchange: Exchange, trace: Trace, groundi
     sorts = {part: _SORTS[one.topic.name] for part, one in checks.items() if one.topic.name in _SORTS}
     signs = signs_of_fields([part for part in sorts if sorts[part] == "field"], trace.response, exchange.chat)
     return Examination(note=note, log_odds=log_odds, sorts=sorts, signs=signs, contradictions=contradictions)
+
+
+def _on_steps(inquiry: Inquiry, problem: str, trace: Trace) -> dict[int, float]:
+    """Return the log-odds that each of the answer's first steps is wrong, by the step's number.
+
+    The questions go one after another. Each then starts as the last did, so a cache of prefixes reads the working once.
+    """
+    texts = [step.text for step in trace.steps[trace.reasoning_steps :]][:MOST_STEPS]
+    if len(texts) < 2 or not inquiry.covers(STEP.name):  # one step needs no ranking
+        return {}
+    found = {}
+    for index in range(len(texts)):
+        (log_odds,) = inquiry.log_odds([last_step_is_right(problem, texts[: index + 1])])
+        if inquiry.usage.failures:
+            break
+        if log_odds is not None:
+            found[trace.reasoning_steps + index] = log_odds
+    return found
 
 
 def believed(

@@ -1,15 +1,12 @@
-"""Asks the examiner about each step of a worked answer, with the problem and the steps before it."""
+"""The wording of the examiner's question on a step of a worked answer. The shipped probe depends on these words."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rfs_guardrail.chat.trace import Trace
 from rfs_guardrail.checks.examining.examiner import Question, Topic
-from rfs_guardrail.checks.examining.inquiry import Inquiry
 from rfs_guardrail.checks.examining.questions import as_data, clipped
 
-MOST_STEPS = 24
 _LONGEST_PROBLEM = 2_000  # characters, as the next
 _LONGEST_STEP = 1_200
 
@@ -40,21 +37,3 @@ STEP = Topic(
 
 def last_step_is_right(problem: str, steps: Sequence[str]) -> Question:
     return Question(STEP, _so_far(problem, steps))
-
-
-def examine_steps(inquiry: Inquiry, problem: str, trace: Trace) -> dict[int, float]:
-    """Return the log-odds that each of the answer's first steps is wrong, by the step's number.
-
-    The questions go one after another. Each then starts as the last did, so a cache of prefixes reads the working once.
-    """
-    texts = [step.text for step in trace.steps[trace.reasoning_steps :]][:MOST_STEPS]
-    if len(texts) < 2 or not inquiry.covers(STEP.name):  # one step needs no ranking
-        return {}
-    found = {}
-    for index in range(len(texts)):
-        (log_odds,) = inquiry.log_odds([last_step_is_right(problem, texts[: index + 1])])
-        if inquiry.usage.failures:
-            break
-        if log_odds is not None:
-            found[trace.reasoning_steps + index] = log_odds
-    return found
