@@ -1,5 +1,6 @@
 """The `serve` command, which runs the HTTP server."""
 
+import gc
 import logging
 from pathlib import Path
 from typing import Annotated
@@ -117,4 +118,5 @@ def serve(
         listener.listen()
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         common.note(f"The chat page is at {address}/ and the API at {address}/v1")
+        gc.freeze()  # a full collection over torch's objects would hold up every request
         running.run(app, listener, server_options)

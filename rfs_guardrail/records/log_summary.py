@@ -99,6 +99,8 @@ class LogSummary(BaseModel):
     """Why answers were unscored."""
     remedies: dict[str, str] = {}
     """For each cause, the last verdict's own words."""
+    missing_evidence: Counter[str] = Counter()
+    """What evidence the verdicts lacked. One may lack several kinds."""
     claims: Counter[str] = Counter()
     """The claims of all answers, by status."""
     examiners: Counter[str] = Counter()
@@ -213,6 +215,7 @@ class LogReading:
         summary.scored += verdict.risk is not None
         summary.kinds.setdefault(kind, Counter())[status] += 1
         summary.claims.update(claim.status for claim in verdict.claims)
+        summary.missing_evidence.update(verdict.missing_evidence)
         if verdict.examiner:
             summary.examiners[verdict.examiner] += 1
         if status == "flagged":

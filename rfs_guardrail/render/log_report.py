@@ -111,6 +111,8 @@ def _findings(summary: LogSummary) -> Iterator[_Topic]:
     if summary.reasons:
         yield _counted("Why answers were flagged", ("Reason", "Answers"), summary.reasons, summary.answers)
     yield _unchecked(summary)
+    if summary.missing_evidence:
+        yield _counted("Evidence that was missing", ("Kind", "Answers"), summary.missing_evidence, summary.answers)
     if summary.outcomes:
         yield _counted("Outcomes", ("Outcome", "Requests"), summary.outcomes, summary.requests)
     if summary.failures:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rfs_guardrail.checks.calls.schemas import Tool
 from rfs_guardrail.checks.claims.fields import keys_and_value, written
 from rfs_guardrail.checks.claims.parts import Part
-from rfs_guardrail.checks.conversation import Conversation
+from rfs_guardrail.checks.conversation import Conversation, labelled_result
 from rfs_guardrail.checks.examining.agent_questions import NO_CALL
 from rfs_guardrail.checks.examining.questions import Statement, clipped, lead_up
 from rfs_guardrail.checks.grounding.comparison import index_of
@@ -19,6 +19,8 @@ from rfs_guardrail.settings import INSTRUCTION
 READ_WHOLE = 10_000  # bytes; with the examples, that fits the 4,096 tokens that Ollama has room for by default
 _LONGEST_BACKGROUND = 1_200  # characters
 _LONGEST_TURN = 400
+_GLIMPSE = 120
+_LAST_CALLS = 4
 _NOTHING = "The search found nothing."
 
 
@@ -77,14 +79,7 @@ def sources_of(chat: Conversation, answer: str, *, notes: bool = True) -> list[s
 
     With `notes`, they also say so if tools were on offer and none has run.
     """
-    if is_read_whole(chat):
-        sources = list(chat.labelled_sources)
-    else:
-        texts = tuple(chat.sources)
-        chosen: dict[int, list[str]] = {}
-        for source, start, end in chosen_pieces(index_of(texts), answer, clipped(chat.request, 2_000), READ_WHOLE):
-            chosen.setdefault(source, []).append(texts[source][start:end])
-        sources = [" … ".join(pieces) for pieces in chosen.values()]
+    sources = list(chat.labelled_sources) if is_read_whole(chat) else _narrowed(chat, answer)
     if not sources and chat.context is not None:
         sources = [_NOTHING]
     if notes and chat.has_tools and not chat.results:
@@ -92,6 +87,22 @@ def sources_of(chat: Conversation, answer: str, *, notes: bool = True) -> list[s
     if chat.background.strip():
         sources = [*sources, f"Earlier in the chat: {clipped(chat.background.strip(), _LONGEST_BACKGROUND)}"]
     return sources
+
+
+def _narrowed(chat: Conversation, answer: str) -> list[str]:
+    """Each tool's result stays with its call. The last calls are all shown, since a short result may be an error."""
+    texts = tuple(chat.sources)
+    pieces: dict[str, list[str]] = {}
+    for source, start, end in chosen_pieces(index_of(texts), answer, clipped(chat.request, 2_000), READ_WHOLE):
+        pieces.setdefault(texts[source], []).append(texts[source][start:end])
+    chosen = {text: " … ".join(dict.fromkeys(found)) for text, found in pieces.items()}
+
+    sources = [shown for text, shown in chosen.items() if text not in chat.results]
+    for number, (call, result) in enumerate(zip(chat.calls, chat.results, strict=True)):
+        if result in chosen or number >= len(chat.results) - _LAST_CALLS:
+            shown = chosen.get(result) or clipped(result, _GLIMPSE)
+            sources.append(labelled_result(clipped(call, _GLIMPSE), shown))
+    return list(dict.fromkeys(sources))
 
 
 def _opens_an_item(part: Part, response: str) -> bool:

@@ -163,3 +163,11 @@ def test_the_page_fits_a_phone(cli, tmp_path):
         page.evaluate("document.querySelectorAll('details').forEach((one) => (one.open = true))")
         assert page.evaluate("document.documentElement.scrollWidth") == 320
         assert page.locator("svg circle").count() == 11
+
+
+def test_missing_evidence_is_counted(cli, tmp_path):
+    lacking = entry(0.9)
+    lacking["verdict"]["missing_evidence"] = ["logprob_gaps"]
+    log = write_lines(tmp_path / "audit.jsonl", [lacking, entry(0.1)])
+    assert json.loads(cli("report", log, "--json")[1])["missing_evidence"] == {"logprob_gaps": 1}
+    assert "Evidence that was missing" in cli("report", log)[1]

@@ -242,3 +242,20 @@ def test_a_false_alarm_rate_sets_the_threshold_for_examined_answers(score):
 def test_the_readers_own_name_loads_no_second_model(small):
     guard = Guard(*small, examiner=SMALL_MODEL)
     assert guard.scorer.examiners.choose(None).reader is guard.scorer.reader
+
+
+def test_beside_a_long_result_each_result_is_still_shown_with_its_call(model, tokenizer):
+    orders = " ".join(f"Order {n} went out by lorry." for n in range(1_000, 1_600))
+    messages = [{"role": "user", "content": "Find order 1234, and refund it."}]
+    for name, result in (("list_orders", orders), ("pay_back", "503")):
+        call = {"id": name, "type": "function", "function": {"name": name, "arguments": "{}"}}
+        messages += [
+            {"role": "assistant", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": name, "content": result},
+        ]
+    examiner = ScriptedExaminer()
+    Guard(model, tokenizer, examiner=examiner).score(messages, "Order 1234 went out by lorry, and I refunded it.")
+    shown = examiner.on("report")[0].text
+    assert len(shown) < READ_WHOLE + 2_000
+    assert "Order 1234 went out" in shown.partition("called list_orders")[2]
+    assert "which returned:\n503" in shown.partition("called pay_back")[2]
