@@ -14,6 +14,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parent.parent))
 
 import choose
+from pack import unpack
 
 from rfs_guardrail import Guard, Sampling
 from rfs_guardrail.capture.evidence import Evidence
@@ -26,6 +27,7 @@ from rfs_guardrail.research.fitting.split import place
 from rfs_guardrail.research.labelling.labels import by_gold
 
 HERE = Path(__file__).parent
+PACKED = HERE / "samples.jsonl.gz"
 SYSTEM = "Think briefly in <think> tags. Then answer in one short sentence."
 OPENING = "<think>\nOkay, a quick one. A few lines will do.\n\nI recall that"
 MOST_SAMPLES = 5
@@ -43,19 +45,20 @@ class Opened(Completion):
         self._forced += reader.tokenizer.encode(OPENING, add_special_tokens=False)
 
 
-def questions_in(data: Path) -> dict[str, Record]:
+def questions_in(data: Path) -> list[Record]:
     """The questions to which the model had given both a right and a wrong answer before, in other settings."""
     rows = {row["id"]: row for source in ("triviaqa", "nq") for row in choose.read(data, source)}
-    questions = {}
+    questions = []
     for name in (HERE / "questions.txt").read_text().split():
         messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": rows[name]["question"]}]
-        questions[name] = Record(id=name, gold=rows[name]["gold"], messages=messages)
+        questions.append(Record(id=name, gold=rows[name]["gold"], messages=messages))
     return questions
 
 
 def finished(completion: Opened, store: EvidenceStore, reader: Reader) -> dict:
     trace, outcome = completion.result
-    row = {"schema_version": 1, "id": completion.name, "group": completion.question.id, "model": reader.card.name}
+    row = completion.question.model_dump(exclude_none=True)
+    row |= {"schema_version": 1, "id": completion.name, "group": completion.question.id, "model": reader.card.name}
     row |= {"response": trace.response, "tokens": completion.written}
     row["finish_reason"] = "length" if trace.flaw else "stop"
     if isinstance(outcome, Evidence) and not trace.flaw:
@@ -68,16 +71,19 @@ def finished(completion: Opened, store: EvidenceStore, reader: Reader) -> dict:
 def main(data: Path, work: Path, part: int = 0, parts: int = 1) -> None:
     path, store = work / "pairs.jsonl", EvidenceStore(work / "pairs.evidence")
     reader = Guard(dtype="int8", examiner=None).scorer.reader
+    questions = questions_in(data)
+    (work / "pairs.questions").write_text("".join(one.model_dump_json(exclude_none=True) + "\n" for one in questions))
+    if not path.exists() and PACKED.exists():
+        unpack(PACKED, path)
     path.touch()
     labels = defaultdict(list)
     for row in map(json.loads, path.read_text().splitlines()):
         labels[row["group"]].append(row.get("correct"))
 
-    questions = list(questions_in(data).values())[part::parts]
     writing: set[str] = set()
 
     def next_sample() -> Opened | None:
-        for question in questions:
+        for question in questions[part::parts]:
             known = labels[question.id]
             is_done = {True, False} <= set(known) or len(known) >= MOST_SAMPLES or known.count(None) > 1
             if not is_done and question.id not in writing:
