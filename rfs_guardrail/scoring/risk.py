@@ -60,7 +60,7 @@ def examined_claims(measured: Measurement, profile: Profile) -> dict[Part, Weigh
 
 def at_worst(claim: WeighedClaim, measured: Measurement) -> WeighedClaim:
     """Where the server's doubt about a fact is lost, weigh that fact as if the writer had guessed it."""
-    if claim.sort != "fact" or not measured.review.recall.doubt_is_lost:
+    if claim.sort != "fact" or not measured.review.recall.doubt_is_lost or _most_samples_agree(measured):
         return claim
     hidden = max(logit(_RISK_OF_A_GUESS) - claim.cues["profile"], 0)
     weight = examined_weights().fact.weights["profile"]
@@ -163,11 +163,15 @@ def checks_of_the_answer(measured: Measurement, profile: Profile) -> tuple[str, 
     if review.kind == "recall" and recall.doubt_is_lost:
         checks = []
 
-    # With the answer itself, those that agree are then a majority.
-    agreeing, differing = measured.agreement or (0, 0)
-    if has_one_answer and agreeing and agreeing >= differing:
+    if has_one_answer and _most_samples_agree(measured):
         checks.append("samples")
     return tuple(checks)
+
+
+def _most_samples_agree(measured: Measurement) -> bool:
+    """With the answer itself, a tie among the further samples is a majority."""
+    agreeing, differing = measured.agreement or (0, 0)
+    return agreeing > 0 and agreeing >= differing
 
 
 def is_calibrated(measured: Measurement, profile: Profile) -> bool:

@@ -294,3 +294,10 @@ def test_ollamas_clients_are_told_what_the_upstream_can_do(behind, server):
     server.pages["/props"] = {"chat_template_caps": {"supports_tools": True}, "modalities": {"vision": True}}
     with proxy(behind(examiner=None)) as url:
         assert ollama.Client(url).show("writer").capabilities == ["completion", "tools", "vision"]
+
+
+@pytest.mark.parametrize(("extra_samples", "status"), [(0, "unscored"), (2, "passed")])
+def test_samples_that_agree_make_up_for_lost_doubt_beside_an_examiner_too(behind, server, extra_samples, status):
+    server.script += [completion(None)] * 3
+    guard = behind(threshold=None, examiner=mildly_sure_examiner(), extra_samples=extra_samples)
+    assert guard.generate(WHO).verdict.status == status
