@@ -1,6 +1,6 @@
 """Draws a right and a wrong answer of SmolLM3-3B to each question: `python corpus/pairs/sampling.py DATA WORK`.
 
-No thinking is cut off. Its first words are given, which makes it about a third as long as usual. A question is asked
+No thinking is cut off. Its first words are given, which keeps it short. A question is asked
 again until it has both sorts of answer, or five samples. Samples and evidence are kept in WORK, so it can be stopped.
 With PART and PARTS after WORK, several processes share the questions.
 """
