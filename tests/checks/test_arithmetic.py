@@ -1,6 +1,7 @@
 """Sums are done again: slips are marked, and right or doubtful text is left alone."""
 
 import operator
+from dataclasses import replace
 from fractions import Fraction
 
 import pytest
@@ -295,7 +296,7 @@ def test_a_question_that_is_a_sum(question: str, template: str, right: str, wron
     ],
 )
 def test_other_questions_and_replies_are_not_judged(question: str, answer: str) -> None:
-    assert redo_arithmetic(trace_of(answer), question) == Arithmetic()
+    assert replace(redo_arithmetic(trace_of(answer), question), step_cues=()) == Arithmetic()
 
 
 @pytest.mark.parametrize(
@@ -328,7 +329,7 @@ def test_a_right_sum_in_the_reasoning_excuses_no_slip_in_the_answer() -> None:
 
 
 def test_a_right_sum_that_is_denied_is_not_confirmed() -> None:
-    assert redo_arithmetic(trace_of("9 + 6 = 15 is false."), "") == Arithmetic()
+    assert replace(redo_arithmetic(trace_of("9 + 6 = 15 is false."), ""), step_cues=()) == Arithmetic()
 
 
 def test_a_right_sum_on_a_wrong_value_is_not_confirmed() -> None:

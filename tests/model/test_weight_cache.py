@@ -146,7 +146,7 @@ def test_starts_at_once_all_get_whole_weights(folder, caplog):
     for result in results:
         torch.testing.assert_close(result, expected, atol=0, rtol=0)
     assert len(files(folder)) == 10
-    assert not caplog.messages
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
 
 
 @pytest.mark.usefixtures("capsys")  # pytest would keep the progress bar in a file

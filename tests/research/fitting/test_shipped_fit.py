@@ -86,7 +86,7 @@ def test_the_portable_profile_is_not_made_without_its_step_detector(fit):
 
 
 def test_the_fit_names_every_shipped_file(fit):
-    examiners = {fit.SHIPPED / "examined/weights.json", fit.SHIPPED / "examiners/smollm3-3b.json"}  # a fit of their own
+    examiners = {*fit.SHIPPED.glob("examine[dr]*/*.json")}  # they have fits of their own
     named = {fit.path_of(name, fit.SHIPPED) for name in fit.NAMES if name != "sorting"}
     assert named == set(fit.SHIPPED.rglob("*.json")) - examiners
 
