@@ -233,10 +233,15 @@ class RemoteExaminer(ABC):
             return ExaminerReply(failure=_failure(error))
 
     async def _in_its_turn(self, question: Question, manner: Manner) -> ExaminerReply:
-        """Have the first question with a long opening go alone, so that the others find that in the server's cache."""
+        """Have the first question with a long opening go alone, so that the others find that in the server's cache.
+
+        Where each slot has a cache of its own, all questions with one opening take turns, and so keep to one slot.
+        A topic's examples are such an opening too.
+        """
         shared = question.text.rpartition("\n\n")[0]
-        if len(shared) >= _LONG_OPENING:
-            opening = self._traffic.opening(hash(shared))
+        is_long = len(shared) >= _LONG_OPENING
+        if is_long or not self._shares_its_cache:
+            opening = self._traffic.opening(hash(shared if is_long else question.topic))
             async with opening.lock:
                 if not opening.is_cached:
                     written = await self._write(question, manner)

@@ -209,8 +209,16 @@ def test_the_memo_forgets_its_oldest_replies(server, examiner, monkeypatch):
     assert [one.statement for one in server.asked] == [f"Room {number}." for number in (0, 1, 2, 3, 0)]
 
 
-@pytest.mark.parametrize(("head", "together"), [({}, [1, 2, 3]), ({"timings": {"cache_n": 0}}, [1, 1, 1])])
-def test_a_long_opening_is_read_once_before_the_other_questions_go(server, examiner, head, together):
+@pytest.mark.parametrize(
+    ("head", "source", "together"),
+    [
+        ({}, LONG_SOURCE, [1, 2, 3]),
+        ({"timings": {"cache_n": 0}}, LONG_SOURCE, [1, 1, 1]),
+        ({"timings": {"cache_n": 0}}, "Room 1 is free.", [1, 1, 1]),
+    ],
+    ids=["one cache", "slots", "slots and only the examples in common"],
+)
+def test_a_long_opening_is_read_once_before_the_other_questions_go(server, examiner, head, source, together):
     """llama.cpp's slots share no cache, so there they all go one by one."""
     under_way, counts = [], []
 
@@ -225,7 +233,7 @@ def test_a_long_opening_is_read_once_before_the_other_questions_go(server, exami
         return True
 
     server.examiner, server.style = slowly, lambda request, tokens: at_once(request, tokens) | {"head": head}
-    examiner.ask([on(f"Room {number}.", LONG_SOURCE) for number in range(4)])
+    examiner.ask([on(f"Room {number}.", source) for number in range(4)])
     assert counts == [1, *together]
 
 
