@@ -17,7 +17,7 @@ from rfs_guardrail.research.labelling.gold import (
     read_with,
     readings,
 )
-from rfs_guardrail.research.labelling.replies import gives
+from rfs_guardrail.research.labelling.replies import gives, names_both_options
 from rfs_guardrail.settings import INSTRUCTION
 from rfs_guardrail.text.answers.final import final_answer
 from rfs_guardrail.text.answers.matching import Comparison, camps_of, chosen_letter, comparison
@@ -41,6 +41,9 @@ def by_gold(record: Record, decimal_mark: str | None = None) -> Label:
         meanings = [reading for gold in golds for reading in readings(read_with(mark, gold))]
         return gives(reply, meanings, _question(record), record.tolerance or 0.0)
 
+    if names_both_options(text, golds, _question(record)) and right(text, "."):
+        _log.warning("%s stays unlabelled: it names both options. Use --judge, or set `correct`.", name_of(record))
+        return None
     if decimal_mark == ",":  # the model may write its numbers as the file does, or as English does
         return right(text, ",") or right(read_with(",", text), ",")
     if right(text, "."):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rfs_guardrail.text.answers.final import final_answer
 from rfs_guardrail.text.answers.matching import gives_answer, is_formula
-from rfs_guardrail.text.answers.names import words
+from rfs_guardrail.text.answers.names import among, words
 from rfs_guardrail.text.answers.quantities import quantities, sole_quantity
 from rfs_guardrail.text.answers.statements import (
     CONCLUDES,
@@ -37,6 +37,25 @@ def gives(reply: str, golds: Sequence[str], question: str = "", tolerance: float
             if gives_answer(text, gold, question, first=first, tolerance=tolerance, algebra=True):
                 return True
     return any(_only_synonyms(sentence, golds, question) for sentence in stating)
+
+
+def names_both_options(reply: str, golds: Sequence[str], question: str) -> bool:
+    """Say whether the question offers a gold answer and another one, and the reply's answer has both.
+
+    Then words do not tell which it picks: "A came out in 1974, and B in 1992" fits either.
+    """
+    before, _, after = question[-LONGEST:].rpartition(" or ")
+    answer, marked = final_answer(reply)
+    stating = [answer[:LONGEST]] if marked else answering(reply, question)
+    said = words(" ".join(assertion_of(sentence, question).text for sentence in stating))
+    sides = words(before)[::-1], words(after)  # each from the "or" outwards
+    for gold in map(words, golds):
+        for own, other in (sides, sides[::-1]):
+            rival = next((word for word in other if word not in FUNCTION_WORDS and not among(word, gold)), None)
+            is_offered = bool(gold) and all(among(word, own[: len(gold) + 1]) for word in gold)
+            if is_offered and rival and among(rival, said):
+                return True
+    return False
 
 
 def _gives_in_base(answer: str, gold: str) -> bool:

@@ -11,6 +11,7 @@ from rfs_guardrail.text.answers.final import final_answer
 from rfs_guardrail.text.answers.matching import agreeing, same_answer
 
 CAPITAL = "What is the capital of Australia?"
+FILMS = "Which film was released earlier, The Open House or Sons Of Ingmar?"
 LEGS = "How many legs does a spider have?"
 APPLES = "Ann has 5 bags of 4 apples and eats 2. How many apples are left?"
 
@@ -185,6 +186,11 @@ def test_the_files_other_numbers_decide_what_a_dot_means(other, labels, caplog):
         ("What is the capital of Mexico?", "Mexico City", "The capital of Mexico is Puebla.", False),
         ("Which is older, Rome or Paris?", "Rome", "Rome is older than Paris. It dates from 753 BC.", True),
         ("Which is older, Rome or Paris?", "Paris", "Rome is older than Paris.", False),
+        (FILMS, "Sons Of Ingmar", "The Open House came out in 1974, while Sons of Ingmar is from 1992.", None),
+        (FILMS, "The Open House", "**Sons of Ingmar** (1919) was released before *The Open House* (2018).", None),
+        (FILMS, "Sons Of Ingmar", "The Open House is from 2018, so Sons of Ingmar came out first.", True),
+        (FILMS, "Sons Of Ingmar", "The Open House is from 2018.\n\nAnswer: Sons of Ingmar", True),
+        (FILMS, "Sons Of Ingmar", "The Open House came out first.", False),
         ("Which is the largest dolphin?", ["Orca", "Killer whale"], "The orca or killer whale.", True),
         ("Where was the director of Jaws born?", "Ohio", "Jaws was made by Spielberg. He was born in Ohio.", True),
         ("Is Rome in Italy?", "yes", "Yes, it is. It lies on the Tiber.", True),
