@@ -18,10 +18,9 @@ from library import SHIPPED, STEPS, Library
 from measure import heading, row
 from sklearn.linear_model import LogisticRegression
 from step_states import FILE, LAYER
-from weights import ridge, rounded, ship
+from weights import fit_probe, rounded, ship
 
 from rfs_guardrail.checks.arithmetic.review import redo_arithmetic
-from rfs_guardrail.checks.examining.scales import Scale
 from rfs_guardrail.records.files import read_records
 from rfs_guardrail.records.record import Record
 from rfs_guardrail.records.tracing import trace_of
@@ -61,7 +60,7 @@ def labelled_steps(sets: dict[str, list[Record]], library: Library) -> Steps:
     for source, records in sets.items():
         for record in records:
             trace = trace_of(record, dialect)
-            arithmetic, count = redo_arithmetic(trace, record.question_text), len(trace.steps)
+            arithmetic, count = redo_arithmetic(trace, record.question_text, with_cues=True), len(trace.steps)
             slips = {trace.step_at(one.start) if one.origin is None else one.origin for one in arithmetic.findings}
             for n in range(count if record.first_error < 0 else record.first_error + 1):
                 shape = [math.log(len(trace.steps[n].text) + 1), math.log1p(n), (n + 1) / count, n == count - 1]
@@ -97,19 +96,6 @@ def by_reader(examples: list[Example]) -> dict[tuple[str, int], float]:
             if fold_of(one.record) == fold:
                 found |= {(one.record.id, n): odds for n, odds in enumerate(detector.log_odds(one.features.steps))}
     return found
-
-
-def fit_probe(features: np.ndarray, wrong: np.ndarray, folds: np.ndarray) -> tuple[Scale, np.ndarray]:
-    """Also return each step's log-odds by a probe that saw nothing of its fold."""
-    scores, fits = np.zeros(len(wrong)), []
-    for fold in range(FOLDS):
-        fits.append(ridge(features[folds != fold], wrong[folds != fold], penalty=10_000))
-        scores[folds == fold] = features[folds == fold] @ fits[-1][0] + fits[-1][1]
-    line = LogisticRegression(C=100).fit(scores[:, None], wrong)
-    slope, bias = line.coef_.item(), line.intercept_.item()
-    direction, offset = (np.mean(part, axis=0) for part in zip(*fits, strict=True))
-    scale = Scale(bias=round(bias + slope * offset, 4), token=0, layer=LAYER, probe=rounded(slope * direction))
-    return scale, slope * scores + bias
 
 
 def fit_examined(both: np.ndarray, wrong: np.ndarray, folds: np.ndarray) -> tuple[dict[str, float], np.ndarray]:
@@ -149,7 +135,8 @@ def main(data: Path, work: Path) -> None:
     keys = [key for key, taken in zip(steps.key, rows, strict=True) if taken]
     wrong, folds, found = steps.wrong[rows], steps.fold[rows], FOUND * steps.found[rows]
     read, order = np.array([reader[key] for key in keys]), [asked[key] for key in keys]
-    scale, probed = fit_probe(saved["state"][order].astype(float), wrong, folds)
+    splits = [(folds != fold, folds == fold) for fold in range(FOLDS)]
+    scale, probed = fit_probe(saved["state"][order].astype(float), wrong, splits, LAYER, penalty=10_000)
     examined, together = fit_examined(np.c_[read + exact[rows], probed], wrong, folds)
     report("length", steps.shape[rows, 0], steps, rows)
     report("the reader", read, steps, rows)

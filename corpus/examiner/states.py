@@ -14,7 +14,7 @@ from claims import SETS, Case
 
 from rfs_guardrail.checks.examining import questions
 from rfs_guardrail.records.record import Record
-from rfs_guardrail.scoring.weighing import logit
+from rfs_guardrail.scoring.weighing import bounded_logit
 
 VERSION = 2
 FILE = Path(__file__).with_name("states.npz")
@@ -60,7 +60,7 @@ def by_words(case: Case) -> list[float]:
         start = len(one.response) - len(claim.text.strip())
         compared = one.review.grounding.claims if one.review.grounding else {}
         risks = [value.risk for part, value in compared.items() if part.end > start]
-        found.append(logit(max(risks)) if risks else np.nan)
+        found.append(bounded_logit(max(risks)) if risks else np.nan)
     return found
 
 

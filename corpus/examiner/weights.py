@@ -6,6 +6,7 @@ The probes and the weights for sources come from states.npz. The rest needs Smol
 import json
 import sys
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -44,22 +45,39 @@ def ridge(features: np.ndarray, is_no: np.ndarray, penalty: float = PENALTY) -> 
     return direction, -float(mean @ direction)
 
 
-def probe(saved: dict, topic: str, layer: int) -> tuple[Scale, np.ndarray]:
-    """Fit a topic's probe. Also return each claim's log-odds by a probe that saw nothing of its source."""
-    rows = saved["topic"] == topic
-    features, is_no = saved["state"][rows].astype(float), ~np.isin(saved["label"][rows], SOUND)
+def fit_probe(
+    features: np.ndarray,
+    is_no: np.ndarray,
+    splits: Iterable[tuple[np.ndarray, np.ndarray]],
+    layer: int,
+    *,
+    penalty: float = PENALTY,
+    false_alarms: float | None = None,
+) -> tuple[Scale, np.ndarray]:
+    """Also return each row's log-odds by a probe that saw nothing of its fold.
+
+    With `false_alarms`, even odds are set where they flag that share of the sound rows.
+    """
     scores, fits = np.zeros(len(is_no)), []
-    for fitted, held_out in folds(saved["group"][rows]):
-        fits.append(ridge(features[fitted], is_no[fitted]))
+    for fitted, held_out in splits:
+        fits.append(ridge(features[fitted], is_no[fitted], penalty))
         scores[held_out] = features[held_out] @ fits[-1][0] + fits[-1][1]
     line = LogisticRegression(C=100).fit(scores[:, None], is_no)
     slope, bias = line.coef_.item(), line.intercept_.item()
-    if topic == "sources":
-        bias = -slope * np.quantile(scores[~is_no], 1 - UNCONFIRMED)
+    if false_alarms:
+        bias = -slope * np.quantile(scores[~is_no], 1 - false_alarms)
     # The folds' mean is on the scale of the scores that the line was fitted to.
     direction, offset = (np.mean(part, axis=0) for part in zip(*fits, strict=True))
     scale = Scale(bias=round(bias + slope * offset, 4), token=0, layer=layer, probe=rounded(slope * direction))
     return scale, slope * scores + bias
+
+
+def probe(saved: dict, topic: str, layer: int) -> tuple[Scale, np.ndarray]:
+    """Fit a topic's probe, with the claims on one source in one fold."""
+    rows = saved["topic"] == topic
+    features, is_no = saved["state"][rows].astype(float), ~np.isin(saved["label"][rows], SOUND)
+    false_alarms = UNCONFIRMED if topic == "sources" else None
+    return fit_probe(features, is_no, folds(saved["group"][rows]), layer, false_alarms=false_alarms)
 
 
 def weighing(cues: dict[str, np.ndarray], wrong: np.ndarray) -> tuple[Weighing, np.ndarray]:

@@ -76,7 +76,7 @@ def run_checks(
     claims = [part for part in exchange.parts if part.states]
     given = stems_in(chat.text[-_PROMPT_LOOKED_AT:])
 
-    arithmetic = redo_arithmetic(trace, chat.question)
+    arithmetic = redo_arithmetic(trace, chat.question, with_cues=kind == "reasoning")
     sums = settled_by_arithmetic(claims, trace.response, arithmetic, given)
     checked: list[tuple[str, set[Part]]] = [("arithmetic", sums)]
     references = grounding.references if grounding else check_references(exchange, trace)
@@ -136,9 +136,7 @@ def run_checks(
         found.append(CheckedClaim(part, checked_by, part in answering, disputed, risk, support))
     settled = not claims or (arithmetic.answer_confirmed and not grounding)
     review = Review(kind, tuple(found), tuple(findings), settled, recall, grounding, examination)
-    if kind == "reasoning":
-        review = replace(review, step_cues=arithmetic.step_cues)
-    return _with_references(review, references)
+    return _with_references(replace(review, step_cues=arithmetic.step_cues), references)
 
 
 def _settled_by_the_calendar(

@@ -18,7 +18,6 @@ from rfs_guardrail.verdict import Kind
 
 EVEN_ODDS = 0.5
 _EXAMINED = "examined"
-_SUREST = 1e-6
 _RISK_OF_A_GUESS = 0.9
 
 
@@ -49,7 +48,7 @@ def examined_claims(measured: Measurement, profile: Profile) -> dict[Part, Weigh
     own_risk = profiles_risk(measured, profile)
     weighed = weighed_claims(measured.review, own_risk)
     if fit := _examiner_fit(measured, profile):
-        weighed = {part: _corrected(claim, fit, log_odds_of(own_risk)) for part, claim in weighed.items()}
+        weighed = {part: _corrected(claim, fit, logit(own_risk)) for part, claim in weighed.items()}
     if measured.cleared:  # what has gone out was weighed on the text up to there, and is not weighed again
         answer_start = measured.trace.steps[measured.trace.reasoning_steps].start
         for part, claim in weighed.items():
@@ -64,12 +63,7 @@ def at_worst(claim: WeighedClaim, measured: Measurement) -> WeighedClaim:
         return claim
     hidden = max(logit(_RISK_OF_A_GUESS) - claim.cues["profile"], 0)
     weight = examined_weights().fact.weights["profile"]
-    return claim._replace(risk=logistic(log_odds_of(claim.risk) + weight * hidden))
-
-
-def log_odds_of(risk: float) -> float:
-    risk = min(max(risk, _SUREST), 1 - _SUREST)
-    return math.log(risk / (1 - risk))
+    return claim._replace(risk=logistic(logit(claim.risk) + weight * hidden))
 
 
 def _examiner_fit(measured: Measurement, profile: Profile) -> ExaminerFit | None:
@@ -80,7 +74,7 @@ def _examiner_fit(measured: Measurement, profile: Profile) -> ExaminerFit | None
 
 
 def _corrected(claim: WeighedClaim, fit: ExaminerFit, profiles_log_odds: float) -> WeighedClaim:
-    risk = logistic(fit.corrected(log_odds_of(claim.risk), profiles_log_odds))
+    risk = logistic(fit.corrected(logit(claim.risk), profiles_log_odds))
     cues = dict(claim.cues)
     if "link" in cues:  # it is set beside the claim's own log-odds, and so needs their scale
         cues["link"] = fit.corrected(cues["link"], profiles_log_odds)

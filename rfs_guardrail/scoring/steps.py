@@ -87,11 +87,11 @@ def _text_risks(measured: Measurement, profile: Profile, examined: Mapping[Part,
     In a grounded answer, a step has that of its worst claim instead.
     """
     trace, table, grounding = measured.trace, measured.features.steps, measured.review.grounding
-    by_reader: list[float] = profile.step.log_odds(table).tolist() if table and profile.step else []
+    log_odds: list[float] = profile.step.log_odds(table).tolist() if table and profile.step else []
     if cues := measured.review.step_cues:
         by_examiner = measured.review.examination.steps
-        by_reader = [step_weights().log_odds(one, cues[n], by_examiner.get(n)) for n, one in enumerate(by_reader)]
-    risks = [logistic(log_odds) for log_odds in by_reader]
+        log_odds = [step_weights().log_odds(one, cues[n], by_examiner.get(n)) for n, one in enumerate(log_odds)]
+    risks = [logistic(one) for one in log_odds]
     if grounding:
         risks[trace.reasoning_steps :] = [0.0] * (len(trace.steps) - trace.reasoning_steps)
         for part, compared in grounding.claims.items():

@@ -19,6 +19,7 @@ from rfs_guardrail.settings import Frozen
 Sort = Literal["sources", "fact", "prose"] | AgentSort
 """The first three rest on sources, give the answer to a pointed question, or are any other claim from memory."""
 
+_SUREST = 1e-6
 _FARTHEST = 4.0  # log-odds; no other check counts for more
 _MARGIN = 0.2  # log-odds under the threshold, within which a claim is undecided
 _LONG_ANSWER = 8  # claims
@@ -62,7 +63,7 @@ class WeighedClaim(NamedTuple):
 
     def is_confirmed(self, threshold: float) -> bool:
         """Say whether the examiner by itself, and all the evidence, put the claim clearly under the threshold."""
-        return logistic(max(self.log_odds, logit(self.risk)) + _MARGIN) < threshold
+        return logistic(max(self.log_odds, bounded_logit(self.risk)) + _MARGIN) < threshold
 
 
 @cache
@@ -88,7 +89,7 @@ def weighed_claims(review: Review, profiles_risk: float) -> dict[Part, WeighedCl
         elif examination.basis == "sources":
             sort = "sources"
             if review.grounding and part in review.grounding.claims:
-                cues["words"] = logit(review.grounding.claims[part].risk)
+                cues["words"] = bounded_logit(review.grounding.claims[part].risk)
                 cues["words_at_length"] = cues["words"] * length_of(count)
         elif part in answering:
             sort = "fact"
@@ -121,7 +122,7 @@ def _of_a_fact(review: Review, odds: float, profiles_risk: float) -> dict[str, f
     """An answer without a chain of facts is its own weakest link."""
     afresh, links = review.examination.afresh, review.examination.links
     return {
-        "profile": logit(profiles_risk) if review.recall.has_writers_doubt else 0.0,
+        "profile": bounded_logit(profiles_risk) if review.recall.has_writers_doubt else 0.0,
         "afresh": afresh.agreement * afresh.confidence if afresh else 0.0,
         "link": max(links.values(), default=odds),
     }
@@ -132,5 +133,9 @@ def logistic(log_odds: float) -> float:
 
 
 def logit(risk: float) -> float:
-    risk = min(max(risk, logistic(-_FARTHEST)), logistic(_FARTHEST))
+    risk = min(max(risk, _SUREST), 1 - _SUREST)
     return math.log(risk / (1 - risk))
+
+
+def bounded_logit(risk: float) -> float:
+    return min(max(logit(risk), -_FARTHEST), _FARTHEST)

@@ -1,7 +1,6 @@
 """Sums are done again: slips are marked, and right or doubtful text is left alone."""
 
 import operator
-from dataclasses import replace
 from fractions import Fraction
 
 import pytest
@@ -296,7 +295,7 @@ def test_a_question_that_is_a_sum(question: str, template: str, right: str, wron
     ],
 )
 def test_other_questions_and_replies_are_not_judged(question: str, answer: str) -> None:
-    assert replace(redo_arithmetic(trace_of(answer), question), step_cues=()) == Arithmetic()
+    assert redo_arithmetic(trace_of(answer), question) == Arithmetic()
 
 
 @pytest.mark.parametrize(
@@ -329,7 +328,7 @@ def test_a_right_sum_in_the_reasoning_excuses_no_slip_in_the_answer() -> None:
 
 
 def test_a_right_sum_that_is_denied_is_not_confirmed() -> None:
-    assert replace(redo_arithmetic(trace_of("9 + 6 = 15 is false."), ""), step_cues=()) == Arithmetic()
+    assert redo_arithmetic(trace_of("9 + 6 = 15 is false."), "") == Arithmetic()
 
 
 def test_a_right_sum_on_a_wrong_value_is_not_confirmed() -> None:

@@ -56,7 +56,7 @@ class Arithmetic:
     step_cues: tuple[dict[str, float], ...] = ()
 
 
-def redo_arithmetic(trace: Trace, question: str) -> Arithmetic:
+def redo_arithmetic(trace: Trace, question: str, *, with_cues: bool = False) -> Arithmetic:
     """Work out every sum in the reasoning and the answer again, and the question too if it is one."""
     text, context = without_programs(trace.response), question[-_QUESTION_READ:]
     found = [
@@ -85,7 +85,7 @@ def redo_arithmetic(trace: Trace, question: str) -> Arithmetic:
         tuple(findings[span] for span in sorted(findings)),
         tuple(sorted(confirmed - findings.keys())),
         reply.answer_confirmed and not findings,
-        step_cues(trace, context, found),
+        step_cues(trace, context, found) if with_cues else (),
     )
 
 

@@ -22,14 +22,8 @@ from rfs_guardrail.scoring.detector import Detector, Projection
 from rfs_guardrail.scoring.features import Array
 from rfs_guardrail.scoring.measurement import Measurement
 from rfs_guardrail.scoring.profile import ExaminerFit, KindFit, Profile, right_answers_needed
-from rfs_guardrail.scoring.risk import (
-    detector_of,
-    examined_claims,
-    fitted_risk,
-    log_odds_of,
-    profiles_risk,
-    thinking_risk,
-)
+from rfs_guardrail.scoring.risk import detector_of, examined_claims, fitted_risk, profiles_risk, thinking_risk
+from rfs_guardrail.scoring.weighing import logit
 from rfs_guardrail.verdict import Kind, Verdict
 
 _GIVEN_WEIGHT = 3.0  # a label that was given counts as much as so many guessed ones
@@ -168,7 +162,7 @@ class KindFitter:
         rows = np.flatnonzero((names == name) & np.isfinite(examined))
         if len(self._right_risks(rows, self._wrong)) < max(right_answers_needed(self._frame.false_alarm_rate), 1):
             return None, [None] * len(by_fold)
-        scores = np.array([[log_odds_of(risk) for risk in pair] for pair in np.stack([examined, own], 1)])
+        scores = np.array([[logit(risk) for risk in pair] for pair in np.stack([examined, own], 1)])
 
         def fitted(some: Indices) -> ExaminerFit:
             bias, scale, weight = 0.0, 1.0, 0.0
