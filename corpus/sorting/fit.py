@@ -98,7 +98,7 @@ def piece_rows(data: Path, chats: list[Chat]) -> Iterator[Row]:
             messages.append(f"{task}\n{TEXT[0]}{text}{TEXT[1]}")
         elif len(pieces_of(request.text)) == 1:  # a problem's first sentences may be taken either way
             messages.append(request.text)
-    messages += [request.text for request in with_a_form(data)[::4]]
+    messages += [request.text for request in with_a_form(data)[::4] + with_a_colon(data)[::4]]
     for marked in dict.fromkeys(messages):
         text = unmarked(marked)
         pieces = pieces_of(text)
@@ -115,7 +115,7 @@ def piece_rows(data: Path, chats: list[Chat]) -> Iterator[Row]:
 def material_rows(data: Path, chats: list[Chat], fitted: dict[str, Classifier]) -> Iterator[Row]:
     random = Random(0)
     plain = [one for one in [*labelled.own_requests("train"), *plain_requests(data)] if one.label != "translation"]
-    plain += with_a_form(data)
+    plain += with_a_form(data) + with_a_colon(data)
     for chat in chats + [Chat([("user", one.text)], one.reply, one.label == "material", "") for one in plain]:
         conversation = conversation_of(chat.record)
         reply = chat.reply if random.random() < 0.85 else ""  # questions go out before there is a reply
@@ -133,6 +133,18 @@ def with_a_form(data: Path) -> list[Request]:
     random = Random(0)
     requests = [request for _, request in labelled.public_questions(data, "train")]
     return [one._replace(text=f"{one.text}\n{random.choice(FORMS)}") for one in requests[::6]]
+
+
+def with_a_colon(data: Path) -> list[Request]:
+    """Some public questions, each with a colon before a name, as in a title. That is no label of a text."""
+    random, found = Random(0), []
+    for _, request in list(labelled.public_questions(data, "train"))[3::6]:
+        text = request.text
+        places = [place for place in range(1, len(text) - 1) if text[place] == " " and text[place + 1].isupper()]
+        if places and len(pieces_of(text)) == 1:
+            place = random.choice(places)
+            found.append(request._replace(text=f"{text[:place].rstrip(',')}:{text[place:]}"))
+    return found
 
 
 def _span(marked: str, marks: str) -> tuple[int, int]:

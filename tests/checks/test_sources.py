@@ -196,6 +196,18 @@ def test_a_line_of_instructions_does_not_turn_a_word_problem_into_a_passage(task
     assert kind("There are 16 left.", question=f"{story} {task}{instruction}") == "reasoning"
 
 
+@pytest.mark.parametrize(
+    "question",
+    [
+        "Was Toy Story 2 released before or after Star Wars Episode I: The Phantom Menace?",
+        "Which game came out first, Tetris or Halo 5: Guardians?",
+        "Planet Earth: Blue Planet II was narrated by which naturalist, who also made Life on Earth?",
+    ],
+)
+def test_a_colon_in_a_title_makes_no_passage_of_a_question(question):
+    assert kind(f"{question.rstrip('?')} in 1999.", question=question) == "recall"
+
+
 def test_retrieved_text_in_a_system_prompt_grounds_any_question():
     system = f"You are a bot. Use the following pieces of retrieved context. Use three sentences at most.\n\n{A}\n\n{B}"
     messages = turns("system", system, "user", "What is the capital of Australia?")

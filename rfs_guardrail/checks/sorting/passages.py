@@ -57,7 +57,8 @@ def handed_in(text: str, classifier: Classifier, *, is_system: bool = False) -> 
     )
     scores = [log_odds(one["text"]) - (_DOUBT_OF_A_SYSTEM if is_system else 0) for one in chances]
     chosen = pieces[_best_run([_weight(piece, score) for piece, score in zip(pieces, scores, strict=True)])]
-    if not chosen:
+    is_only_a_label = len(chosen) == 1 and text[: chosen[0].end].endswith(_COLONS)
+    if not chosen or is_only_a_label:
         return Handed([], has_empty_slot)
     if chosen[0].content is not None and chosen[-1].content is not None and _fill(chosen, text):
         found = [one for piece in chosen if piece.content for one in _series(piece.content)]
