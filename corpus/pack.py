@@ -29,6 +29,7 @@ KEPT = {
     "sampling",
     "labelled_by",
     "logprobs",
+    "start_temperature",
 }
 
 
