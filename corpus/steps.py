@@ -1,7 +1,7 @@
 """Fits the weights for steps and SmolLM3's probe for them, and prints five folds: `python corpus/steps.py DATA WORK`.
 
 The cues from exact checks are fitted on every solution in steps/. SmolLM2-360M reads those in READ, which takes about
-half an hour, and is kept in WORK. The examiner's states come from examiner/step-states.npz.
+an hour, and is kept in WORK. The examiner's states come from examiner/step-states.npz.
 """
 
 import json
@@ -31,7 +31,7 @@ from rfs_guardrail.research.fitting.steps import fit_steps
 from rfs_guardrail.scoring.step_weights import StepWeights
 
 TESTED = "processbench_gsm8k"
-READ = {TESTED: 201, "mr_gsm8k": 300}
+READ = {TESTED: 201, "mr_gsm8k": 1269, "bigbench_arithmetic": 80, "processbench_math": 40}
 FOUND = 30.0  # log-odds for a step in which an exact check has found a slip
 
 
@@ -120,6 +120,7 @@ def main(data: Path, work: Path) -> None:
     steps = labelled_steps(sets, library)
     shuffled = {name: sorted(sets[name], key=lambda record: place(record.id, "order")) for name in READ}
     reader = by_reader(library.read("proxy", [one for name, size in READ.items() for one in shuffled[name][:size]]))
+    where_read = np.array([reader.get(key, np.nan) for key in steps.key])
     exact = np.zeros(len(steps.wrong))
     for fold in range(FOLDS):
         exact[steps.fold == fold] = by_exact(steps, fit_exact(steps, steps.fold != fold))[steps.fold == fold]
@@ -128,13 +129,15 @@ def main(data: Path, work: Path) -> None:
     for source in STEPS:
         rows = steps.source == source
         report(f"{source}: exact checks alone", (exact + FOUND * steps.found)[rows], steps, rows)
+        rows &= np.isfinite(where_read)
+        report(f"{source}: with the reader", (where_read + exact + FOUND * steps.found)[rows], steps, rows)
 
     saved = states.load(FILE)
     asked = {key: n for n, key in enumerate(zip(saved["row"].tolist(), saved["step"].tolist(), strict=True))}
     rows = np.array([key in asked and key in reader for key in steps.key])
     keys = [key for key, taken in zip(steps.key, rows, strict=True) if taken]
     wrong, folds, found = steps.wrong[rows], steps.fold[rows], FOUND * steps.found[rows]
-    read, order = np.array([reader[key] for key in keys]), [asked[key] for key in keys]
+    read, order = where_read[rows], [asked[key] for key in keys]
     splits = [(folds != fold, folds == fold) for fold in range(FOLDS)]
     scale, probed = fit_probe(saved["state"][order].astype(float), wrong, splits, LAYER, penalty=10_000)
     examined, together = fit_examined(np.c_[read + exact[rows], probed], wrong, folds)
