@@ -44,7 +44,9 @@ def names_both_options(reply: str, golds: Sequence[str], question: str) -> bool:
 
     Then words do not tell which it picks: "A came out in 1974, and B in 1992" fits either.
     """
-    before, _, after = question[-LONGEST:].rpartition(" or ")
+    before, offers, after = question[-LONGEST:].rpartition(" or ")
+    if not offers:
+        return False
     answer, marked = final_answer(reply)
     stating = [answer[:LONGEST]] if marked else answering(reply, question)
     said = words(" ".join(assertion_of(sentence, question).text for sentence in stating))
