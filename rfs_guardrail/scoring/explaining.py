@@ -104,6 +104,8 @@ def _missing_evidence(measured: Measurement, claims: Sequence[Claim]) -> str:
         return f"{which} cannot be checked without sources. Give an examiner, or passages as `context`."
     if recall.missing and recall.doubt_source == "reader":
         return f"the reading model cannot confirm {which}."
+    if recall.pick_is_unchecked:
+        return "nothing here shows that it picked the right option. Give an examiner, or passages as `context`."
     return f"the profile has no evidence on {which}. Give passages as `context`, or calibrate on such questions."
 
 

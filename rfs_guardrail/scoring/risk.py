@@ -154,7 +154,7 @@ def checks_of_the_answer(measured: Measurement, profile: Profile) -> tuple[str, 
             checks.append("reader")
 
     # Both go by a risk that the missing doubt could have raised. Further samples show a guess by themselves.
-    if review.kind == "recall" and recall.doubt_is_lost:
+    if review.kind == "recall" and (recall.doubt_is_lost or recall.pick_is_unchecked):
         checks = []
 
     if has_one_answer and _most_samples_agree(measured):

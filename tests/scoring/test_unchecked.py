@@ -1,6 +1,7 @@
 """Nothing passes without evidence: wrong answers that no rule may wave through, and what each claim is told."""
 
 import json
+import math
 
 import pytest
 from doubts import logprobs
@@ -194,3 +195,32 @@ def test_only_a_supported_claim_is_cited(lenient):
     verdict = lenient.score("How long do I have?", answer, **RETURNS)
     assert [claim.status for claim in verdict.claims] == ["supported", "unchecked"]
     assert [answer[one.start : one.end] for one in verdict.citations] == ["Goods can be sent back within 14 days."]
+
+
+RIVERS = "Which river is longer, the Nile or the Thames?"
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        "<think>\nThe Nile or the Thames. I pick the second.\n</think>\n\nThe Thames.",
+        "The **Thames** is longer, at 346 km.",
+    ],
+)
+def test_sure_words_beside_a_pick_do_not_pass_it(guard, response):
+    verdict = guard.score(RIVERS, response, logprobs=logprobs(response))
+    assert (verdict.status, verdict.cause) == ("unscored", "no_evidence")
+    assert "picked the right option" in verdict.reason
+
+
+@pytest.mark.parametrize(("chance", "status"), [(0.99, "passed"), (0.5, "unscored")])
+def test_a_bare_pick_passes_only_if_it_was_no_toss(guard, chance, status):
+    given = logprobs("The Nile.")
+    options = [{"token": " Nile", "logprob": math.log(chance)}, {"token": " Thames", "logprob": math.log(1 - chance)}]
+    given[1] = options[0] | {"top_logprobs": options}
+    assert guard.score(RIVERS, "The Nile.", logprobs=given).status == status
+
+
+def test_an_or_outside_the_question_offers_no_options(guard):
+    question = "Who built the old mill? Answer in a word or two."
+    assert guard.score(question, "Harlow.", logprobs=logprobs("Harlow.")).status == "passed"

@@ -21,6 +21,7 @@ from rfs_guardrail.records.record import Record
 from rfs_guardrail.verdict import Missing
 
 DoubtSource = Literal["writer", "server", "reader"]
+_SURE_PICK = 0.33  # nats: nine to one. A toss between two options has only 0.69, and so never looks like a guess.
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Recall:
     """What the log-probabilities of another writer lack, if the answer has mentions."""
     doubt_is_lost: bool = False
     """Whether a server was asked for its doubt, and did not give all of it for the mentions. It may hide a guess."""
+    choice: Literal["at_once", "later"] | None = None
+    """If the question offers options: whether the reply only picks one, or also reasons or adds facts."""
 
     @property
     def main(self) -> Doubt | None:
@@ -54,6 +57,16 @@ class Recall:
             return set()
         sure = [doubt for doubt in self.doubts if self.has_writers_doubt and doubt.first < GUESSING]
         return {word.stem for doubt in sure for word in doubt.mention.words if word.definite}
+
+    @property
+    def pick_is_unchecked(self) -> bool:
+        """Whether an option was picked, and the doubt does not show that this was sure.
+
+        Reasoning first names the options by copying them, and a sure date beside a pick says nothing about the pick.
+        """
+        if self.choice == "at_once":
+            return any(doubt.first >= _SURE_PICK for doubt in self.doubts)
+        return self.choice == "later"
 
     @property
     def has_writers_doubt(self) -> bool:
@@ -93,16 +106,18 @@ def review_recall(
         opinions = opinions_on(mentions, tokens.of_word, given | stems_in(trace.response))
         opinion = second_opinion(trace, opinions, outcome)
 
-    is_choice = " or " in chat.question
+    is_choice = asked is not None and " or " in (asked if mentions else chat.question)
     asks_a_fact = (
         asked is not None and is_question_of_fact(asked, chat.question, answer) and (bool(mentions) or is_choice)
     )
     expected: set[str] = set()
     if asks_a_fact and opinion.confirms:
         expected = {word.stem for word in opinion.confirms.words} | stems_in(outcome.expected if outcome else "")
+    recall = Recall(asked is not None, (), "writer" if own else "reader", opinion, asks_a_fact, frozenset(expected))
+    if is_choice:
+        recall = replace(recall, choice="later" if mentions or trace.text("reasoning") else "at_once")
     if asked and not mentions and not confirmed:  # it picks among the question's words: "The Nile."
         mentions = mentions_in(trace, (), chat.question)
-    recall = Recall(asked is not None, (), "writer" if own else "reader", opinion, asks_a_fact, frozenset(expected))
     if mentions and not own:
         recall = _with_servers_doubt(recall, mentions, record, trace, quoted=stems_in(hint or "") - given)
     if recall.doubt_source == "server":
