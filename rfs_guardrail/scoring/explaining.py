@@ -169,6 +169,8 @@ def _grounds_for_passing(measured: Measurement, claims: Sequence[Claim]) -> str:
         return _compared(review.grounding)
     if review.settled:
         return "The sum was done again, and the result is right"
+    if "writer" in checks and recall.choice:
+        return "The model showed little doubt about the option that it picked"
     if "writer" in checks and recall.main:
         mention, doubt = recall.main.mention, recall.main.first
         where = f"where it first wrote {quoted(measured.response[mention.start : mention.end])}"

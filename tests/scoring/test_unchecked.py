@@ -218,7 +218,9 @@ def test_a_bare_pick_passes_only_if_it_was_no_toss(guard, chance, status):
     given = logprobs("The Nile.")
     options = [{"token": " Nile", "logprob": math.log(chance)}, {"token": " Thames", "logprob": math.log(1 - chance)}]
     given[1] = options[0] | {"top_logprobs": options}
-    assert guard.score(RIVERS, "The Nile.", logprobs=given).status == status
+    verdict = guard.score(RIVERS, "The Nile.", logprobs=given)
+    assert verdict.status == status
+    assert "option" in verdict.explanation
 
 
 def test_an_or_outside_the_question_offers_no_options(guard):
