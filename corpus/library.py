@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,7 +37,7 @@ TRACES = {
     "frames_r1-distill-qwen-7b": 30,
     "gsm8k_r1-distill-qwen-32b": 40,
 }
-STEPS = {"processbench_gsm8k": 999, "mr_gsm8k": 600, "processbench_math": 60, "bigbench_arithmetic": 50}
+STEPS = dict.fromkeys(["processbench_gsm8k", "mr_gsm8k", "processbench_math", "bigbench_arithmetic"])  # all of each
 FACTS = ("facts", "facts-brief", "facts-plain")
 HARD = ("hard-maths", "hard-science")
 # How many records of the train side, and of the test side.
@@ -53,7 +54,7 @@ def side(data: Path, name: str, *, test: bool) -> list[Record]:
     return [record.model_copy(update={"domain": name}) for record in records]
 
 
-def train(data: Path, sizes: dict[str, int]) -> list[Record]:
+def train(data: Path, sizes: Mapping[str, int | None]) -> list[Record]:
     """ProcessBench and MR-GSM8K share questions, spelled a little differently, so those are found by their hash."""
     tested = {record.question_hash for record in side(data, "processbench_gsm8k", test=True)}
     records = (record for name, size in sizes.items() for record in side(data, name, test=False)[:size])

@@ -177,11 +177,12 @@ def marks(record: Record, verdict: Verdict) -> bool:
 
 
 def steps(library: Library) -> None:
-    test = library.read("proxy", side(library.data, "processbench_gsm8k", test=True))
-    report = evaluate(assessor_of(library, "proxy"), test)
-    heading(f"Steps: {len(test)} solutions, {report.labelled_steps} steps", "Score", *report.steps["risk"])
-    for score, found in report.steps.items():
-        row(score, *found.values())
+    for name in ("proxy", "smollm3-3b"):
+        test = library.read(name, side(library.data, "processbench_gsm8k", test=True))
+        report = evaluate(assessor_of(library, name), test)
+        heading(f"{name}: {len(test)} solutions, {report.labelled_steps} steps", "Score", *report.steps["risk"])
+        for score, found in report.steps.items():
+            row(score, *found.values())
 
 
 def families(library: Library) -> None:

@@ -1,7 +1,7 @@
 """Fits the weights for steps and SmolLM3's probe for them, and prints five folds: `python corpus/steps.py DATA WORK`.
 
-The cues from exact checks are fitted on every solution in steps/. SmolLM2-360M reads those in READ, which takes about
-an hour, and is kept in WORK. The examiner's states come from examiner/step-states.npz.
+SmolLM2-360M reads every solution in steps/, which takes about two and a half hours of one core, and is kept in WORK.
+The examiner's states come from examiner/step-states.npz.
 """
 
 import json
@@ -30,8 +30,6 @@ from rfs_guardrail.research.fitting.split import FOLDS, place
 from rfs_guardrail.research.fitting.steps import fit_steps
 from rfs_guardrail.scoring.step_weights import StepWeights
 
-TESTED = "processbench_gsm8k"
-READ = {TESTED: 201, "mr_gsm8k": 1269, "bigbench_arithmetic": 80, "processbench_math": 40}
 FOUND = 30.0  # log-odds for a step in which an exact check has found a slip
 
 
@@ -118,8 +116,7 @@ def main(data: Path, work: Path) -> None:
     library = Library(data, work, dtype="int8")
     sets = {name: list(read_records(data / "steps" / f"{name}.jsonl")) for name in STEPS}
     steps = labelled_steps(sets, library)
-    shuffled = {name: sorted(sets[name], key=lambda record: place(record.id, "order")) for name in READ}
-    reader = by_reader(library.read("proxy", [one for name, size in READ.items() for one in shuffled[name][:size]]))
+    reader = by_reader(library.read("proxy", [record for records in sets.values() for record in records]))
     where_read = np.array([reader.get(key, np.nan) for key in steps.key])
     exact = np.zeros(len(steps.wrong))
     for fold in range(FOLDS):
