@@ -114,7 +114,7 @@ def _from_memory(measured: Measurement, part: Part, weighed: WeighedClaim) -> Fi
     """Mark the name or number in a claim that is likeliest to be at fault, and give the weightiest reason."""
     recall, examination = measured.review.recall, measured.review.examination
     doubts = [doubt for doubt in recall.doubts if part.overlaps(doubt.mention.start, doubt.mention.end)]
-    if weighed.sort == "prose":
+    if weighed.sort == "prose" or recall.adds_nothing:  # no one word stands out, unless it looks guessed
         doubts = [doubt for doubt in doubts if doubt.mention.definite and doubt.first > GUESSING]
     doubt = max(doubts, key=_bearing, default=None)
     claim = quoted(measured.response[part.start : part.end])

@@ -5,6 +5,7 @@ import math
 
 import pytest
 from doubts import logprobs
+from examiners import ScriptedExaminer
 
 from rfs_guardrail import Attempt, Block, Guard, Settings
 
@@ -221,6 +222,12 @@ def test_a_bare_pick_passes_only_if_it_was_no_toss(guard, chance, status):
     verdict = guard.score(RIVERS, "The Nile.", logprobs=given)
     assert verdict.status == status
     assert "option" in verdict.explanation
+
+
+def test_a_disbelieved_answer_in_the_questions_own_words_is_marked_whole(model, tokenizer):
+    guard, answer = Guard(model, tokenizer, examiner=ScriptedExaminer("Sydney is")), "Sydney is the capital."
+    verdict = guard.score("Is Canberra or Sydney the capital?", answer, logprobs=logprobs(answer))
+    assert [span.text for span in verdict.spans] == [answer]
 
 
 def test_an_or_outside_the_question_offers_no_options(guard):

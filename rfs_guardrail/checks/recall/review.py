@@ -42,6 +42,8 @@ class Recall:
     """What the log-probabilities of another writer lack, if the answer has mentions."""
     doubt_is_lost: bool = False
     """Whether a server was asked for its doubt, and did not give all of it for the mentions. It may hide a guess."""
+    adds_nothing: bool = False
+    """Whether the answer has only the question's words. Those then serve as its mentions."""
     choice: Literal["at_once", "later"] | None = None
     """If the question offers options: whether the reply only picks one, or also reasons or adds facts."""
 
@@ -117,7 +119,7 @@ def review_recall(
     if is_choice:
         recall = replace(recall, choice="later" if mentions or trace.text("reasoning") else "at_once")
     if asked and not mentions and not confirmed:  # it picks among the question's words: "The Nile."
-        mentions = mentions_in(trace, (), chat.question)
+        mentions, recall = mentions_in(trace, (), chat.question), replace(recall, adds_nothing=True)
     if mentions and not own:
         recall = _with_servers_doubt(recall, mentions, record, trace, quoted=stems_in(hint or "") - given)
     if recall.doubt_source == "server":
