@@ -117,7 +117,7 @@ def main(data: Path, work: Path) -> None:
     sets = {name: list(read_records(data / "steps" / f"{name}.jsonl")) for name in STEPS}
     steps = labelled_steps(sets, library)
     reader = by_reader(library.read("proxy", [record for records in sets.values() for record in records]))
-    where_read = np.array([reader.get(key, np.nan) for key in steps.key])
+    by_step = np.array([reader[key] for key in steps.key])
     exact = np.zeros(len(steps.wrong))
     for fold in range(FOLDS):
         exact[steps.fold == fold] = by_exact(steps, fit_exact(steps, steps.fold != fold))[steps.fold == fold]
@@ -126,15 +126,14 @@ def main(data: Path, work: Path) -> None:
     for source in STEPS:
         rows = steps.source == source
         report(f"{source}: exact checks alone", (exact + FOUND * steps.found)[rows], steps, rows)
-        rows &= np.isfinite(where_read)
-        report(f"{source}: with the reader", (where_read + exact + FOUND * steps.found)[rows], steps, rows)
+        report(f"{source}: with the reader", (by_step + exact + FOUND * steps.found)[rows], steps, rows)
 
     saved = states.load(FILE)
     asked = {key: n for n, key in enumerate(zip(saved["row"].tolist(), saved["step"].tolist(), strict=True))}
-    rows = np.array([key in asked and key in reader for key in steps.key])
+    rows = np.array([key in asked for key in steps.key])
     keys = [key for key, taken in zip(steps.key, rows, strict=True) if taken]
     wrong, folds, found = steps.wrong[rows], steps.fold[rows], FOUND * steps.found[rows]
-    read, order = where_read[rows], [asked[key] for key in keys]
+    read, order = by_step[rows], [asked[key] for key in keys]
     splits = [(folds != fold, folds == fold) for fold in range(FOLDS)]
     scale, probed = fit_probe(saved["state"][order].astype(float), wrong, splits, LAYER, penalty=10_000)
     examined, together = fit_examined(np.c_[read + exact[rows], probed], wrong, folds)

@@ -119,7 +119,8 @@ def review_recall(
     if is_choice:
         recall = replace(recall, choice="later" if mentions or trace.text("reasoning") else "at_once")
     if asked and not mentions and not confirmed:  # it picks among the question's words: "The Nile."
-        mentions, recall = mentions_in(trace, (), chat.question), replace(recall, adds_nothing=True)
+        mentions = mentions_in(trace, (), chat.question)
+        recall = replace(recall, adds_nothing=True)
     if mentions and not own:
         recall = _with_servers_doubt(recall, mentions, record, trace, quoted=stems_in(hint or "") - given)
     if recall.doubt_source == "server":
